@@ -1,0 +1,63 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpupart/base/status.h"
+#include "gpupart/base/unique_fd.h"
+
+namespace gpupart {
+
+// A device file, such as /dev/nvidia3.
+struct DeviceNode {
+  std::string path;
+  // For when the file is missing here but may exist in a container.
+  std::optional<dev_t> number;
+};
+
+// A process that has a device file open.
+struct Holder {
+  int pid = 0;
+  std::string command;
+  std::string node;
+};
+
+// The operations that a plain directory cannot stand in for. Everything else is read straight from
+// the tree under root(). Paths given to these methods are absolute and do not include the root.
+// Errors keep the kernel's errno (see ErrnoOf). All methods are thread-safe.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  // The prefix of /sys, /proc and /dev; empty on the machine itself.
+  virtual const std::string& root() const = 0;
+
+  // Writes a sysfs attribute with one write(2). Can block for ever, and cannot be interrupted.
+  virtual absl::Status Write(const std::string& path, const std::string& value) = 0;
+
+  // Opens /dev/vfio/<group>. Only one open file can exist at a time: EBUSY if there is another,
+  // ENOENT if no device of the group is on a VFIO driver.
+  virtual absl::StatusOr<UniqueFd> OpenVfioGroup(int group) = 0;
+
+  // Whether no member of the open group is on a driver that forbids handing it to a VM.
+  virtual absl::StatusOr<bool> IsGroupViable(int group, int group_fd) = 0;
+
+  // The owner of /dev/vfio/<group>. A new node belongs to root.
+  virtual absl::StatusOr<uid_t> GroupOwner(int group) = 0;
+  virtual absl::Status SetGroupOwner(int group, uid_t owner) = 0;
+
+  // Every process that has one of `nodes` open, in any mount namespace, once for each node.
+  virtual std::vector<Holder> FindHolders(const std::vector<DeviceNode>& nodes) = 0;
+
+  // Loads a module and what it depends on. Succeeds if it is loaded or built in.
+  virtual absl::Status LoadModule(const std::string& name) = 0;
+};
+
+// The running kernel. With a `root`, it acts on the tree there and loads no module.
+std::unique_ptr<Kernel> MakeLinuxKernel(std::string root);
+
+}  // namespace gpupart

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <absl/strings/string_view.h>
+
+#include <string>
+#include <vector>
+
+namespace gpupart {
+
+// `text` as valid UTF-8 on one line: control characters and invalid bytes become \xNN.
+std::string Printable(absl::string_view text);
+
+// Someone else's text for use in a message: printable, shortened and in double quotes.
+std::string Quote(absl::string_view text);
+
+// The candidate with the smallest edit distance to `word`; empty if there are none.
+std::string Nearest(absl::string_view word, const std::vector<std::string>& candidates);
+
+// "1 GPU", "2 GPUs".
+std::string Count(size_t count, absl::string_view noun);
+
+}  // namespace gpupart

@@ -1,0 +1,9 @@
+version: v2
+lint:
+  use:
+    - STANDARD
+  ignore:
+    - google
+breaking:
+  use:
+    - FILE

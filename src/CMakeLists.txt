@@ -1,0 +1,3 @@
+# Lowest first: a module uses only those above it in this list.
+add_subdirectory(base)
+add_subdirectory(backend)

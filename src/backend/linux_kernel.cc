@@ -1,0 +1,123 @@
+#include <fcntl.h>
+#include <libkmod.h>
+#include <linux/vfio.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include <cerrno>
+#include <map>
+#include <set>
+
+#include "gpupart/backend/kernel.h"
+#include "gpupart/base/files.h"
+#include "gpupart/base/text.h"
+
+namespace gpupart {
+namespace {
+
+// Without AT_STATX_DONT_SYNC, one file on a dead NFS server would hang the whole scan.
+std::optional<dev_t> CharacterDevice(const std::string& path) {
+  struct statx info {};
+  if (statx(AT_FDCWD, path.c_str(), AT_STATX_DONT_SYNC, STATX_TYPE, &info) != 0 ||
+      !S_ISCHR(info.stx_mode)) {
+    return std::nullopt;
+  }
+  return makedev(info.stx_rdev_major, info.stx_rdev_minor);
+}
+
+class LinuxKernel final : public Kernel {
+ public:
+  explicit LinuxKernel(std::string root) : root_(std::move(root)) {}
+
+  const std::string& root() const override { return root_; }
+
+  absl::Status Write(const std::string& path, const std::string& value) override {
+    ASSIGN_OR_RETURN(const UniqueFd fd, OpenFile(root_ + path, O_WRONLY | O_TRUNC));
+    if (write(fd.get(), value.data(), value.size()) >= 0) return absl::OkStatus();
+    const int error = errno;
+    return ErrnoError(error, absl::StrCat("write ", Quote(value), " to ", path));
+  }
+
+  absl::StatusOr<UniqueFd> OpenVfioGroup(int group) override {
+    return OpenFile(GroupNode(group), O_RDWR);
+  }
+
+  absl::StatusOr<bool> IsGroupViable(int group, int group_fd) override {
+    vfio_group_status status{.argsz = sizeof status};
+    if (ioctl(group_fd, VFIO_GROUP_GET_STATUS, &status) != 0) return GroupError("query", group);
+    return (status.flags & VFIO_GROUP_FLAGS_VIABLE) != 0;
+  }
+
+  absl::StatusOr<uid_t> GroupOwner(int group) override {
+    struct stat info {};
+    if (stat(GroupNode(group).c_str(), &info) != 0) return GroupError("stat", group);
+    return info.st_uid;
+  }
+
+  absl::Status SetGroupOwner(int group, uid_t owner) override {
+    if (chown(GroupNode(group).c_str(), owner, static_cast<gid_t>(-1)) != 0) {
+      return GroupError("chown", group);
+    }
+    return absl::OkStatus();
+  }
+
+  std::vector<Holder> FindHolders(const std::vector<DeviceNode>& nodes) override {
+    std::map<dev_t, std::string> wanted;
+    for (const DeviceNode& node : nodes) {
+      const auto number = node.number ? node.number : CharacterDevice(root_ + node.path);
+      if (number) wanted[*number] = node.path;
+    }
+    std::vector<Holder> holders;
+    if (wanted.empty()) return holders;
+    for (const std::string& pid : ListDirectory(root_ + "/proc")) {
+      if (pid.find_first_not_of("0123456789") != std::string::npos) continue;
+      const std::string process = absl::StrCat(root_, "/proc/", pid);
+      std::set<dev_t> seen;
+      for (const std::string& fd : ListDirectory(process + "/fd")) {
+        const auto number = CharacterDevice(absl::StrCat(process, "/fd/", fd));
+        if (!number || !wanted.contains(*number) || !seen.insert(*number).second) continue;
+        holders.push_back({std::stoi(pid), Printable(ReadAttribute(process + "/comm").value_or("")),
+                           wanted[*number]});
+      }
+    }
+    return holders;
+  }
+
+  absl::Status LoadModule(const std::string& name) override {
+    if (!root_.empty()) return ErrnoError(ENOTSUP, "load the module " + name + " under --root");
+    const std::unique_ptr<kmod_ctx, decltype(&kmod_unref)> context(kmod_new(nullptr, nullptr),
+                                                                   kmod_unref);
+    kmod_list* matches = nullptr;
+    int result =
+        context ? kmod_module_new_from_lookup(context.get(), name.c_str(), &matches) : -ENOMEM;
+    if (result == 0 && matches == nullptr) result = -ENOENT;
+    if (result == 0) {
+      kmod_module* module = kmod_module_get_module(matches);
+      // An install command would run in a shell. Operators use one to forbid a module.
+      const auto refuse = [](kmod_module*, const char*, void*) { return -EPERM; };
+      result = kmod_module_probe_insert_module(module, 0, nullptr, refuse, nullptr, nullptr);
+      kmod_module_unref(module);
+    }
+    kmod_module_unref_list(matches);
+    return result == 0 ? absl::OkStatus() : ErrnoError(-result, "load the module " + name);
+  }
+
+ private:
+  std::string GroupNode(int group) const { return absl::StrCat(root_, "/dev/vfio/", group); }
+
+  absl::Status GroupError(const char* operation, int group) const {
+    const int error = errno;
+    return ErrnoError(error, absl::StrCat(operation, " ", GroupNode(group)));
+  }
+
+  const std::string root_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> MakeLinuxKernel(std::string root) {
+  return std::make_unique<LinuxKernel>(std::move(root));
+}
+
+}  // namespace gpupart

@@ -1,0 +1,120 @@
+#include "gpupart/base/files.h"
+
+#include <absl/strings/ascii.h>
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <cstdlib>
+#include <memory>
+
+namespace gpupart {
+
+absl::StatusOr<UniqueFd> OpenFile(const std::string& path, int flags, mode_t mode) {
+  UniqueFd fd(open(path.c_str(), flags | O_CLOEXEC, mode));
+  if (!fd.valid()) {
+    const int error = errno;
+    return ErrnoError(error, "open " + path);
+  }
+  return fd;
+}
+
+absl::StatusOr<std::string> ReadFile(const std::string& path, size_t max_bytes) {
+  ASSIGN_OR_RETURN(const UniqueFd fd, OpenFile(path, O_RDONLY));
+  std::string content;
+  char buffer[16384];
+  while (true) {
+    const ssize_t count = TEMP_FAILURE_RETRY(read(fd.get(), buffer, sizeof buffer));
+    if (count == 0) return content;
+    if (count < 0) {
+      const int error = errno;
+      return ErrnoError(error, "read " + path);
+    }
+    content.append(buffer, count);
+    if (content.size() > max_bytes) {
+      return ErrnoError(EFBIG, absl::StrCat("read ", path, " (limit ", max_bytes, " bytes)"));
+    }
+  }
+}
+
+std::optional<std::string> ReadAttribute(const std::string& path) {
+  const absl::StatusOr<std::string> content = ReadFile(path);
+  if (!content.ok()) return std::nullopt;
+  return std::string(absl::StripAsciiWhitespace(*content));
+}
+
+std::optional<int64_t> ReadNumber(const std::string& path) {
+  const std::optional<std::string> text = ReadAttribute(path);
+  if (!text || text->empty()) return std::nullopt;
+  char* end = nullptr;
+  const int64_t number = strtoll(text->c_str(), &end, text->starts_with("0x") ? 16 : 10);
+  if (*end != '\0') return std::nullopt;
+  return number;
+}
+
+absl::Status ReplaceFile(const std::string& path, absl::string_view content, mode_t mode) {
+  const size_t name = path.rfind('/') + 1;
+  const std::string temporary = absl::StrCat(path.substr(0, name), ".", gettid(), ".new");
+  ASSIGN_OR_RETURN(const UniqueFd fd, OpenFile(temporary, O_WRONLY | O_CREAT | O_TRUNC, mode));
+  while (!content.empty()) {
+    const ssize_t count = TEMP_FAILURE_RETRY(write(fd.get(), content.data(), content.size()));
+    if (count < 0) break;
+    content.remove_prefix(count);
+  }
+  if (content.empty() && rename(temporary.c_str(), path.c_str()) == 0) return absl::OkStatus();
+  const int error = errno;
+  unlink(temporary.c_str());
+  return ErrnoError(error, "write " + path);
+}
+
+std::string LinkTarget(const std::string& path) {
+  char target[PATH_MAX];
+  const ssize_t length = readlink(path.c_str(), target, sizeof target);
+  return length < 0 ? std::string() : std::string(target, length);
+}
+
+std::string LinkName(const std::string& path) {
+  std::string target = LinkTarget(path);
+  while (target.ends_with('/')) target.pop_back();
+  return target.substr(target.rfind('/') + 1);
+}
+
+std::vector<std::string> ListDirectory(const std::string& path) {
+  std::vector<std::string> names;
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(path.c_str()), closedir);
+  if (!folder) return names;
+  while (const dirent* entry = readdir(folder.get())) {
+    const absl::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
+  }
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+bool PathExists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+
+absl::Status MakeDirectories(const std::string& path, mode_t mode) {
+  if (mkdir(path.c_str(), mode) == 0 || errno == EEXIST) return absl::OkStatus();
+  const size_t slash = path.rfind('/');
+  if (errno == ENOENT && slash != std::string::npos && slash != 0) {
+    RETURN_IF_ERROR(MakeDirectories(path.substr(0, slash)));
+    if (mkdir(path.c_str(), mode) == 0 || errno == EEXIST) return absl::OkStatus();
+  }
+  const int error = errno;
+  return ErrnoError(error, "create the directory " + path);
+}
+
+absl::StatusOr<UniqueFd> TryLockFile(const std::string& path) {
+  ASSIGN_OR_RETURN(UniqueFd fd, OpenFile(path, O_RDWR | O_CREAT));
+  if (flock(fd.get(), LOCK_EX | LOCK_NB) != 0) {
+    const int error = errno;
+    return ErrnoError(error, "lock " + path);
+  }
+  return fd;
+}
+
+}  // namespace gpupart

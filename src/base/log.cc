@@ -1,0 +1,61 @@
+#include "gpupart/base/log.h"
+
+#include <absl/strings/str_cat.h>
+#include <spdlog/logger.h>
+#include <spdlog/sinks/stdout_sinks.h>
+#include <sys/stat.h>
+#include <syslog.h>
+#include <unistd.h>
+
+#define SD_JOURNAL_SUPPRESS_LOCATION
+#include <systemd/sd-journal.h>
+
+#include <atomic>
+
+#include "gpupart/base/text.h"
+
+namespace gpupart {
+namespace {
+
+std::atomic<LogLevel> threshold = LogLevel::kInfo;
+
+// The variable is inherited by programs whose output is redirected, so its value must match too.
+bool StderrIsJournal() {
+  const char* stream = getenv("JOURNAL_STREAM");
+  struct stat info {};
+  return stream != nullptr && fstat(STDERR_FILENO, &info) == 0 &&
+         absl::StrCat(info.st_dev, ":", info.st_ino) == stream;
+}
+
+spdlog::logger MakeStderrLogger() {
+  spdlog::logger logger("gpupartd", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+  logger.set_pattern("%Y-%m-%dT%H:%M:%S.%e%z %l %v");
+  logger.set_level(spdlog::level::debug);
+  return logger;
+}
+
+}  // namespace
+
+void SetLogLevel(LogLevel level) { threshold = level; }
+
+void Log(LogLevel level, absl::string_view message, absl::string_view allocation_id) {
+  if (level < threshold) return;
+  const auto index = static_cast<size_t>(level);
+  const std::string id = Printable(allocation_id);
+  const std::string line = (id.empty() ? "" : "[" + id + "] ") + Printable(message);
+
+  static const bool kJournal = StderrIsJournal();
+  constexpr int kPriorities[] = {LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_ERR};
+  if (kJournal &&
+      sd_journal_send("MESSAGE=%s", line.c_str(), "PRIORITY=%d", kPriorities[index],
+                      "SYSLOG_IDENTIFIER=gpupartd", id.empty() ? nullptr : "ALLOCATION_ID=%s",
+                      id.c_str(), nullptr) == 0) {
+    return;
+  }
+  constexpr spdlog::level::level_enum kLevels[] = {spdlog::level::debug, spdlog::level::info,
+                                                   spdlog::level::warn, spdlog::level::err};
+  static spdlog::logger logger = MakeStderrLogger();
+  logger.log(kLevels[index], spdlog::string_view_t(line));
+}
+
+}  // namespace gpupart

@@ -1,0 +1,61 @@
+#include "gpupart/base/pci_address.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/strip.h>
+
+#include <charconv>
+#include <optional>
+#include <ostream>
+
+#include "gpupart/base/text.h"
+
+namespace gpupart {
+namespace {
+
+// Removes and returns the hexadecimal field after the last `separator`, or all of `text`.
+std::optional<uint32_t> TakeLastField(absl::string_view& text, char separator, size_t max_digits) {
+  const size_t cut = text.rfind(separator);
+  if (cut == 0) return std::nullopt;
+  const absl::string_view field = cut == absl::string_view::npos ? text : text.substr(cut + 1);
+  text = text.substr(0, cut == absl::string_view::npos ? 0 : cut);
+  uint32_t value = 0;
+  const auto [end, error] = std::from_chars(field.begin(), field.end(), value, 16);
+  if (error != std::errc() || end != field.end() || field.size() > max_digits) return std::nullopt;
+  return value;
+}
+
+}  // namespace
+
+absl::StatusOr<PciAddress> PciAddress::Parse(absl::string_view text) {
+  absl::string_view rest = absl::StripAsciiWhitespace(text);
+  const bool libvirt_name = absl::ConsumePrefix(&rest, "pci_");
+  const char separator = libvirt_name ? '_' : ':';
+  const auto function = TakeLastField(rest, libvirt_name ? '_' : '.', 1);
+  const auto device = TakeLastField(rest, separator, 2);
+  const auto bus = TakeLastField(rest, separator, 2);
+  const auto domain = rest.empty() ? std::optional<uint32_t>(0) : TakeLastField(rest, separator, 8);
+  if (!function || !device || !bus || !domain || !rest.empty() || *function > 7 || *device > 31) {
+    return Error(Reason::kInvalidRequest, Quote(text),
+                 " is not a PCI address; write it as 0000:3b:00.0");
+  }
+  return PciAddress{*domain, static_cast<uint8_t>(*bus), static_cast<uint8_t>(*device),
+                    static_cast<uint8_t>(*function)};
+}
+
+std::string PciAddress::ToString() const {
+  return absl::StrFormat("%04x:%02x:%02x.%x", domain, bus, device, function);
+}
+
+std::ostream& operator<<(std::ostream& out, const PciAddress& address) {
+  return out << address.ToString();
+}
+
+std::string JoinAddresses(const std::vector<PciAddress>& addresses) {
+  return absl::StrJoin(addresses, ", ", [](std::string* out, const PciAddress& address) {
+    out->append(address.ToString());
+  });
+}
+
+}  // namespace gpupart

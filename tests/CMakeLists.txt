@@ -1,0 +1,12 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+include(GoogleTest)
+
+# Optimising tests would double the build time and gain nothing.
+add_compile_options(-O0)
+
+set(GPUPART_REFERENCE_DATA ${PROJECT_SOURCE_DIR}/../shared CACHE PATH
+  "Folder with captures of real machines; tests that need it are skipped without it")
+
+add_subdirectory(support)
+add_subdirectory(base)
