@@ -1,3 +1,4 @@
 # Lowest first: a module uses only those above it in this list.
 add_subdirectory(base)
 add_subdirectory(backend)
+add_subdirectory(cli)

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <absl/time/time.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpupart/base/status.h"
+
+namespace gpupart::cli {
+
+inline constexpr char kAddressVariable[] = "GPUPART_ADDRESS";
+inline constexpr char kDefaultAddress[] = "unix:/run/gpupart/gpupart.sock";
+
+// Where the daemon is, as the operator gave it.
+struct ConnectionOptions {
+  std::string address;
+  std::string ca_file;
+  std::string cert_file;
+  std::string key_file;
+  std::string server_name;
+};
+
+// The options that every command takes.
+struct GlobalOptions {
+  ConnectionOptions connection;
+  bool json = false;
+  std::optional<absl::Duration> timeout;
+};
+
+// The options of single commands. Each command reads those that it declares.
+struct Arguments {
+  std::string allocation_id;
+  std::string tenant;
+  std::string model;
+  std::string owner;
+  std::string reason;
+  std::string output_file;
+  std::string shell;
+  // PCI addresses, as sysfs spells them.
+  std::string device;
+  std::vector<std::string> devices;
+  std::optional<uint32_t> gpu_count;
+  std::optional<uint32_t> partition_id;
+  std::optional<uint64_t> generation;
+  std::optional<uint64_t> after_sequence;
+  std::optional<absl::Duration> ttl;
+  bool all = false;
+  bool dry_run = false;
+  bool follow = false;
+  bool whole_host = false;
+};
+
+// Decimal digits only, so that neither 010 nor -1 is taken for something else.
+absl::StatusOr<uint64_t> ParseNumber(absl::string_view text, uint64_t min, uint64_t max);
+
+// A positive time: 90, 90s, 10m, 1h30m.
+absl::StatusOr<absl::Duration> ParseDuration(absl::string_view text);
+
+// A uid, or the name of a user of this machine.
+absl::StatusOr<uint32_t> ParseUser(absl::string_view text);
+
+}  // namespace gpupart::cli

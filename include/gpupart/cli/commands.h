@@ -1,0 +1,36 @@
+#pragma once
+
+#include "gpupart/cli/arguments.h"
+#include "gpupart/cli/errors.h"
+
+// The commands that talk to the daemon. Each prints its result and returns the exit code, or
+// returns an error for the caller to print.
+namespace gpupart::cli {
+
+class Session;
+
+using Outcome = absl::StatusOr<ExitCode>;
+using Command = Outcome (*)(const Arguments&, Session&);
+
+Outcome RunStatus(const Arguments& arguments, Session& session);
+Outcome RunCheck(const Arguments& arguments, Session& session);
+Outcome RunTopology(const Arguments& arguments, Session& session);
+Outcome RunPartitions(const Arguments& arguments, Session& session);
+Outcome RunModuleMap(const Arguments& arguments, Session& session);
+Outcome RunEvents(const Arguments& arguments, Session& session);
+
+Outcome RunAllocate(const Arguments& arguments, Session& session);
+Outcome RunRelease(const Arguments& arguments, Session& session);
+Outcome RunList(const Arguments& arguments, Session& session);
+Outcome RunShow(const Arguments& arguments, Session& session);
+Outcome RunWait(const Arguments& arguments, Session& session);
+Outcome RunActivate(const Arguments& arguments, Session& session);
+Outcome RunDeactivate(const Arguments& arguments, Session& session);
+
+Outcome RunAdopt(const Arguments& arguments, Session& session);
+Outcome RunRepair(const Arguments& arguments, Session& session);
+Outcome RunCordon(const Arguments& arguments, Session& session);
+Outcome RunUncordon(const Arguments& arguments, Session& session);
+Outcome RunReset(const Arguments& arguments, Session& session);
+
+}  // namespace gpupart::cli

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <absl/strings/str_cat.h>
+
+#include <string>
+
+#include "gpupart/v1/allocation.pb.h"
+#include "gpupart/v1/host.pb.h"
+
+// The API's values in words. Nothing here is made printable yet.
+namespace gpupart::cli {
+
+std::string EnumWords(const google::protobuf::EnumDescriptor& type, int number);
+
+// FABRIC_STATE_WRONG_MODE as "wrong mode". Empty if unspecified, and "unknown (9)" for a value that
+// only a newer daemon knows.
+template <typename Enum>
+std::string Words(Enum value) {
+  return EnumWords(*google::protobuf::GetEnumDescriptor<Enum>(), value);
+}
+
+// "GPU", "NVSwitch", "storage".
+std::string KindWords(v1::DeviceKind kind);
+
+// Its model, or else its PCI ids.
+std::string ModelWords(const v1::Device& device);
+
+// "degraded (GPU_MISSING): ..."
+std::string ConditionWords(const v1::Condition& condition);
+
+// 2025-01-31T09:30:00Z
+std::string TimeWords(const google::protobuf::Timestamp& time);
+
+// An optional field: empty if absent.
+inline std::string NumberIf(bool present, uint64_t number) {
+  return present ? absl::StrCat(number) : "";
+}
+
+}  // namespace gpupart::cli

@@ -1,0 +1,29 @@
+gpupart_module(cli
+  SOURCES
+    allocation_commands.cc allocation_view.cc arguments.cc command_line.cc completion.cc
+    connection.cc console.cc device_commands.cc endpoint.cc errors.cc events_command.cc
+    host_commands.cc json.cc man_page.cc session.cc table.cc topology_view.cc wait_command.cc
+    wording.cc
+  PUBLIC gpupart_base gpupart_proto
+  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+# The client only waits for the daemon, so optimising it would cost build time and gain nothing.
+target_compile_options(gpupart_cli PRIVATE -O0)
+
+add_executable(gpupartctl main.cc)
+target_link_libraries(gpupartctl PRIVATE gpupart_cli)
+
+# The program writes its own man page and completions, so they cannot go stale.
+set(out ${CMAKE_CURRENT_BINARY_DIR})
+add_custom_command(TARGET gpupartctl POST_BUILD
+  COMMAND gpupartctl man-page > ${out}/gpupartctl.1
+  COMMAND gpupartctl completion bash > ${out}/gpupartctl.bash
+  COMMAND gpupartctl completion zsh > ${out}/_gpupartctl
+  COMMAND gpupartctl completion fish > ${out}/gpupartctl.fish
+  BYPRODUCTS gpupartctl.1 gpupartctl.bash _gpupartctl gpupartctl.fish VERBATIM)
+
+install(TARGETS gpupartctl)
+install(FILES ${out}/gpupartctl.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES ${out}/gpupartctl.bash RENAME gpupartctl
+  DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+install(FILES ${out}/_gpupartctl DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/vendor-completions)
+install(FILES ${out}/gpupartctl.fish DESTINATION ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d)

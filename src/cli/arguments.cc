@@ -1,0 +1,57 @@
+#include "gpupart/cli/arguments.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <pwd.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "gpupart/base/text.h"
+#include "gpupart/cli/errors.h"
+
+namespace gpupart::cli {
+namespace {
+
+constexpr absl::Duration kLongestDuration = absl::Hours(10 * 365 * 24);
+
+bool AllDigits(absl::string_view text) {
+  return !text.empty() && std::all_of(text.begin(), text.end(), absl::ascii_isdigit);
+}
+
+}  // namespace
+
+absl::StatusOr<uint64_t> ParseNumber(absl::string_view text, uint64_t min, uint64_t max) {
+  if (!AllDigits(text)) return UsageError(Quote(text) + " is not a whole number");
+  uint64_t number = 0;
+  if (!absl::SimpleAtoi(text, &number) || number > max) {
+    return UsageError(absl::StrCat(Quote(text), " is more than ", max));
+  }
+  if (number < min) return UsageError(absl::StrCat("it must be at least ", min));
+  return number;
+}
+
+absl::StatusOr<absl::Duration> ParseDuration(absl::string_view text) {
+  absl::Duration duration;
+  if (!absl::ParseDuration(absl::StrCat(text, AllDigits(text) ? "s" : ""), &duration)) {
+    return UsageError(Quote(text) + " is not a duration such as 90, 90s, 10m or 1h");
+  }
+  if (duration <= absl::ZeroDuration() || duration > kLongestDuration) {
+    return UsageError("it must be more than 0 and at most ten years; leave it out for the default");
+  }
+  return duration;
+}
+
+absl::StatusOr<uint32_t> ParseUser(absl::string_view text) {
+  if (AllDigits(text)) {
+    // To chown, the largest value means "leave as it is".
+    ASSIGN_OR_RETURN(const uint64_t uid,
+                     ParseNumber(text, 0, std::numeric_limits<uint32_t>::max() - 1));
+    return static_cast<uint32_t>(uid);
+  }
+  const passwd* user = getpwnam(std::string(text).c_str());
+  if (user == nullptr) return UsageError("there is no user named " + Quote(text));
+  return user->pw_uid;
+}
+
+}  // namespace gpupart::cli

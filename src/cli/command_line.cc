@@ -1,0 +1,346 @@
+#include "gpupart/cli/command_line.h"
+
+#include <absl/strings/match.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+
+#include "gpupart/base/install_paths.h"
+#include "gpupart/base/pci_address.h"
+#include "gpupart/base/text.h"
+#include "gpupart/cli/manual.h"
+
+namespace gpupart::cli {
+namespace {
+
+// Checks an option's value and stores it.
+using Store = std::function<absl::Status(const std::string&)>;
+
+Store Path(std::string& target) {
+  return [&target](const std::string& value) {
+    target = value;
+    // An unset shell variable must not silently select the default.
+    return value.empty() ? UsageError("it must not be empty") : absl::OkStatus();
+  };
+}
+
+// For the daemon, whose protocol carries only UTF-8.
+Store Text(std::string& target) {
+  return [&target](const std::string& value) {
+    target = value;
+    if (Printable(value) == value) return absl::OkStatus();
+    return UsageError(Quote(value) + " has control characters or is not UTF-8");
+  };
+}
+
+template <typename T>
+Store Number(std::optional<T>& target, T min = 0) {
+  return [&target, min](const std::string& value) -> absl::Status {
+    ASSIGN_OR_RETURN(target, ParseNumber(value, min, std::numeric_limits<T>::max()));
+    return absl::OkStatus();
+  };
+}
+
+Store Duration(std::optional<absl::Duration>& target) {
+  return [&target](const std::string& value) -> absl::Status {
+    ASSIGN_OR_RETURN(target, ParseDuration(value));
+    return absl::OkStatus();
+  };
+}
+
+Store Device(std::string& target) {
+  return [&target](const std::string& value) -> absl::Status {
+    ASSIGN_OR_RETURN(const PciAddress address, PciAddress::Parse(value));
+    target = address.ToString();
+    return absl::OkStatus();
+  };
+}
+
+Store Devices(std::vector<std::string>& target) {
+  return [&target](const std::string& value) -> absl::Status {
+    for (const absl::string_view part : absl::StrSplit(value, ',')) {
+      RETURN_IF_ERROR(Device(target.emplace_back())(std::string(absl::StripAsciiWhitespace(part))));
+    }
+    return absl::OkStatus();
+  };
+}
+
+CLI::Option* AddOption(CLI::App& app, const std::string& name, const std::string& value_name,
+                       const Store& store, const std::string& description) {
+  const CLI::callback_t callback = [name, store](const CLI::results_t& values) {
+    for (const std::string& value : values) {
+      // Otherwise `--tenant $UNSET --dry-run` would allocate.
+      if (absl::StartsWith(value, "--")) {
+        throw CLI::ValidationError(name, "its value is missing before " + Quote(value));
+      }
+      const absl::Status status = store(value);
+      if (!status.ok()) throw CLI::ValidationError(name, std::string(status.message()));
+    }
+    return true;
+  };
+  CLI::Option* option = app.add_option(name, callback, description);
+  return option->type_name(option->get_positional() ? "" : value_name);
+}
+
+void AddPositional(CLI::App& app, const std::string& name, const Store& store,
+                   const std::string& description, bool required = true) {
+  AddOption(app, name, name, store, description)->required(required);
+}
+
+void DefineGlobalOptions(CLI::App& app, GlobalOptions& global) {
+  ConnectionOptions& connection = global.connection;
+  app.option_defaults()->take_last();
+  AddOption(app, "--address", "ADDRESS", Path(connection.address),
+            absl::StrCat("unix:PATH or HOST:PORT; default $", kAddressVariable, ", else ",
+                         kDefaultAddress));
+  app.add_flag("--json", global.json, "Print the daemon's response, or the error, as JSON");
+  AddOption(app, "--timeout", "DURATION", Duration(global.timeout),
+            "Give up after this long, such as 90s or 10m");
+  AddOption(app, "--ca", "FILE", Path(connection.ca_file),
+            "For TCP: the CA that signed the daemon's certificate");
+  AddOption(app, "--cert", "FILE", Path(connection.cert_file), "For TCP: the client's certificate");
+  AddOption(app, "--key", "FILE", Path(connection.key_file), "For TCP: the client's private key");
+  AddOption(app, "--server-name", "NAME", Text(connection.server_name),
+            "For TCP: the name in the daemon's certificate, if it is not HOST");
+  app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+  app.set_version_flag("--version", "gpupartctl " + Version(), "Print the version and exit");
+}
+
+// Adds commands under one heading of the help, and the options that several of them share.
+class CommandGroup {
+ public:
+  CommandGroup(CLI::App& app, Invocation& invocation, std::string heading)
+      : app_(app), invocation_(invocation), heading_(std::move(heading)) {}
+
+  CLI::App& Add(const std::string& name, Command command, const std::string& summary,
+                const std::string& details = "") {
+    CLI::App* added = app_.add_subcommand(name, summary)->group(heading_)->footer(details);
+    return *added->callback([&target = invocation_.command, command] { target = command; });
+  }
+
+  CLI::App& AddWithId(const std::string& name, Command command, const std::string& summary,
+                      const std::string& details = "") {
+    CLI::App& added = Add(name, command, summary, details);
+    AddPositional(added, "ID", Text(invocation_.arguments.allocation_id), "The allocation's id");
+    return added;
+  }
+
+ private:
+  CLI::App& app_;
+  Invocation& invocation_;
+  std::string heading_;
+};
+
+void AddTenant(CLI::App& command, Arguments& arguments) {
+  AddOption(command, "--tenant", "NAME", Text(arguments.tenant), "Whom it is for");
+}
+
+void AddDevices(CLI::App& command, Arguments& arguments, const std::string& description) {
+  AddOption(command, "--device", "ADDR", Devices(arguments.devices),
+            description + "; repeat it, or separate addresses with commas")
+      ->take_all();
+}
+
+void DefineHostCommands(CommandGroup group, Arguments& arguments) {
+  group.Add("status", RunStatus, "Show the host, its fabric and what is free");
+  group.Add("check", RunCheck, "Say what is wrong with the host, and the remedy",
+            "Exits with 11 if a check fails. Warnings alone exit with 0.");
+  group.Add("topology", RunTopology, "Show the GPUs, NICs and NVSwitches as a PCIe tree")
+      .add_flag("--all", arguments.all, "Show every PCI function");
+  group.Add("partitions", RunPartitions, "List the NVSwitch partitions");
+
+  CLI::App& events = group.Add("events", RunEvents, "Print the daemon's events, oldest first");
+  AddOption(events, "--after", "N", Number(arguments.after_sequence),
+            "Only the events after number N");
+  events.add_flag("-f,--follow", arguments.follow,
+                  "Keep printing new events, across restarts of the daemon");
+
+  group.Add("module-map", RunModuleMap, "Print the GPUs' module ids as a fragment of the config");
+}
+
+void DefineAllocate(CommandGroup& group, Arguments& arguments) {
+  CLI::App& allocate = group.AddWithId(
+      "allocate", RunAllocate, "Pick GPUs and make them ready for a VM",
+      "Give --gpus, --device or --partition. You choose the id, and the same command\n"
+      "again returns the same allocation.");
+  AddOption(allocate, "--gpus", "N", Number(arguments.gpu_count, 1U), "How many GPUs");
+  AddOption(allocate, "--model", "MODEL", Text(arguments.model),
+            "Only GPUs of this model, such as h100 or 10de:2330");
+  AddDevices(allocate, arguments, "Exactly these GPUs");
+  AddOption(allocate, "--partition", "N", Number(arguments.partition_id),
+            "Exactly this NVSwitch partition");
+  AddTenant(allocate, arguments);
+  AddOption(allocate, "--owner", "USER", Path(arguments.owner),
+            "Give the VFIO group nodes to this uid or user name");
+  AddOption(allocate, "--ttl", "DURATION", Duration(arguments.ttl),
+            "Free it if no VM has used it within this time");
+  AddOption(allocate, "--generation", "N", Number(arguments.generation),
+            "Refuse if the id was released at this generation or a later one");
+  allocate.add_flag("--dry-run,--validate-only", arguments.dry_run,
+                    "Show what would be allocated, and change nothing");
+}
+
+void DefineAllocationCommands(CommandGroup group, Arguments& arguments) {
+  DefineAllocate(group, arguments);
+  CLI::App& release =
+      group.AddWithId("release", RunRelease, "Reset an allocation's devices and give them back",
+                      "An unknown id succeeds. Exits with 12 if devices were left quarantined.");
+  AddOption(release, "--generation", "N", Number(arguments.generation),
+            "Do nothing if the allocation is of a later generation");
+  group.Add("list", RunList, "List the allocations");
+  group.AddWithId("show", RunShow, "Show an allocation and its devices");
+  group.AddWithId("wait", RunWait, "Wait until an allocation is ready",
+                  "Also waits for the daemon to start. Fails at once if the id is unknown, is\n"
+                  "being released, or is degraded and not ready.");
+
+  CLI::App& activate = group.AddWithId("activate", RunActivate,
+                                       "Activate an NVSwitch partition, leaving drivers alone");
+  AddOption(activate, "--partition", "N", Number(arguments.partition_id), "The partition")
+      ->required();
+  AddTenant(activate, arguments);
+  group.AddWithId("deactivate", RunDeactivate, "Undo activate",
+                  "An unknown id succeeds. Exits with 12 if devices were left quarantined.");
+}
+
+void AddCordonTarget(CLI::App& command, Arguments& arguments) {
+  AddPositional(command, "ADDR", Device(arguments.device), "The GPU's PCI address",
+                /*required=*/false);
+  command.add_flag("--host", arguments.whole_host, "The whole host, instead of one GPU");
+}
+
+void DefineMaintenanceCommands(CommandGroup group, Arguments& arguments) {
+  CLI::App& adopt =
+      group.AddWithId("adopt", RunAdopt, "Record GPUs that someone else set up as an allocation",
+                      "Give --device or --partition. No hardware is changed.");
+  AddDevices(adopt, arguments, "The GPUs");
+  AddOption(adopt, "--partition", "N", Number(arguments.partition_id), "Their NVSwitch partition");
+  AddTenant(adopt, arguments);
+  AddOption(adopt, "--generation", "N", Number(arguments.generation), "As for allocate");
+
+  CLI::App& repair = group.AddWithId("repair", RunRepair, "Prepare a degraded allocation afresh",
+                                     "Accepts replaced or renumbered GPUs. Stop its VM first.");
+  AddDevices(repair, arguments, "The GPUs to use from now on");
+
+  CLI::App& cordon = group.Add("cordon", RunCordon, "Keep new allocations off a GPU or the host",
+                               "Existing allocations stay.");
+  AddCordonTarget(cordon, arguments);
+  AddOption(cordon, "--reason", "TEXT", Text(arguments.reason), "Why, for other operators");
+  AddCordonTarget(group.Add("uncordon", RunUncordon, "Undo cordon"), arguments);
+
+  AddPositional(group.Add("reset", RunReset, "Reset an unallocated GPU and lift its quarantine"),
+                "ADDR", Device(arguments.device), "The GPU's PCI address");
+}
+
+void DefineLocalCommands(CLI::App& app, Invocation& invocation) {
+  CLI::App& completion = CommandGroup(app, invocation, "Shell")
+                             .Add("completion", nullptr, "Print a completion script");
+  AddPositional(completion, "bash|zsh|fish", Text(invocation.arguments.shell), "The shell");
+  // The build runs this one. Having no heading hides it.
+  CommandGroup(app, invocation, "").Add("man-page", nullptr, "Print the man page");
+}
+
+CommandManual DescribeCommand(const CLI::App& command) {
+  CommandManual manual = {command.get_name(), command.get_description(), command.get_footer()};
+  for (const CLI::Option* option : command.get_options()) {
+    if (option == command.get_help_ptr() && command.get_parent() != nullptr) continue;
+    OptionManual& entry = manual.options.emplace_back();
+    for (const std::string& name : option->get_snames()) entry.names.push_back("-" + name);
+    for (const std::string& name : option->get_lnames()) entry.names.push_back("--" + name);
+    if (option->get_items_expected_max() > 0) {
+      entry.value_name = entry.positional() ? option->get_name() : option->get_type_name();
+    }
+    entry.description = option->get_description();
+    entry.required = option->get_required();
+    entry.repeatable = option->get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll;
+  }
+  return manual;
+}
+
+Manual Describe(const CLI::App& app) {
+  Manual manual = {DescribeCommand(app)};
+  for (const CLI::App* command : app.get_subcommands({})) {
+    if (!command->get_group().empty()) manual.commands.push_back(DescribeCommand(*command));
+  }
+  return manual;
+}
+
+absl::StatusOr<std::string> Completion(const std::string& shell, const Manual& manual) {
+  if (shell == "bash") return BashCompletion(manual);
+  if (shell == "zsh") return ZshCompletion(manual);
+  if (shell == "fish") return FishCompletion(manual);
+  return UsageError(Quote(shell) + " is not bash, zsh or fish");
+}
+
+// As CLI11 takes them: last first, and "--name=" as two words, or it would use the next as value.
+std::vector<std::string> ForParser(const std::vector<std::string>& words) {
+  std::vector<std::string> prepared;
+  for (const std::string& word : words) {
+    const bool empty_value = absl::StartsWith(word, "--") && word.find('=') == word.size() - 1;
+    prepared.push_back(empty_value ? word.substr(0, word.size() - 1) : word);
+    if (empty_value) prepared.emplace_back();
+  }
+  std::ranges::reverse(prepared);
+  return prepared;
+}
+
+absl::Status ExplainParseError(const CLI::App& app, const CLI::ParseError& error) {
+  const std::vector<std::string> unknown = app.remaining(/*recurse=*/true);
+  if (!app.get_subcommands().empty()) {
+    const std::string problem =
+        unknown.empty() ? error.what() : "unexpected argument " + Quote(unknown.front());
+    return UsageError(absl::StrCat(problem, "; see `gpupartctl ",
+                                   app.get_subcommands().front()->get_name(), " --help`"));
+  }
+  if (unknown.empty()) return UsageError(absl::StrCat(error.what(), "; see `gpupartctl --help`"));
+  std::vector<std::string> names;
+  for (const CommandManual& command : Describe(app).commands) names.push_back(command.name);
+  return UsageError(absl::StrCat(Quote(unknown.front()), " is not a command; the nearest is `",
+                                 Nearest(unknown.front(), names), "`; see `gpupartctl --help`"));
+}
+
+}  // namespace
+
+absl::Status ParseCommandLine(const std::vector<std::string>& words, Invocation& invocation) {
+  const char* address = std::getenv(kAddressVariable);
+  invocation.global.connection.address =
+      address != nullptr && *address != '\0' ? address : kDefaultAddress;
+
+  CLI::App app("The operator's client of gpupartd, which partitions a GPU server among tenants",
+               "gpupartctl");
+  app.fallthrough()->require_subcommand(1);
+  app.get_formatter()->column_width(28);
+  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
+  app.get_formatter()->label("REQUIRED", "(required)");
+  app.get_formatter()->label("Positionals", "Arguments");
+  DefineGlobalOptions(app, invocation.global);
+  DefineHostCommands({app, invocation, "The host"}, invocation.arguments);
+  DefineAllocationCommands({app, invocation, "Allocations"}, invocation.arguments);
+  DefineMaintenanceCommands({app, invocation, "Maintenance"}, invocation.arguments);
+  DefineLocalCommands(app, invocation);
+  app.footer("Options may come before or after the command. Each command has its own --help.");
+
+  try {
+    app.parse(ForParser(words));
+  } catch (const CLI::CallForHelp&) {
+    invocation.text = app.help();
+    return absl::OkStatus();
+  } catch (const CLI::CallForVersion& version) {
+    invocation.text = absl::StrCat(version.what(), "\n");
+    return absl::OkStatus();
+  } catch (const CLI::ParseError& error) {
+    invocation.global.json = std::ranges::count(words, "--json") > 0;
+    return ExplainParseError(app, error);
+  }
+
+  if (app.got_subcommand("man-page")) invocation.text = ManPage(Describe(app));
+  if (app.got_subcommand("completion")) {
+    ASSIGN_OR_RETURN(invocation.text, Completion(invocation.arguments.shell, Describe(app)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace gpupart::cli

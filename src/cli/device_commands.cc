@@ -1,0 +1,57 @@
+// The commands that take devices out of service and put them back.
+
+#include "gpupart/cli/allocation_view.h"
+#include "gpupart/cli/reply.h"
+
+namespace gpupart::cli {
+namespace {
+
+template <typename Request>
+absl::StatusOr<Request> RequestForTarget(const Arguments& arguments) {
+  if (arguments.whole_host != arguments.device.empty()) {
+    return UsageError("give either a device's address or --host");
+  }
+  Request request;
+  if (arguments.whole_host) {
+    request.set_host(true);
+  } else {
+    request.set_address(arguments.device);
+  }
+  return request;
+}
+
+std::string TargetWords(const Arguments& arguments) {
+  return arguments.whole_host ? "the host" : arguments.device;
+}
+
+}  // namespace
+
+Outcome RunCordon(const Arguments& arguments, Session& session) {
+  ASSIGN_OR_RETURN(auto request, RequestForTarget<v1::CordonRequest>(arguments));
+  request.set_reason(arguments.reason);
+  const std::string target = TargetWords(arguments);
+  ASSIGN_OR_RETURN(const auto response,
+                   session.Change<v1::CordonResponse>(request, "Cordoning " + target));
+  return Reply(session, response,
+               absl::StrCat("Cordoned ", target, ": it gets no new allocations.\n"));
+}
+
+Outcome RunUncordon(const Arguments& arguments, Session& session) {
+  ASSIGN_OR_RETURN(const auto request, RequestForTarget<v1::UncordonRequest>(arguments));
+  const std::string target = TargetWords(arguments);
+  ASSIGN_OR_RETURN(const auto response,
+                   session.Change<v1::UncordonResponse>(request, "Uncordoning " + target));
+  return Reply(session, response, absl::StrCat("Uncordoned ", target, ".\n"));
+}
+
+Outcome RunReset(const Arguments& arguments, Session& session) {
+  v1::ResetDeviceRequest request;
+  request.set_address(arguments.device);
+  ASSIGN_OR_RETURN(const auto response, session.Change<v1::ResetDeviceResponse>(
+                                            request, "Resetting " + arguments.device));
+  return Reply(
+      session, response,
+      absl::StrCat("Reset ", arguments.device, ".\n\n", RenderDevices(response.devices())));
+}
+
+}  // namespace gpupart::cli

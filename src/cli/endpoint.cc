@@ -1,0 +1,114 @@
+#include "gpupart/cli/endpoint.h"
+
+#include <absl/strings/match.h>
+#include <absl/strings/strip.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include <cerrno>
+
+#include "gpupart/base/files.h"
+#include "gpupart/base/text.h"
+#include "gpupart/cli/errors.h"
+
+namespace gpupart::cli {
+namespace {
+
+constexpr size_t kMaxSocketPath = sizeof(sockaddr_un::sun_path) - 1;
+
+absl::Status BadAddress(absl::string_view address) {
+  return UsageError(
+      absl::StrCat("the address ", Quote(address), " is neither unix:PATH nor HOST:PORT"));
+}
+
+absl::StatusOr<std::string> ReadPem(absl::string_view option, const std::string& path) {
+  absl::StatusOr<std::string> text = ReadFile(path);
+  if (!text.ok()) return UsageError(absl::StrCat(option, ": ", text.status().message()));
+  if (!absl::StrContains(*text, "-----BEGIN ")) {
+    return UsageError(absl::StrCat(option, ": ", path, " is not a PEM file"));
+  }
+  return text;
+}
+
+absl::StatusOr<Endpoint> UnixEndpoint(absl::string_view path, const ConnectionOptions& options) {
+  // gRPC's own spelling of an absolute path is unix:///PATH.
+  while (absl::StartsWith(path, "//")) path.remove_prefix(1);
+  if (path.empty()) return BadAddress(options.address);
+  if (path.size() > kMaxSocketPath) {
+    return UsageError(
+        absl::StrCat("the socket path ", Quote(path), " is over ", kMaxSocketPath, " bytes long"));
+  }
+  // Someone who gives these means another host, and must not change this one by mistake.
+  if (!(options.ca_file + options.cert_file + options.key_file + options.server_name).empty()) {
+    return UsageError(absl::StrCat(
+        "--ca, --cert, --key and --server-name are for TCP, but the address is unix:", path,
+        "; give --address HOST:PORT"));
+  }
+  return Endpoint{.socket_path = std::string(path)};
+}
+
+absl::StatusOr<Endpoint> TcpEndpoint(absl::string_view target, const ConnectionOptions& options) {
+  const size_t colon = target.rfind(':');
+  if (colon == 0 || colon == absl::string_view::npos || absl::StrContains(target, '/') ||
+      !ParseNumber(target.substr(colon + 1), 1, 65535).ok()) {
+    return BadAddress(options.address);
+  }
+  if (options.ca_file.empty() || options.cert_file.empty() || options.key_file.empty()) {
+    return UsageError(absl::StrCat(
+        target, " is a TCP address, which needs mutual TLS: give --ca, --cert and --key"));
+  }
+  Endpoint endpoint{.host_and_port = std::string(target), .server_name = options.server_name};
+  ASSIGN_OR_RETURN(endpoint.ca, ReadPem("--ca", options.ca_file));
+  ASSIGN_OR_RETURN(endpoint.certificate, ReadPem("--cert", options.cert_file));
+  ASSIGN_OR_RETURN(endpoint.key, ReadPem("--key", options.key_file));
+  return endpoint;
+}
+
+// 0 if the socket accepts a connection, and otherwise errno.
+int TryConnect(const std::string& path) {
+  const UniqueFd socket_fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  sockaddr_un address{.sun_family = AF_UNIX};
+  path.copy(address.sun_path, kMaxSocketPath);
+  const auto* generic = reinterpret_cast<const sockaddr*>(&address);
+  return connect(socket_fd.get(), generic, sizeof(address)) == 0 ? 0 : errno;
+}
+
+}  // namespace
+
+std::string Endpoint::ToString() const {
+  return is_tcp() ? "tcp:" + host_and_port : "unix:" + socket_path;
+}
+
+absl::StatusOr<Endpoint> ResolveEndpoint(const ConnectionOptions& options) {
+  absl::string_view address = options.address;
+  if (absl::ConsumePrefix(&address, "unix:")) return UnixEndpoint(address, options);
+  if (absl::ConsumePrefix(&address, "tcp:")) return TcpEndpoint(address, options);
+  if (absl::StrContains(address, "://")) return BadAddress(address);
+  const bool is_path = absl::StrContains(address, '/') || !absl::StrContains(address, ':');
+  return is_path ? UnixEndpoint(address, options) : TcpEndpoint(address, options);
+}
+
+absl::Status DiagnoseSocket(const std::string& path) {
+  const int error = TryConnect(path);
+  if (error == 0) return absl::OkStatus();
+  if (error == EACCES || error == EPERM) {
+    return Error(Reason::kPermissionDenied, "this user may not open the socket ", path,
+                 "; run as root, or as a member of the group that owns it");
+  }
+  if (error == ENOENT) {
+    return UnreachableError(absl::StrCat(
+        "there is no socket at ", path,
+        "; start gpupartd, or say where it listens with --address or ", kAddressVariable));
+  }
+  struct stat file {};
+  if (stat(path.c_str(), &file) == 0 && !S_ISSOCK(file.st_mode)) {
+    return UsageError(path + " is not a socket; --address takes the one that gpupartd listens on");
+  }
+  if (error == ECONNREFUSED) {
+    return UnreachableError(absl::StrCat("nothing listens on ", path, "; start gpupartd"));
+  }
+  return UnreachableError(ErrnoError(error, "cannot connect to " + path).message());
+}
+
+}  // namespace gpupart::cli

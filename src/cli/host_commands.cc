@@ -1,0 +1,179 @@
+// The commands that describe the host.
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <map>
+
+#include "gpupart/base/text.h"
+#include "gpupart/cli/reply.h"
+#include "gpupart/cli/table.h"
+#include "gpupart/cli/topology_view.h"
+#include "gpupart/cli/wording.h"
+
+namespace gpupart::cli {
+namespace {
+
+std::string FabricWords(const v1::Fabric& fabric) {
+  std::string words = Words(fabric.mode());
+  if (fabric.mode() == v1::FABRIC_MODE_SHARED) words += " NVSwitch";
+  if (fabric.experimental()) words += " (experimental on this board)";
+  if (fabric.state() == v1::FABRIC_STATE_NOT_USED) return words;
+  absl::StrAppend(&words, ", ", Words(fabric.state()));
+  if (!fabric.detail().empty()) absl::StrAppend(&words, ": ", fabric.detail());
+  return words;
+}
+
+std::string GpuCountWords(const v1::GpuCounts& gpus) {
+  std::string words = absl::StrCat(gpus.total(), " (", gpus.free(), " free");
+  for (const auto& [count, state] : {std::pair{gpus.allocated(), "allocated"},
+                                     {gpus.quarantined(), "quarantined"},
+                                     {gpus.foreign(), "foreign"},
+                                     {gpus.cordoned(), "cordoned"},
+                                     {gpus.held(), "held"},
+                                     {gpus.blocked(), "blocked"}}) {
+    if (count > 0) absl::StrAppend(&words, ", ", count, " ", state);
+  }
+  return words + ")";
+}
+
+std::string RenderHost(const v1::Host& host) {
+  Table fields;
+  fields.AddRow({"Host:", host.name() + (host.simulated() ? " (simulated)" : "")});
+  fields.AddRow({"Daemon:", host.version() + (host.ready() ? ", ready" : ", starting")});
+  fields.AddRow({"Fabric:", FabricWords(host.fabric())});
+  if (host.fabric().mode() == v1::FABRIC_MODE_SHARED && !host.fabric().module_map_complete()) {
+    fields.AddRow({"Module map:", "incomplete; `gpupartctl check` gives the remedy"});
+  }
+  fields.AddRow({"GPUs:", GpuCountWords(host.gpus())});
+  if (host.cordoned()) {
+    fields.AddRow({"Cordoned:", host.cordon_reason().empty() ? "yes" : host.cordon_reason()});
+  }
+  if (host.capacity().empty()) {
+    return fields.Render() + "\nThis host offers no allocations; `gpupartctl check` says why.\n";
+  }
+  Table sizes({"SIZE", "FREE", "TOTAL"});
+  for (const v1::Capacity& size : host.capacity()) {
+    sizes.AddRow(
+        {Count(size.gpu_count(), "GPU"), absl::StrCat(size.free()), absl::StrCat(size.total())});
+  }
+  return absl::StrCat(fields.Render(), "\n", sizes.Render());
+}
+
+size_t CountResults(const v1::CheckHostResponse& response, v1::CheckResult result) {
+  return std::ranges::count(response.checks(), result, &v1::Check::result);
+}
+
+std::string RenderChecks(const v1::CheckHostResponse& response) {
+  Table table({"RESULT", "CHECK", "DETAIL"});
+  for (const v1::Check& check : response.checks()) {
+    std::string result = Words(check.result());
+    if (check.result() != v1::CHECK_RESULT_PASS) absl::AsciiStrToUpper(&result);
+    table.AddRow({result, check.name(), check.detail()});
+    if (!check.remedy().empty()) table.AddRow({"", "", "Remedy: " + check.remedy()});
+  }
+  return absl::StrCat(table.Render(), "\n", CountResults(response, v1::CHECK_RESULT_PASS),
+                      " passed, ", Count(CountResults(response, v1::CHECK_RESULT_WARN), "warning"),
+                      ", ", CountResults(response, v1::CHECK_RESULT_FAIL), " failed.\n");
+}
+
+std::string PartitionStateWords(const v1::Partition& partition) {
+  if (partition.active()) {
+    return partition.allocation_id().empty() ? "active, foreign"
+                                             : "active for " + partition.allocation_id();
+  }
+  return partition.available() ? "available" : "unavailable: " + partition.unavailable_reason();
+}
+
+std::string RenderPartitions(const v1::ListPartitionsResponse& response, const v1::Host& host) {
+  if (response.partitions().empty()) {
+    return Printable("No partitions. Fabric: " + FabricWords(host.fabric())) + "\n";
+  }
+  Table partitions({"ID", "GPUS", "MODULES", "STATE"});
+  for (const v1::Partition& partition : response.partitions()) {
+    partitions.AddRow(
+        {absl::StrCat(partition.partition_id()),
+         absl::StrCat(std::max(partition.module_ids_size(), partition.gpu_addresses_size())),
+         absl::StrJoin(partition.module_ids(), ","), PartitionStateWords(partition)});
+  }
+  return partitions.Render();
+}
+
+// Eight addresses in a row would be unreadable, so the table names modules and this decodes them.
+std::string RenderModules(const v1::GetTopologyResponse& topology) {
+  std::map<uint32_t, std::string> addresses;
+  for (const v1::Device& device : topology.devices()) {
+    if (device.has_module_id()) addresses[device.module_id()] = device.address();
+  }
+  Table modules({"MODULE", "GPU"});
+  for (const auto& [module_id, address] : addresses) {
+    modules.AddRow({absl::StrCat(module_id), address});
+  }
+  return addresses.empty() ? "" : "\n" + modules.Render();
+}
+
+}  // namespace
+
+Outcome RunStatus(const Arguments& /*arguments*/, Session& session) {
+  ASSIGN_OR_RETURN(const auto response, session.GetHostQuietly());
+  return Reply(session, response, RenderHost(response.host()));
+}
+
+Outcome RunCheck(const Arguments& /*arguments*/, Session& session) {
+  ASSIGN_OR_RETURN(const auto response,
+                   session.Read<v1::CheckHostResponse>(v1::CheckHostRequest()));
+  const bool failed = CountResults(response, v1::CHECK_RESULT_FAIL) > 0;
+  return Reply(session, response, RenderChecks(response),
+               failed ? ExitCode::kCheckFailed : ExitCode::kOk);
+}
+
+Outcome RunTopology(const Arguments& arguments, Session& session) {
+  ASSIGN_OR_RETURN(const auto response,
+                   session.Read<v1::GetTopologyResponse>(v1::GetTopologyRequest()));
+  const TreeStyle style = {.every_function = arguments.all, .unicode = Console::Unicode()};
+  return Reply(session, response, RenderTopology(response, style));
+}
+
+Outcome RunPartitions(const Arguments& /*arguments*/, Session& session) {
+  ASSIGN_OR_RETURN(const v1::Host host, session.GetHost());
+  ASSIGN_OR_RETURN(const auto response,
+                   session.Read<v1::ListPartitionsResponse>(v1::ListPartitionsRequest()));
+  std::string text = RenderPartitions(response, host);
+  if (!session.console().json() && !response.partitions().empty()) {
+    ASSIGN_OR_RETURN(const auto topology,
+                     session.Read<v1::GetTopologyResponse>(v1::GetTopologyRequest()));
+    text += RenderModules(topology);
+  }
+  return Reply(session, response, text);
+}
+
+Outcome RunModuleMap(const Arguments& /*arguments*/, Session& session) {
+  ASSIGN_OR_RETURN(const v1::Host host, session.GetHost());
+  if (host.fabric().mode() == v1::FABRIC_MODE_NONE) {
+    return Error(Reason::kNoFabric, "this host uses no NVSwitch, so it needs no module map");
+  }
+  ASSIGN_OR_RETURN(const auto topology,
+                   session.Read<v1::GetTopologyResponse>(v1::GetTopologyRequest()));
+  std::map<PciAddress, uint32_t> module_ids;
+  std::vector<PciAddress> unmapped;
+  for (const v1::Device& device : topology.devices()) {
+    if (device.kind() != v1::DEVICE_KIND_GPU) continue;
+    ASSIGN_OR_RETURN(const PciAddress address, PciAddress::Parse(device.address()));
+    if (device.has_module_id()) {
+      module_ids[address] = device.module_id();
+    } else {
+      unmapped.push_back(address);
+    }
+  }
+  if (!host.fabric().module_map_complete()) {
+    return Error(Reason::kModuleMapUnknown, "the module map is incomplete: ",
+                 unmapped.empty() ? "a GPU of the board is missing"
+                                  : "no module id is known for " + JoinAddresses(unmapped),
+                 "; `gpupartctl check` gives the remedy");
+  }
+  session.console().Print(ModuleMapJson(module_ids));
+  return ExitCode::kOk;
+}
+
+}  // namespace gpupart::cli

@@ -1,0 +1,49 @@
+#include "gpupart/cli/wording.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/strip.h>
+#include <absl/time/time.h>
+
+namespace gpupart::cli {
+
+std::string EnumWords(const google::protobuf::EnumDescriptor& type, int number) {
+  if (number == 0) return "";
+  const google::protobuf::EnumValueDescriptor* value = type.FindValueByNumber(number);
+  if (value == nullptr) return absl::StrCat("unknown (", number, ")");
+  const absl::string_view prefix = absl::StripSuffix(type.value(0)->name(), "UNSPECIFIED");
+  return absl::StrReplaceAll(absl::AsciiStrToLower(absl::StripPrefix(value->name(), prefix)),
+                             {{"_", " "}});
+}
+
+std::string KindWords(v1::DeviceKind kind) {
+  switch (kind) {
+    case v1::DEVICE_KIND_GPU:
+      return "GPU";
+    case v1::DEVICE_KIND_NIC:
+      return "NIC";
+    case v1::DEVICE_KIND_NVSWITCH:
+      return "NVSwitch";
+    case v1::DEVICE_KIND_NVLINK_MANAGEMENT:
+      return "NVLink management";
+    default:
+      return Words(kind);
+  }
+}
+
+std::string ModelWords(const v1::Device& device) {
+  if (!device.model().empty() || device.pci().vendor_id().empty()) return device.model();
+  return absl::StrCat(device.pci().vendor_id(), ":", device.pci().device_id());
+}
+
+std::string ConditionWords(const v1::Condition& condition) {
+  return absl::StrCat(Words(condition.type()), " (", condition.reason(),
+                      "): ", condition.message());
+}
+
+std::string TimeWords(const google::protobuf::Timestamp& time) {
+  return absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::FromUnixSeconds(time.seconds()),
+                          absl::UTCTimeZone());
+}
+
+}  // namespace gpupart::cli
