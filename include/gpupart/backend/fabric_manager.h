@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpupart/base/pci_address.h"
+#include "gpupart/base/status.h"
+
+// Fabric Manager through libnvfm. Each call connects afresh, which survives its restarts. The
+// library has no timeouts, so call these only in a helper process, through Hardware.
+namespace gpupart {
+
+struct FabricEndpoint {
+  // The file name or path of libnvfm; empty turns Fabric Manager off.
+  std::string library;
+  // unix:PATH, IPV4, IPV4:PORT or vsock:CID:PORT.
+  std::string address;
+};
+
+// Refuses an address that libnvfm would not understand.
+absl::Status ValidateFabricAddress(const std::string& address);
+
+// Whether the address is a unix socket or the loopback interface.
+bool IsLocalFabricAddress(const std::string& address);
+
+struct FabricGpu {
+  uint32_t module_id = 0;
+  // Fabric Manager gives these two only before Hopper.
+  std::optional<PciAddress> address;
+  std::string uuid;
+};
+
+struct FabricPartition {
+  uint32_t id = 0;
+  bool active = false;
+  std::vector<FabricGpu> gpus;
+};
+
+struct FabricListing {
+  // It is reachable but will not list: it is starting, or it is in restart mode and waits for the
+  // active set. Its return codes do not tell the two apart.
+  std::optional<std::string> refusal;
+  // In order of id.
+  std::vector<FabricPartition> partitions;
+};
+
+// kFabricUnavailable if it cannot be reached, kFabricWrongMode if it is not in shared mode.
+absl::StatusOr<FabricListing> ListFabricPartitions(const FabricEndpoint& endpoint);
+
+// The result says only what Fabric Manager answered. Whether it took effect is for the list to say.
+absl::Status SetFabricPartitionActive(const FabricEndpoint& endpoint, uint32_t id, bool active);
+
+// Ends restart mode. Routing is kept for `ids` alone.
+absl::Status RestoreFabricPartitions(const FabricEndpoint& endpoint,
+                                     const std::vector<uint32_t>& ids);
+
+}  // namespace gpupart

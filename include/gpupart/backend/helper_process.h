@@ -1,0 +1,63 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "gpupart/base/clock.h"
+#include "gpupart/base/status.h"
+#include "gpupart/base/unique_fd.h"
+
+// Runs each call that might block for ever in a process of its own.
+//
+// The daemon starts one small single-threaded server, which forks once per call. A fork of the
+// daemon itself would be slow, unsafe beside its threads, and would inherit its locks.
+namespace gpupart {
+
+// What ps and a list of holders call these processes.
+inline constexpr char kHelperName[] = "gpupart-helper";
+
+struct HelperCommand {
+  std::string program;
+  std::vector<std::string> arguments;
+  // NAME=value entries beyond the daemon's own.
+  std::vector<std::string> environment;
+};
+
+// The daemon's side. Thread-safe.
+class HelperClient {
+ public:
+  // Keeps the program open, so that an upgrade on disk cannot change it under a running daemon.
+  static absl::StatusOr<std::unique_ptr<HelperClient>> Start(HelperCommand command);
+  HelperClient(const HelperClient&) = delete;
+  HelperClient& operator=(const HelperClient&) = delete;
+  ~HelperClient();
+
+  // Returns the helper's reply. The helper keeps copies of `keep_open` for as long as it lives,
+  // which may be longer than the daemon does; after a reply it has closed them.
+  //
+  // Past `limit` the result is kHardwareHung, and the helper ends as soon as the kernel lets it.
+  absl::StatusOr<std::string> Call(const std::string& request, const std::vector<int>& keep_open,
+                                   Milliseconds limit);
+
+ private:
+  HelperClient(HelperCommand command, UniqueFd program);
+  absl::Status StartServer();
+  void StopServer();
+  absl::Status Send(const std::string& message, const std::vector<int>& fds);
+
+  const HelperCommand command_;
+  const UniqueFd program_;
+  std::mutex mutex_;
+  UniqueFd control_;
+  pid_t server_ = -1;
+};
+
+// The server's side. Returns when the daemon has gone.
+void ServeHelperCalls(const std::function<std::string(const std::string&)>& handler);
+
+}  // namespace gpupart

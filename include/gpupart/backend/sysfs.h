@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpupart/base/pci_address.h"
+
+// Reads of /sys and /proc under a root. None of them takes a device's lock, so they return even
+// while an unbind or reset of that device hangs.
+namespace gpupart {
+
+// /sys/bus/pci/devices/<address>, without the root.
+std::string DevicePath(const PciAddress& address);
+
+std::vector<PciAddress> ListPciAddresses(const std::string& root);
+
+// Empty if the function has no driver, is being unbound, or is gone.
+std::string BoundDriver(const std::string& root, const PciAddress& address);
+
+// Nothing without a real IOMMU.
+std::optional<int> IommuGroupOf(const std::string& root, const PciAddress& address);
+
+// The enabled reset methods in order; nothing if the kernel does not list them.
+std::optional<std::vector<std::string>> ResetMethodsOf(const std::string& root,
+                                                       const PciAddress& address);
+
+// The function's network interfaces, and whether one is up or in a bond or bridge.
+struct NetworkUse {
+  std::vector<std::string> interfaces;
+  bool in_use = false;
+};
+NetworkUse NetworkUseOf(const std::string& root, const PciAddress& address);
+
+// Changes at every boot; empty if it cannot be read.
+std::string BootId(const std::string& root);
+
+}  // namespace gpupart

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "gpupart/backend/kernel.h"
+#include "gpupart/base/pci_address.h"
+#include "gpupart/topology/host_setup.h"
+
+// Moves the functions of one unit between their host drivers and VFIO, and resets them. Each call
+// looks at the hardware first, is safe to repeat, and reads its result back. Any of them can block
+// for ever, so call them only in a helper process, through Hardware.
+//
+// A failure leaves the functions part-way; RestoreHostSetup puts that right.
+namespace gpupart {
+
+struct VfioFunction {
+  PciAddress address;
+  bool is_gpu = false;
+  HostSetup host;
+};
+
+// All of HostSetup but the persistence mode. Changes nothing.
+absl::StatusOr<HostSetup> ReadHostSetup(Kernel& kernel, const PciAddress& address);
+
+// The module of the VFIO variant that fits the function best, by the running kernel's aliases, or
+// else vfio_pci.
+std::string VfioModuleFor(const std::string& root, const PciAddress& address);
+
+// Refuses with kDeviceHeld, before any change, if a process has one of them open.
+absl::Status BindToVfio(Kernel& kernel, const std::vector<VfioFunction>& functions);
+
+// Puts back the reset methods, the override and the driver. The caller holds the VFIO groups.
+absl::Status RestoreHostSetup(Kernel& kernel, const std::vector<VfioFunction>& functions);
+
+// Resets each function that is not on a host driver, and returns for each the method, or "" if it
+// was not reset. A GPU that cannot be is an error. The caller holds the VFIO groups, because the
+// kernel would reset a device under a running VM.
+absl::StatusOr<std::vector<std::string>> ResetFunctions(Kernel& kernel,
+                                                        const std::vector<VfioFunction>& functions,
+                                                        bool prefer_bus_reset);
+
+// Keeps vfio-pci from resetting the GPUs when a VM opens them. ResetFunctions and RestoreHostSetup
+// both end that.
+absl::Status SuppressResets(Kernel& kernel, const std::vector<VfioFunction>& functions);
+
+}  // namespace gpupart

@@ -1,0 +1,168 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpupart/allocator/allocator.h"
+#include "gpupart/topology/device.h"
+#include "gpupart/topology/host_setup.h"
+
+// What the daemon remembers. Every later release must read these, so see src/store/codec.cc before
+// changing one.
+namespace gpupart {
+
+// See lifecycle/steps.h for what each does.
+enum class Step {
+  kPersistenceOff,
+  kResetOnHost,
+  kBind,
+  kReset,
+  kActivatePartition,
+  kSuppressResets,
+  kGrantAccess,
+};
+
+// Tells one physical part from another of the same model. Either name may be unknown.
+struct PartIdentity {
+  // Vendor and device, as "10de:2330".
+  std::string ids;
+  std::string serial;
+  std::string uuid;
+
+  friend bool operator==(const PartIdentity&, const PartIdentity&) = default;
+};
+
+struct FunctionRecord {
+  PciAddress address;
+  DeviceKind kind = DeviceKind::kOther;
+  PartIdentity part;
+  std::optional<int> iommu_group;
+  std::optional<uint32_t> module_id;
+  HostSetup host;
+  // How it was reset before the handover, in the record's boot.
+  std::string reset_method;
+};
+
+struct UnitRecord {
+  std::vector<FunctionRecord> functions;
+  // Steps that may have been begun and are not known to be undone.
+  std::vector<Step> steps;
+};
+
+// What a caller asked for. A repeat must equal it.
+struct AllocationRequest {
+  enum class Call { kAllocate, kActivatePartition, kAdopt };
+
+  Call call = Call::kAllocate;
+  std::string tenant;
+  GpuRequest gpus;
+  std::optional<uint64_t> generation;
+  std::optional<uint32_t> owner_uid;
+  std::optional<int64_t> ttl_ms;
+
+  friend bool operator==(const AllocationRequest&, const AllocationRequest&) = default;
+};
+
+struct Condition {
+  enum class Type { kDegraded, kWaiting };
+
+  Type type = Type::kDegraded;
+  std::string reason;
+  std::string message;
+  int64_t since_unix_ms = 0;
+};
+
+// A claim on devices, with all that is needed to undo it: an allocation or a quarantine.
+struct Record {
+  enum class Kind { kPassthrough, kFabricOnly, kQuarantine };
+  enum class Phase {
+    kPreparing,
+    kReady,
+    kReleasing,
+    // Undoing an allocation that was never acknowledged.
+    kRollingBack,
+  };
+
+  // A quarantine's id contains a slash, so no caller can name it.
+  std::string id;
+  Kind kind = Kind::kPassthrough;
+  Phase phase = Phase::kPreparing;
+  // The boot in which its addresses and steps hold.
+  std::string boot_id;
+  std::vector<UnitRecord> units;
+  std::optional<uint32_t> partition_id;
+  // As UnitRecord::steps, for those that concern all units at once.
+  std::vector<Step> steps;
+  // A quarantine has one, its cause. If that is kWaiting, the daemon lifts it by itself.
+  std::vector<Condition> conditions;
+
+  AllocationRequest request;
+  std::string explanation;
+  std::string requested_by;
+  int64_t created_unix_ms = 0;
+  // A caller may have been told that it is ready, so only a release may end it.
+  bool acknowledged = false;
+  // A VM has been seen to hold it, so its ttl no longer applies.
+  bool used = false;
+
+  bool IsAllocation() const { return kind != Kind::kQuarantine; }
+  bool HasSteps() const;
+  std::vector<PciAddress> Gpus() const;
+  const Condition* FindCondition(Condition::Type type) const;
+  bool HasCondition(absl::string_view reason) const;
+};
+
+// What has been learnt about one GPU and must outlast its time on vfio-pci.
+struct GpuNote {
+  enum class Source { kNone, kEarlierBoot, kNvml, kFabricManager };
+
+  PciAddress address;
+  PartIdentity part;
+  std::optional<uint32_t> module_id;
+  Source module_source = Source::kNone;
+  // NVML has seen it in this boot.
+  bool confirmed = false;
+
+  friend bool operator==(const GpuNote&, const GpuNote&) = default;
+};
+
+struct GpuNotes {
+  std::string boot_id;
+  std::vector<GpuNote> gpus;
+
+  friend bool operator==(const GpuNotes&, const GpuNotes&) = default;
+};
+
+// The partitions that Fabric Manager last listed as active, other than the ledger's own.
+struct ForeignPartitions {
+  std::string boot_id;
+  std::vector<uint32_t> ids;
+
+  friend bool operator==(const ForeignPartitions&, const ForeignPartitions&) = default;
+};
+
+struct Cordon {
+  // Absent for the whole host.
+  std::optional<PciAddress> address;
+  // On an NVSwitch board this names the slot even after addresses are renumbered.
+  std::optional<uint32_t> module_id;
+  std::string reason;
+};
+
+struct Event {
+  enum class Severity { kInfo, kWarning, kError };
+
+  std::string type;
+  Severity severity = Severity::kInfo;
+  std::string message;
+  std::string allocation_id;
+  std::vector<PciAddress> addresses;
+  std::string requested_by;
+  // Set by the store.
+  int64_t unix_ms = 0;
+  uint64_t sequence = 0;
+};
+
+}  // namespace gpupart

@@ -1,0 +1,2 @@
+gpupart_module(allocator
+  SOURCES allocator.cc best_partition.cc closest_units.cc PUBLIC gpupart_topology)

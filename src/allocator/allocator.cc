@@ -1,0 +1,299 @@
+#include "gpupart/allocator/allocator.h"
+
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <functional>
+
+#include "gpupart/base/text.h"
+#include "placement.h"
+
+namespace gpupart {
+namespace {
+
+constexpr size_t kMaxListed = 8;
+
+bool NeedsPartition(const Topology& topology, const Unit& unit) {
+  return unit.on_board && topology.fabric_mode() == FabricMode::kShared;
+}
+
+UnitMask Select(const Supply& supply, const std::function<bool(size_t, const Unit&)>& keep) {
+  const std::vector<Unit>& units = supply.topology->units();
+  UnitMask mask(units.size());
+  for (size_t index = 0; index < units.size(); ++index) mask[index] = keep(index, units[index]);
+  return mask;
+}
+
+std::optional<Choice> Search(const Supply& supply, const UnitMask& usable, uint32_t count) {
+  if (supply.fabric.ok()) {
+    if (auto choice = BestPartition(supply, usable, count)) return choice;
+  }
+  const UnitMask loose = Select(supply, [&](size_t index, const Unit& unit) {
+    return usable[index] && !NeedsPartition(*supply.topology, unit);
+  });
+  return ClosestUnits(*supply.topology, loose, count);
+}
+
+uint32_t CountFits(const Supply& supply, UnitMask usable, uint32_t count) {
+  uint32_t fits = 0;
+  for (; const auto choice = Search(supply, usable, count); ++fits) {
+    for (const size_t unit : choice->units) usable[unit] = false;
+  }
+  return fits;
+}
+
+std::string SizesThatFit(const Supply& supply, const UnitMask& usable) {
+  std::vector<uint32_t> sizes;
+  const size_t gpus = supply.topology->AddressesOf(DeviceKind::kGpu).size();
+  for (uint32_t size = 1; size <= gpus; ++size) {
+    if (Search(supply, usable, size)) sizes.push_back(size);
+  }
+  return sizes.empty() ? "none" : absl::StrJoin(sizes, ", ");
+}
+
+std::string ListSome(std::vector<std::string> items) {
+  if (items.size() > kMaxListed) {
+    const size_t more = items.size() - kMaxListed;
+    items.resize(kMaxListed);
+    items.push_back(absl::StrCat("and ", more, " more"));
+  }
+  return absl::StrJoin(items, "; ");
+}
+
+// One sentence for each distinct obstacle, naming all the GPUs that it affects.
+std::string DescribeObstacles(const Supply& supply, const std::vector<size_t>& units) {
+  std::map<std::string, std::vector<PciAddress>> gpus_by_detail;
+  for (const size_t index : units) {
+    const auto obstacle = supply.obstacles.find(index);
+    if (obstacle == supply.obstacles.end()) continue;
+    for (const PciAddress& gpu : supply.topology->units()[index].gpus) {
+      gpus_by_detail[obstacle->second.detail].push_back(gpu);
+    }
+  }
+  std::vector<std::string> sentences;
+  sentences.reserve(gpus_by_detail.size());
+  for (const auto& [detail, gpus] : gpus_by_detail) {
+    sentences.push_back(JoinAddresses(gpus) + (gpus.size() == 1 ? " is " : " are ") + detail);
+  }
+  std::sort(sentences.begin(), sentences.end());
+  return ListSome(sentences);
+}
+
+absl::Status RefuseIfBlocked(const Topology& topology, const std::vector<size_t>& units,
+                             Purpose purpose, absl::string_view lead) {
+  std::vector<std::string> messages;
+  for (const size_t index : units) {
+    for (const Blocker& blocker : topology.units()[index].blockers) {
+      if (purpose == Purpose::kFabricOnly && blocker.cause != Blocker::kReserved) continue;
+      if (blocker.cause == Blocker::kNoIommu) return Error(Reason::kNoIommu, lead, blocker.message);
+      messages.push_back(blocker.message);
+    }
+  }
+  if (messages.empty()) return absl::OkStatus();
+  return Error(Reason::kDeviceNotAssignable, lead, ListSome(messages));
+}
+
+// OK if the partition table is known and every GPU on the board appears in it.
+absl::Status CheckBoardIsKnown(const Supply& supply) {
+  RETURN_IF_ERROR(supply.fabric);
+  const std::vector<PciAddress>& board = supply.topology->board_gpus();
+  std::set<PciAddress> unmapped(board.begin(), board.end());
+  bool open_modules = false;
+  for (const Partition& partition : supply.partitions) {
+    for (const PciAddress& gpu : partition.gpus) unmapped.erase(gpu);
+    open_modules |= !partition.Mapped();
+  }
+  if (unmapped.empty() || !open_modules) return absl::OkStatus();
+  return Error(Reason::kModuleMapUnknown, "the module id of ",
+               JoinAddresses({unmapped.begin(), unmapped.end()}),
+               " is unknown, and PCI order does not give it; bind the GPUs to the nvidia driver so "
+               "that NVML can report it, or set fabric.module_map in the config");
+}
+
+absl::Status CheckModel(const Topology& topology, const std::vector<PciAddress>& gpus,
+                        const std::string& model) {
+  for (const PciAddress& gpu : gpus) {
+    if (!MatchesModel(topology.At(gpu), model)) {
+      return Error(Reason::kNoMatchingGpu, gpu.ToString(), " is ", topology.At(gpu).model, ", not ",
+                   Quote(model), "; leave the model out or name other GPUs");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<size_t>> WholeUnits(const Topology& topology,
+                                               const std::vector<PciAddress>& gpus) {
+  std::set<size_t> units;
+  for (const PciAddress& address : gpus) {
+    const Device* device = topology.Find(address);
+    if (device == nullptr || device->kind != DeviceKind::kGpu) {
+      return Error(Reason::kUnknownDevice, address.ToString(),
+                   device == nullptr ? " is not on this host" : " is not a GPU",
+                   "; the GPUs here are: ", JoinAddresses(topology.AddressesOf(DeviceKind::kGpu)));
+    }
+    units.insert(*topology.UnitOf(address));
+  }
+  for (const size_t index : units) {
+    const Unit& unit = topology.units()[index];
+    if (std::includes(gpus.begin(), gpus.end(), unit.gpus.begin(), unit.gpus.end())) continue;
+    const bool board = unit.on_board && topology.fabric_mode() == FabricMode::kWholeBoard;
+    return Error(Reason::kIncompleteGroup, JoinAddresses(unit.gpus), " can only go together, since ",
+                 board ? "this host is in whole_board mode" : "they share an IOMMU group or a card",
+                 "; ask for all of them");
+  }
+  return std::vector<size_t>(units.begin(), units.end());
+}
+
+absl::StatusOr<const Partition*> PartitionById(const Supply& supply, uint32_t id) {
+  if (supply.topology->fabric_mode() != FabricMode::kShared) {
+    return Error(Reason::kNoFabric, "this host has no NVSwitch partitions; ask by count or address");
+  }
+  RETURN_IF_ERROR(supply.fabric);
+  std::vector<uint32_t> ids;
+  for (const Partition& partition : supply.partitions) {
+    ids.push_back(partition.id);
+    if (partition.id != id) continue;
+    if (partition.Mapped()) return &partition;
+    RETURN_IF_ERROR(CheckBoardIsKnown(supply));
+    return Error(Reason::kDeviceUnavailable, "a GPU of partition ", id,
+                 " is missing from the PCI bus; choose another partition");
+  }
+  return Error(Reason::kUnknownPartition, "Fabric Manager has no partition ", id, "; it lists ",
+               absl::StrJoin(ids, ", "));
+}
+
+absl::StatusOr<const Partition*> PartitionByGpus(const Supply& supply,
+                                                 const std::vector<PciAddress>& gpus) {
+  RETURN_IF_ERROR(supply.fabric);
+  std::vector<std::string> alternatives;
+  for (const Partition& partition : supply.partitions) {
+    if (!partition.Mapped() || partition.gpus.size() != gpus.size()) continue;
+    if (partition.gpus == gpus) return &partition;
+    alternatives.push_back(absl::StrCat(partition.id, " (", JoinAddresses(partition.gpus), ")"));
+  }
+  RETURN_IF_ERROR(CheckBoardIsKnown(supply));
+  return Error(Reason::kNotAPartition, JoinAddresses(gpus), " are not one NVSwitch partition; ",
+               alternatives.empty() ? "there is none of that size"
+                                    : "those of that size are " + ListSome(alternatives));
+}
+
+absl::StatusOr<Choice> ChooseNamed(const Supply& supply, const GpuRequest& request,
+                                   Purpose purpose) {
+  const Topology& topology = *supply.topology;
+  std::vector<PciAddress> gpus = request.addresses;
+  const Partition* partition = nullptr;
+  if (request.partition_id) {
+    ASSIGN_OR_RETURN(partition, PartitionById(supply, *request.partition_id));
+    if ((!gpus.empty() && gpus != partition->gpus) ||
+        (request.count != 0 && request.count != partition->gpus.size())) {
+      return Error(Reason::kInvalidRequest, "partition ", partition->id, " is ",
+                   JoinAddresses(partition->gpus),
+                   ", which the count or addresses contradict; give the partition id alone");
+    }
+    gpus = partition->gpus;
+  }
+  ASSIGN_OR_RETURN(const std::vector<size_t> units, WholeUnits(topology, gpus));
+  RETURN_IF_ERROR(CheckModel(topology, gpus, request.model));
+  RETURN_IF_ERROR(RefuseIfBlocked(topology, units, purpose, ""));
+  if (partition == nullptr && std::any_of(units.begin(), units.end(), [&](size_t index) {
+        return NeedsPartition(topology, topology.units()[index]);
+      })) {
+    ASSIGN_OR_RETURN(partition, PartitionByGpus(supply, gpus));
+  }
+
+  std::set<Obstacle::Kind> kinds;
+  for (const size_t index : units) {
+    if (supply.obstacles.contains(index)) kinds.insert(supply.obstacles.at(index).kind);
+  }
+  if (!kinds.empty()) {
+    const Reason reason = kinds.contains(Obstacle::kAllocated) ? Reason::kDeviceAllocated
+                          : kinds.contains(Obstacle::kHeld)    ? Reason::kDeviceHeld
+                                                               : Reason::kDeviceUnavailable;
+    return Error(reason, DescribeObstacles(supply, units));
+  }
+  if (partition == nullptr) return Choice{units, std::nullopt, "The request named these GPUs."};
+  return Choice{units, partition->id,
+                absl::StrCat("The request named partition ", partition->id, ".")};
+}
+
+absl::Status RefuseModel(const Topology& topology, const std::string& model) {
+  std::set<std::string> models;
+  for (const Unit& unit : topology.units()) models.insert(topology.At(unit.gpus.front()).model);
+  if (models.empty()) return Error(Reason::kNoMatchingGpu, "this host has no GPU; use another host");
+  return Error(Reason::kNoMatchingGpu, "no GPU here matches the model ", Quote(model),
+               "; this host has: ", absl::StrJoin(models, ", "));
+}
+
+// Finds the cause of a refusal by searching again with fewer and fewer things in the way.
+absl::StatusOr<Choice> ChooseByCount(const Supply& supply, const GpuRequest& request) {
+  const Topology& topology = *supply.topology;
+  const UnitMask matching = Select(supply, [&](size_t, const Unit& unit) {
+    return CheckModel(topology, unit.gpus, request.model).ok();
+  });
+  const UnitMask offered = Select(
+      supply, [&](size_t index, const Unit& unit) { return matching[index] && unit.blockers.empty(); });
+  const UnitMask free = Select(supply, [&](size_t index, const Unit&) {
+    return offered[index] && !supply.obstacles.contains(index);
+  });
+  if (auto choice = Search(supply, free, request.count)) return *std::move(choice);
+
+  std::vector<size_t> candidates;
+  bool wants_board = false;
+  for (size_t index = 0; index < matching.size(); ++index) {
+    if (matching[index]) candidates.push_back(index);
+    wants_board |= offered[index] && NeedsPartition(topology, topology.units()[index]);
+  }
+  if (candidates.empty()) return RefuseModel(topology, request.model);
+  if (wants_board) RETURN_IF_ERROR(supply.fabric);
+
+  const std::string wanted = Count(request.count, "GPU");
+  const UnitMask free_or_held = Select(supply, [&](size_t index, const Unit&) {
+    return free[index] || (offered[index] && supply.obstacles.at(index).kind == Obstacle::kHeld);
+  });
+  if (const auto choice = Search(supply, free_or_held, request.count)) {
+    return Error(Reason::kDeviceHeld, "cannot take ", wanted, ": ",
+                 DescribeObstacles(supply, choice->units));
+  }
+  if (Search(supply, offered, request.count)) {
+    return Error(Reason::kNoCapacity, "no room for ", wanted, " now (sizes that fit: ",
+                 SizesThatFit(supply, free), "); release an allocation or use another host. ",
+                 DescribeObstacles(supply, candidates));
+  }
+
+  const std::string never = absl::StrCat("this host cannot give ", wanted, " (sizes it offers: ",
+                                         SizesThatFit(supply, offered), ")");
+  const bool none_offered = std::find(offered.begin(), offered.end(), true) == offered.end();
+  if (none_offered || Search(supply, matching, request.count)) {
+    return RefuseIfBlocked(topology, candidates, Purpose::kPassthrough, never + ": ");
+  }
+  if (wants_board) RETURN_IF_ERROR(CheckBoardIsKnown(supply));
+  return Error(Reason::kSizeNotOffered, never, "; ask for one of those sizes");
+}
+
+}  // namespace
+
+absl::StatusOr<Choice> Choose(const Supply& supply, const GpuRequest& request, Purpose purpose) {
+  if (request.partition_id || !request.addresses.empty()) {
+    return ChooseNamed(supply, request, purpose);
+  }
+  return ChooseByCount(supply, request);
+}
+
+std::vector<Capacity> CapacityBySize(const Supply& supply) {
+  // The table outlasts an outage of Fabric Manager, so totals do not flicker.
+  const Supply empty{supply.topology, absl::OkStatus(), supply.partitions};
+  const UnitMask offered =
+      Select(supply, [](size_t, const Unit& unit) { return unit.blockers.empty(); });
+  const UnitMask free = Select(supply, [&](size_t index, const Unit&) {
+    return offered[index] && !supply.obstacles.contains(index);
+  });
+  std::vector<Capacity> capacity;
+  const size_t gpus = supply.topology->AddressesOf(DeviceKind::kGpu).size();
+  for (uint32_t size = 1; size <= gpus; ++size) {
+    const uint32_t total = CountFits(empty, offered, size);
+    if (total > 0) capacity.push_back({size, CountFits(supply, free, size), total});
+  }
+  return capacity;
+}
+
+}  // namespace gpupart

@@ -1,0 +1,166 @@
+#include "gpupart/backend/discovery.h"
+
+#include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+
+#include <algorithm>
+#include <cinttypes>
+#include <cstdio>
+
+#include "gpupart/backend/sysfs.h"
+#include "gpupart/base/files.h"
+#include "libpci.h"
+
+namespace gpupart {
+namespace {
+
+// From the kernel's include/linux/ioport.h, which is not exported.
+constexpr uint64_t kResourceMemory = 0x200;
+constexpr uint64_t kResourcePrefetchable = 0x2000;
+constexpr uint64_t kResource64Bit = 0x100000;
+constexpr int kStandardBars = 6;
+
+// Each line of `resource` is "0x<first> 0x<last> 0x<flags>".
+std::vector<Bar> ReadBars(const std::string& device) {
+  const std::string resources = ReadAttribute(device + "/resource").value_or("");
+  const std::vector<std::string> lines = absl::StrSplit(resources, '\n');
+  std::vector<Bar> bars;
+  for (int index = 0; index < std::min(kStandardBars, static_cast<int>(lines.size())); ++index) {
+    uint64_t first = 0;
+    uint64_t last = 0;
+    uint64_t flags = 0;
+    if (sscanf(lines[index].c_str(), "%" SCNx64 " %" SCNx64 " %" SCNx64, &first, &last, &flags) ==
+            3 &&
+        (flags & kResourceMemory) != 0 && last > first) {
+      bars.push_back({index, last - first + 1, (flags & kResource64Bit) != 0,
+                      (flags & kResourcePrefetchable) != 0});
+    }
+  }
+  return bars;
+}
+
+// The link reads like ../../../devices/pci0000:15/0000:15:01.0/0000:16:00.0.
+void ReadPlace(const std::string& device, PciFunction& function) {
+  const std::vector<std::string> parts =
+      absl::StrSplit(LinkTarget(device), '/', absl::SkipEmpty());
+  for (const std::string& part : parts) {
+    if (part.starts_with("pci") && absl::StrContains(part, ':')) function.root_bus = part.substr(3);
+  }
+  if (parts.size() < 2) return;
+  const auto parent = PciAddress::Parse(parts[parts.size() - 2]);
+  // A parent that does not come first could only be a loop in a hand-made tree.
+  if (parent.ok() && *parent < function.address) function.parent = *parent;
+}
+
+PciFunction ReadFunction(const std::string& root, const PciAddress& address) {
+  const std::string device = root + DevicePath(address);
+  const auto number = [&](const char* name, int fallback = 0) {
+    return static_cast<int>(ReadNumber(device + "/" + name).value_or(fallback));
+  };
+  PciFunction function{.address = address};
+  ReadPlace(device, function);
+  function.vendor_id = number("vendor");
+  function.device_id = number("device");
+  function.subsystem_vendor_id = number("subsystem_vendor");
+  function.subsystem_device_id = number("subsystem_device");
+  function.class_code = number("class");
+  function.numa_node = number("numa_node", -1);
+  function.iommu_group = IommuGroupOf(root, address);
+  function.driver = BoundDriver(root, address);
+  function.bars = ReadBars(device);
+  function.link_speed_gts =
+      strtod(ReadAttribute(device + "/max_link_speed").value_or("").c_str(), nullptr);
+  function.link_width = function.link_speed_gts > 0 ? number("max_link_width") : 0;
+  function.can_reset = PathExists(device + "/reset");
+  function.reset_methods = ResetMethodsOf(root, address).value_or(std::vector<std::string>());
+  function.boot_vga = number("boot_vga") == 1;
+  function.total_vfs = number("sriov_totalvfs");
+  // The attribute sriov_numvfs takes the device's lock; the links do not.
+  while (function.enabled_vfs < function.total_vfs &&
+         !LinkTarget(absl::StrCat(device, "/virtfn", function.enabled_vfs)).empty()) {
+    ++function.enabled_vfs;
+  }
+  if (const auto physical = PciAddress::Parse(LinkName(device + "/physfn")); physical.ok()) {
+    function.physical_function = *physical;
+  }
+  if (Classify(function) == DeviceKind::kNic) {
+    NetworkUse use = NetworkUseOf(root, address);
+    function.network_interfaces = std::move(use.interfaces);
+    function.network_in_use = use.in_use;
+    function.rdma_devices = ListDirectory(device + "/infiniband");
+  }
+  return function;
+}
+
+Capabilities ReadCapabilities(const DiscoveryOptions& options, const PciFunction& function,
+                              LibPci& libpci) {
+  const Device* known = options.previous ? options.previous->Find(function.address) : nullptr;
+  if (known != nullptr && known->Ids() == function.Ids() && known->capabilities.extended_known) {
+    return known->capabilities;
+  }
+  if (options.is_busy && options.is_busy(function.address)) return {};
+  Capabilities capabilities = libpci.ReadCapabilities(function.address);
+  // Reading VPD is slow and upsets some devices, so only possible management bridges are asked.
+  if (function.vendor_id == kVendorMellanox && Classify(function) == DeviceKind::kNic &&
+      !function.physical_function) {
+    capabilities.management_mark = absl::StrContains(
+        ReadFile(options.root + DevicePath(function.address) + "/vpd").value_or(""), "SMDL=SW_MNG");
+  }
+  return capabilities;
+}
+
+std::vector<NumaNode> ReadNumaNodes(const std::string& root) {
+  const std::string folder = root + "/sys/devices/system/node/";
+  std::vector<NumaNode> nodes;
+  for (const std::string& name : ListDirectory(folder)) {
+    int id = 0;
+    if (name.starts_with("node") && absl::SimpleAtoi(name.substr(4), &id)) {
+      nodes.push_back({id, ReadAttribute(folder + name + "/cpulist").value_or("")});
+    }
+  }
+  std::sort(nodes.begin(), nodes.end(),
+            [](const NumaNode& a, const NumaNode& b) { return a.id < b.id; });
+  return nodes;
+}
+
+}  // namespace
+
+Topology Discover(const DiscoveryOptions& options) {
+  LibPci libpci(options.root);
+  std::vector<PciFunction> functions;
+  for (const PciAddress& address : ListPciAddresses(options.root)) {
+    PciFunction function = ReadFunction(options.root, address);
+    function.model = libpci.ModelName(function);
+    function.capabilities = ReadCapabilities(options, function, libpci);
+    functions.push_back(std::move(function));
+  }
+  return {std::move(functions), ReadNumaNodes(options.root), options.policy};
+}
+
+bool TopologyChanged(const std::string& root, const Topology& topology) {
+  const std::vector<PciAddress> addresses = ListPciAddresses(root);
+  if (!std::equal(addresses.begin(), addresses.end(), topology.devices().begin(),
+                  topology.devices().end(),
+                  [](const PciAddress& address, const Device& device) {
+                    return address == device.address;
+                  })) {
+    return true;
+  }
+  for (const Unit& unit : topology.units()) {
+    for (const PciAddress& address : unit.functions) {
+      const Device& device = topology.At(address);
+      if (IommuGroupOf(root, address) != device.iommu_group) return true;
+      if (device.kind == DeviceKind::kNic &&
+          NetworkUseOf(root, address).in_use != device.network_in_use) {
+        return true;
+      }
+    }
+    for (const PciAddress& address : unit.bystanders) {
+      if (BoundDriver(root, address) != topology.At(address).driver) return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace gpupart

@@ -1,0 +1,224 @@
+#include "gpupart/backend/fabric_manager.h"
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
+#include <arpa/inet.h>
+#include <sys/un.h>
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+
+#include "gpupart/backend/nvfm_abi.h"
+#include "gpupart/base/text.h"
+#include "shared_library.h"
+
+namespace gpupart {
+namespace {
+
+constexpr uint32_t kConnectTimeoutMs = 2000;
+
+std::optional<nvfm::ConnectParams> ParseAddress(absl::string_view address) {
+  nvfm::ConnectParams params{.version = nvfm::kConnectParamsV2, .timeout_ms = kConnectTimeoutMs};
+  uint32_t cid = 0;
+  uint32_t port = 0;
+  bool valid = false;
+  if (absl::ConsumePrefix(&address, "unix:") || absl::StartsWith(address, "/")) {
+    params.address_type = nvfm::kUnix;
+    params.address_is_unix_socket = 1;
+    valid = absl::StartsWith(address, "/") && address.size() < sizeof(sockaddr_un::sun_path);
+  } else if (absl::ConsumePrefix(&address, "vsock:")) {
+    params.address_type = nvfm::kVsock;
+    const std::vector<std::string> parts = absl::StrSplit(address, ':');
+    valid =
+        parts.size() == 2 && absl::SimpleAtoi(parts[0], &cid) && absl::SimpleAtoi(parts[1], &port);
+  } else {
+    absl::ConsumePrefix(&address, "tcp:");
+    params.address_type = nvfm::kInet;
+    const std::vector<std::string> parts = absl::StrSplit(address, ':');
+    in_addr ip{};
+    valid = inet_pton(AF_INET, parts[0].c_str(), &ip) == 1 &&
+            (parts.size() == 1 ||
+             (parts.size() == 2 && absl::SimpleAtoi(parts[1], &port) && port > 0 && port < 65536));
+  }
+  if (!valid || address.size() >= sizeof params.address) return std::nullopt;
+  address.copy(params.address, address.size());
+  return params;
+}
+
+std::string Describe(nvfm::Code code) {
+  const char* meaning = "an error";
+  switch (code) {
+    case nvfm::kBadParameter:
+      meaning = "bad parameter";
+      break;
+    case nvfm::kNotSupported:
+      meaning = "not supported";
+      break;
+    case nvfm::kUninitialized:
+      meaning = "uninitialised";
+      break;
+    case nvfm::kTimeout:
+      meaning = "timeout";
+      break;
+    case nvfm::kVersionMismatch:
+      meaning = "version mismatch";
+      break;
+    case nvfm::kInUse:
+    case nvfm::kPartitionIdInUse:
+      meaning = "in use";
+      break;
+    case nvfm::kPartitionIdNotInUse:
+      meaning = "not in use";
+      break;
+    case nvfm::kNotConfigured:
+    case nvfm::kNotReady:
+      meaning = "not ready";
+      break;
+    case nvfm::kConnectionNotValid:
+      meaning = "no connection";
+      break;
+    case nvfm::kNvlinkError:
+      meaning = "NVLink error";
+      break;
+    default:
+      break;
+  }
+  return absl::StrCat(meaning, " (", static_cast<int>(code), ")");
+}
+
+absl::Status Unreachable(const FabricEndpoint& endpoint, nvfm::Code code) {
+  return Error(Reason::kFabricUnavailable, "cannot reach Fabric Manager at ", endpoint.address, ": ",
+               Describe(code),
+               "; run \"systemctl start nvidia-fabricmanager\", and check that fabric.address "
+               "matches FM_CMD_BIND_INTERFACE or FM_CMD_UNIX_SOCKET_PATH in fabricmanager.cfg");
+}
+
+// Connects, calls the library's function `name` with the handle and `argument`, and disconnects.
+template <typename Function, typename Argument>
+absl::StatusOr<nvfm::Code> Invoke(const FabricEndpoint& endpoint, const char* name,
+                                  Argument argument) {
+  if (endpoint.library.empty()) {
+    return Error(Reason::kFabricUnavailable,
+                 "Fabric Manager is turned off under --root; name fabric.address or fabric.library "
+                 "in the config to use it");
+  }
+  SharedLibrary library(endpoint.library);
+  const auto init = library.Required<decltype(nvfm::fmLibInit)>("fmLibInit");
+  const auto shutdown = library.Required<decltype(nvfm::fmLibShutdown)>("fmLibShutdown");
+  const auto connect = library.Required<decltype(nvfm::fmConnect)>("fmConnect");
+  const auto disconnect = library.Required<decltype(nvfm::fmDisconnect)>("fmDisconnect");
+  const auto function = library.Required<Function>(name);
+  if (!library.error().empty()) {
+    return Error(Reason::kFabricUnavailable, "cannot load ", endpoint.library, ": ", library.error(),
+                 "; install the nvidia-fabricmanager-dev package of the driver's branch");
+  }
+  RETURN_IF_ERROR(ValidateFabricAddress(endpoint.address));
+  nvfm::ConnectParams params = *ParseAddress(endpoint.address);
+
+  nvfm::Handle handle = nullptr;
+  nvfm::Code code = init();
+  if (code != nvfm::kSuccess) return Unreachable(endpoint, code);
+  code = connect(&params, &handle);
+  if (code == nvfm::kVersionMismatch && params.address_type != nvfm::kVsock) {
+    params.version = nvfm::kConnectParamsV1;
+    code = connect(&params, &handle);
+  }
+  const bool connected = code == nvfm::kSuccess;
+  if (connected) {
+    code = function(handle, argument);
+    disconnect(handle);
+  }
+  shutdown();
+  if (!connected || code == nvfm::kConnectionNotValid) return Unreachable(endpoint, code);
+  return code;
+}
+
+template <size_t N>
+absl::string_view Field(const char (&text)[N]) {
+  return {text, strnlen(text, N)};
+}
+
+FabricGpu Convert(const nvfm::GpuInfo& info) {
+  FabricGpu gpu{.module_id = info.physical_id, .uuid = Printable(Field(info.uuid))};
+  // "Not reported" comes both as an empty string and as address zero.
+  const auto address = PciAddress::Parse(Field(info.pci_bus_id));
+  if (address.ok() && *address != PciAddress()) gpu.address = *address;
+  return gpu;
+}
+
+}  // namespace
+
+absl::Status ValidateFabricAddress(const std::string& address) {
+  if (ParseAddress(address)) return absl::OkStatus();
+  return Error(Reason::kBadConfiguration, Quote(address),
+               " is not a Fabric Manager address; write 127.0.0.1:6666 (an IPv4 address, not a "
+               "name), unix:/path or vsock:CID:PORT");
+}
+
+bool IsLocalFabricAddress(const std::string& address) {
+  const auto params = ParseAddress(address);
+  return params && (params->address_type == nvfm::kUnix ||
+                    absl::StartsWith(Field(params->address), "127."));
+}
+
+absl::StatusOr<FabricListing> ListFabricPartitions(const FabricEndpoint& endpoint) {
+  const auto list = std::make_unique<nvfm::PartitionList>();
+  list->version = nvfm::kPartitionListVersion;
+  ASSIGN_OR_RETURN(const nvfm::Code code, Invoke<decltype(nvfm::fmGetSupportedFabricPartitions)>(
+                                              endpoint, "fmGetSupportedFabricPartitions", list.get()));
+  if (code == nvfm::kNotSupported) {
+    return Error(Reason::kFabricWrongMode,
+                 "Fabric Manager is not in shared NVSwitch mode; set FABRIC_MODE=1 in "
+                 "/usr/share/nvidia/nvswitch/fabricmanager.cfg and restart nvidia-fabricmanager");
+  }
+  if (code == nvfm::kUninitialized) {
+    return FabricListing{Describe(code) +
+                         ", as it does on UNIX_SOCKET_PATH, which is not FM_CMD_UNIX_SOCKET_PATH"};
+  }
+  if (code != nvfm::kSuccess) return FabricListing{Describe(code)};
+
+  // A truncated partition could match the wrong GPUs, so counts are refused and never clamped.
+  const absl::Status oversized =
+      Error(Reason::kFabricUnavailable, "Fabric Manager's list is larger than ", endpoint.library,
+            " can hold; install the library of the same branch");
+  if (list->count > nvfm::kMaxPartitions) return oversized;
+  FabricListing listing;
+  for (uint32_t row = 0; row < list->count; ++row) {
+    const nvfm::PartitionInfo& info = list->partitions[row];
+    if (info.gpu_count > nvfm::kMaxGpus) return oversized;
+    listing.partitions.push_back({info.id, info.is_active != 0});
+    std::transform(info.gpus, info.gpus + info.gpu_count, std::back_inserter(listing.partitions.back().gpus),
+                   Convert);
+  }
+  std::sort(listing.partitions.begin(), listing.partitions.end(),
+            [](const FabricPartition& a, const FabricPartition& b) { return a.id < b.id; });
+  return listing;
+}
+
+absl::Status SetFabricPartitionActive(const FabricEndpoint& endpoint, uint32_t id, bool active) {
+  static_assert(std::is_same_v<decltype(nvfm::fmActivateFabricPartition),
+                               decltype(nvfm::fmDeactivateFabricPartition)>);
+  const char* name = active ? "fmActivateFabricPartition" : "fmDeactivateFabricPartition";
+  ASSIGN_OR_RETURN(const nvfm::Code code,
+                   Invoke<decltype(nvfm::fmActivateFabricPartition)>(endpoint, name, id));
+  if (code == nvfm::kSuccess) return absl::OkStatus();
+  const bool passing =
+      code == nvfm::kNotConfigured || code == nvfm::kNotReady || code == nvfm::kTimeout;
+  return Error(passing ? Reason::kFabricUnavailable : Reason::kFabricFailed,
+               "Fabric Manager answered: ", Describe(code));
+}
+
+absl::Status RestoreFabricPartitions(const FabricEndpoint& endpoint,
+                                     const std::vector<uint32_t>& ids) {
+  nvfm::ActivatedList list{nvfm::kActivatedListVersion, static_cast<uint32_t>(ids.size())};
+  if (ids.size() > nvfm::kMaxPartitions) return ErrnoError(E2BIG, "restore the active partitions");
+  std::copy(ids.begin(), ids.end(), list.ids);
+  ASSIGN_OR_RETURN(const nvfm::Code code, Invoke<decltype(nvfm::fmSetActivatedFabricPartitions)>(
+                                              endpoint, "fmSetActivatedFabricPartitions", &list));
+  if (code == nvfm::kSuccess) return absl::OkStatus();
+  return Error(Reason::kFabricUnavailable, "Fabric Manager answered: ", Describe(code));
+}
+
+}  // namespace gpupart

@@ -1,0 +1,227 @@
+#include "gpupart/backend/hardware.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <thread>
+
+#include "gpupart/backend/sysfs.h"
+#include "gpupart/base/files.h"
+#include "gpupart/topology/device.h"
+#include "job_codec.h"
+
+namespace gpupart {
+
+struct Hardware::Job {
+  const char* name;
+  std::string subject;
+  Milliseconds limit;
+  // One lock of each list is taken.
+  std::vector<std::vector<std::string>> locks;
+  const GroupHold* hold = nullptr;
+  // What it means when the limit passes.
+  Reason overdue = Reason::kHardwareHung;
+};
+
+namespace {
+
+// A helper that was just killed closes its lock and its group at slightly different times.
+constexpr int kAnonymousHolderRetries = 10;
+constexpr Milliseconds kAnonymousHolderPause(10);
+
+std::string PartitionLock(uint32_t id) { return absl::StrCat("partition-", id); }
+
+absl::Status NvmlIsOff() { return Error(Reason::kUnsupported, "NVML is turned off under --root"); }
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Hardware>> Hardware::Start(std::unique_ptr<Kernel> kernel,
+                                                          HardwareOptions options) {
+  RETURN_IF_ERROR(MakeDirectories(options.lock_folder, 0700));
+  ASSIGN_OR_RETURN(std::unique_ptr<HelperClient> helper, HelperClient::Start(options.helper));
+  return std::unique_ptr<Hardware>(
+      new Hardware(std::move(kernel), std::move(options), std::move(helper)));
+}
+
+Hardware::Hardware(std::unique_ptr<Kernel> kernel, HardwareOptions options,
+                   std::unique_ptr<HelperClient> helper)
+    : kernel_(std::move(kernel)),
+      options_(std::move(options)),
+      locks_(options_.lock_folder),
+      helper_(std::move(helper)) {}
+
+template <typename Result, typename... Arguments>
+Result Hardware::Run(const Job& job, const Arguments&... arguments) {
+  const auto explain = [&](const absl::Status& status) {
+    const Reason reason = ReasonOf(status);
+    return Error(reason == Reason::kHardwareHung ? job.overdue : reason, job.name, " ", job.subject,
+                 ": ", status.message());
+  };
+  // The locks are taken here and travel with the request, so there is no moment at which a request
+  // is under way and the next daemon could find them free.
+  std::vector<UniqueFd> locks;
+  std::vector<int> keep_open;
+  const Instant deadline = Clock::now() + job.limit;
+  for (const std::vector<std::string>& names : job.locks) {
+    absl::StatusOr<UniqueFd> lock = locks_.TakeAny(names, deadline);
+    if (!lock.ok()) return explain(lock.status());
+    keep_open.push_back(lock->get());
+    locks.push_back(*std::move(lock));
+  }
+  if (job.hold != nullptr) {
+    for (const UniqueFd& group : *job.hold) keep_open.push_back(group.get());
+  }
+
+  const absl::StatusOr<std::string> text =
+      helper_->Call(Serialize(Json::array({job.name, arguments...})), keep_open, job.limit);
+  if (!text.ok()) return explain(text.status());
+  const Json reply = Json::parse(*text, nullptr, /*allow_exceptions=*/false);
+  if (!reply.is_object()) return explain(Error(Reason::kInternal, "its helper process died"));
+  if (reply.contains("reason")) {
+    return MakeError(static_cast<Reason>(reply.at("reason").get<int>()),
+                     reply.at("message").get<std::string>());
+  }
+  if constexpr (std::is_same_v<Result, absl::Status>) {
+    return absl::OkStatus();
+  } else {
+    return reply.at("value").get<typename Result::value_type>();
+  }
+}
+
+Hardware::Job Hardware::DeviceJob(const char* name, const std::vector<VfioFunction>& functions,
+                                  const GroupHold* hold) const {
+  Job job{.name = name, .limit = options_.device_limit, .hold = hold};
+  std::vector<PciAddress> addresses;
+  for (const VfioFunction& function : functions) {
+    addresses.push_back(function.address);
+    job.locks.push_back({function.address.ToString()});
+  }
+  job.subject = JoinAddresses(addresses);
+  return job;
+}
+
+Hardware::Job Hardware::NvmlJob(const char* name, const PciAddress& gpu) const {
+  return {name, gpu.ToString(), options_.nvml_limit, {{gpu.ToString()}}};
+}
+
+Hardware::Job Hardware::FabricJob(const char* name) const {
+  return {.name = name,
+          .subject = "Fabric Manager at " + options_.fabric.address,
+          .limit = options_.fabric_limit,
+          .overdue = Reason::kFabricUnavailable};
+}
+
+bool Hardware::IsBusy(const PciAddress& address) const { return locks_.IsTaken(address.ToString()); }
+
+absl::Status Hardware::WaitUntilIdle(const std::vector<VfioFunction>& functions) {
+  const Instant deadline = Clock::now() + options_.device_limit;
+  for (const VfioFunction& function : functions) {
+    if (!IsBusy(function.address)) continue;
+    const std::string name = function.address.ToString();
+    const absl::Status status = locks_.TakeAny({name}, deadline).status();
+    if (!status.ok()) return Error(ReasonOf(status), name, ": ", status.message());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<GroupHold> Hardware::HoldGroups(const std::vector<VfioFunction>& functions) {
+  std::map<int, PciAddress> groups;
+  for (const VfioFunction& function : functions) {
+    const std::optional<int> group = IommuGroupOf(root(), function.address);
+    if (group && IsVfioDriver(BoundDriver(root(), function.address))) {
+      groups.emplace(*group, function.address);
+    }
+  }
+  GroupHold hold;
+  for (const auto& [group, member] : groups) {
+    absl::StatusOr<UniqueFd> fd = kernel_->OpenVfioGroup(group);
+    for (int retry = 0; ErrnoOf(fd.status()) == EBUSY; ++retry) {
+      const std::vector<Holder> holders = FindHolders({member}).value_or(HolderMap())[member];
+      if (!holders.empty() || retry == kAnonymousHolderRetries) {
+        return Error(Reason::kDeviceHeld, member.ToString(), " is held by ",
+                     holders.empty() ? absl::StrCat("a process with a device of VFIO group ", group)
+                                     : DescribeHolders(holders),
+                     "; stop the VM first");
+      }
+      std::this_thread::sleep_for(kAnonymousHolderPause);
+      fd = kernel_->OpenVfioGroup(group);
+    }
+    if (!fd.ok()) {
+      return Error(Reason::kDriverUnavailable, "cannot tell whether a VM uses ", member.ToString(),
+                   " (", fd.status().message(), "); the daemon needs access to /dev/vfio");
+    }
+    hold.push_back(*std::move(fd));
+  }
+  return hold;
+}
+
+absl::StatusOr<HolderMap> Hardware::FindHolders(const std::vector<PciAddress>& functions) {
+  // A few locks bound how many searches can pile up behind a stuck driver.
+  const Job search{.name = job::kFindHolders,
+                   .subject = "of " + JoinAddresses(functions),
+                   .limit = std::min<Milliseconds>(options_.device_limit, std::chrono::seconds(10)),
+                   .locks = {{"holders-1", "holders-2", "holders-3", "holders-4"}},
+                   .overdue = Reason::kDriverUnavailable};
+  ASSIGN_OR_RETURN(HolderMap holders, Run<absl::StatusOr<HolderMap>>(search, functions));
+  for (auto& [address, processes] : holders) {
+    std::erase_if(processes, [](const Holder& holder) { return holder.pid == getpid(); });
+  }
+  std::erase_if(holders, [](const auto& entry) { return entry.second.empty(); });
+  return holders;
+}
+
+absl::StatusOr<HostSetup> Hardware::ReadSetup(const PciAddress& address) {
+  return Run<absl::StatusOr<HostSetup>>(DeviceJob(job::kReadSetup, {{address}}), address);
+}
+
+absl::Status Hardware::Bind(const std::vector<VfioFunction>& functions) {
+  return Run<absl::Status>(DeviceJob(job::kBind, functions), functions);
+}
+
+absl::Status Hardware::Restore(const std::vector<VfioFunction>& functions, const GroupHold& hold) {
+  return Run<absl::Status>(DeviceJob(job::kRestore, functions, &hold), functions);
+}
+
+absl::StatusOr<std::vector<std::string>> Hardware::Reset(const std::vector<VfioFunction>& functions,
+                                                         const GroupHold& hold) {
+  return Run<absl::StatusOr<std::vector<std::string>>>(DeviceJob(job::kReset, functions, &hold),
+                                                       functions, options_.prefer_bus_reset);
+}
+
+absl::Status Hardware::SuppressResets(const std::vector<VfioFunction>& functions) {
+  return Run<absl::Status>(DeviceJob(job::kSuppressResets, functions), functions);
+}
+
+absl::StatusOr<NvmlReport> Hardware::QueryGpu(const PciAddress& gpu) {
+  if (options_.nvml_library.empty()) return NvmlIsOff();
+  return Run<absl::StatusOr<NvmlReport>>(NvmlJob(job::kQueryGpu, gpu), options_.nvml_library, gpu);
+}
+
+absl::Status Hardware::SetPersistence(const PciAddress& gpu, bool enabled) {
+  if (options_.nvml_library.empty()) return NvmlIsOff();
+  return Run<absl::Status>(NvmlJob(job::kSetPersistence, gpu), options_.nvml_library, gpu, enabled);
+}
+
+absl::StatusOr<FabricListing> Hardware::ListPartitions() {
+  return Run<absl::StatusOr<FabricListing>>(FabricJob(job::kListPartitions), options_.fabric);
+}
+
+absl::Status Hardware::WaitForPartition(uint32_t id) {
+  if (!locks_.IsTaken(PartitionLock(id)) ||
+      locks_.TakeAny({PartitionLock(id)}, Clock::now() + options_.fabric_limit).ok()) {
+    return absl::OkStatus();
+  }
+  return Error(Reason::kFabricUnavailable, "an earlier call for partition ", id,
+               " has not returned; restart nvidia-fabricmanager");
+}
+
+absl::Status Hardware::SetPartitionActive(uint32_t id, bool active) {
+  Job change = FabricJob(job::kSetPartitionActive);
+  change.locks = {{PartitionLock(id)}};
+  return Run<absl::Status>(change, options_.fabric, id, active);
+}
+
+absl::Status Hardware::RestorePartitions(const std::vector<uint32_t>& ids) {
+  return Run<absl::Status>(FabricJob(job::kRestorePartitions), options_.fabric, ids);
+}
+
+}  // namespace gpupart

@@ -1,0 +1,43 @@
+#include "job_codec.h"
+
+namespace gpupart {
+namespace {
+
+Json Reply(const absl::Status& status) {
+  if (status.ok()) return {{"value", nullptr}};
+  return {{"reason", static_cast<int>(ReasonOf(status))}, {"message", std::string(status.message())}};
+}
+
+template <typename T>
+Json Reply(const absl::StatusOr<T>& result) {
+  return result.ok() ? Json{{"value", *result}} : Reply(result.status());
+}
+
+Json Dispatch(Kernel& kernel, const Json& request) {
+  const std::string name = request.at(0);
+  const Json& first = request.at(1);
+  if (name == job::kFindHolders) return {{"value", FindFunctionHolders(kernel, first)}};
+  if (name == job::kReadSetup) return Reply(ReadHostSetup(kernel, first));
+  if (name == job::kBind) return Reply(BindToVfio(kernel, first));
+  if (name == job::kRestore) return Reply(RestoreHostSetup(kernel, first));
+  if (name == job::kReset) return Reply(ResetFunctions(kernel, first, request.at(2)));
+  if (name == job::kSuppressResets) return Reply(SuppressResets(kernel, first));
+  if (name == job::kQueryGpu) return Reply(QueryNvml(first, request.at(2)));
+  if (name == job::kSetPersistence) {
+    return Reply(SetNvmlPersistence(first, request.at(2), request.at(3)));
+  }
+  if (name == job::kListPartitions) return Reply(ListFabricPartitions(first));
+  if (name == job::kSetPartitionActive) {
+    return Reply(SetFabricPartitionActive(first, request.at(2), request.at(3)));
+  }
+  if (name == job::kRestorePartitions) return Reply(RestoreFabricPartitions(first, request.at(2)));
+  return Reply(Error(Reason::kInternal, "the helper does not know the job \"", name, "\""));
+}
+
+}  // namespace
+
+std::string RunHardwareJob(Kernel& kernel, const std::string& request) {
+  return Serialize(Dispatch(kernel, Json::parse(request)));
+}
+
+}  // namespace gpupart

@@ -1,0 +1,116 @@
+#include "gpupart/backend/holders.h"
+
+#include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
+#include <sys/sysmacros.h>
+
+#include <set>
+
+#include "gpupart/backend/helper_process.h"
+#include "gpupart/backend/sysfs.h"
+#include "gpupart/base/files.h"
+#include "gpupart/topology/device.h"
+
+namespace gpupart {
+namespace {
+
+constexpr unsigned kNvidiaMajor = 195;
+constexpr size_t kMaxDescribed = 4;
+
+std::optional<unsigned> NvidiaMinor(const std::string& root, const PciAddress& gpu) {
+  const std::string information =
+      ReadAttribute(absl::StrCat(root, "/proc/driver/nvidia/gpus/", gpu.ToString(), "/information"))
+          .value_or("");
+  for (absl::string_view line : absl::StrSplit(information, '\n')) {
+    unsigned minor = 0;
+    if (absl::ConsumePrefix(&line, "Device Minor:") && absl::SimpleAtoi(line, &minor)) return minor;
+  }
+  return std::nullopt;
+}
+
+std::vector<DeviceNode> NodesOf(const std::string& root, const PciAddress& address) {
+  const std::string device = root + DevicePath(address);
+  const std::string driver = BoundDriver(root, address);
+  std::vector<DeviceNode> nodes;
+  const auto add_each = [&](const std::string& folder, const std::string& prefix) {
+    for (const std::string& name : ListDirectory(folder)) nodes.push_back({prefix + name});
+  };
+  if (IsVfioDriver(driver)) {
+    if (const auto group = IommuGroupOf(root, address)) {
+      nodes.push_back({absl::StrCat("/dev/vfio/", *group)});
+    }
+    add_each(device + "/vfio-dev", "/dev/vfio/devices/");
+    return nodes;
+  }
+  if (const auto minor = driver == "nvidia" ? NvidiaMinor(root, address) : std::nullopt) {
+    nodes.push_back({absl::StrCat("/dev/nvidia", *minor), makedev(kNvidiaMajor, *minor)});
+  }
+  // Nothing says which node belongs to which switch, and Fabric Manager opens them all.
+  if (driver == "nvidia-nvswitch") {
+    for (const std::string& name : ListDirectory(root + "/dev")) {
+      if (name.starts_with("nvidia-nvswitch")) nodes.push_back({"/dev/" + name});
+    }
+  }
+  add_each(device + "/drm", "/dev/dri/");
+  add_each(device + "/infiniband_verbs", "/dev/infiniband/");
+  add_each(device + "/infiniband_mad", "/dev/infiniband/");
+  for (const std::string& card : ListDirectory(device + "/sound")) {
+    add_each(absl::StrCat(device, "/sound/", card), "/dev/snd/");
+  }
+  return nodes;
+}
+
+// With mode setting on, nvidia_drm keeps the GPU open although no process does.
+bool HeldByModeSetting(const std::string& root, const PciAddress& address) {
+  return BoundDriver(root, address) == "nvidia" && PathExists(root + DevicePath(address) + "/drm") &&
+         ReadAttribute(root + "/sys/module/nvidia_drm/parameters/modeset") == "Y";
+}
+
+}  // namespace
+
+HolderMap FindFunctionHolders(Kernel& kernel, const std::vector<PciAddress>& functions) {
+  HolderMap holders;
+  std::vector<DeviceNode> nodes;
+  std::map<std::string, std::vector<PciAddress>> functions_by_node;
+  for (const PciAddress& address : functions) {
+    for (DeviceNode& node : NodesOf(kernel.root(), address)) {
+      std::vector<PciAddress>& owners = functions_by_node[node.path];
+      if (owners.empty()) nodes.push_back(std::move(node));
+      owners.push_back(address);
+    }
+    if (HeldByModeSetting(kernel.root(), address)) {
+      holders[address].push_back({0, "the module nvidia_drm", "modeset=1"});
+    }
+  }
+  for (const Holder& holder : kernel.FindHolders(nodes)) {
+    if (holder.command == kHelperName) continue;
+    for (const PciAddress& address : functions_by_node[holder.node]) {
+      holders[address].push_back(holder);
+    }
+  }
+  return holders;
+}
+
+bool IsPersistenceDaemon(const Holder& holder) {
+  return absl::StartsWith(holder.command, "nvidia-persiste");
+}
+
+bool HoldsThroughVfio(const Holder& holder) { return absl::StartsWith(holder.node, "/dev/vfio/"); }
+
+std::string DescribeHolders(const std::vector<Holder>& holders) {
+  std::vector<std::string> names;
+  std::set<int> seen;
+  for (const Holder& holder : holders) {
+    if (!seen.insert(holder.pid).second || names.size() == kMaxDescribed) continue;
+    names.push_back(absl::StrCat(holder.command, " (",
+                                 holder.pid > 0 ? absl::StrCat("pid ", holder.pid, ", ") : "",
+                                 "through ", holder.node, ")"));
+  }
+  if (seen.size() > names.size()) names.push_back(absl::StrCat(seen.size() - names.size(), " more"));
+  return absl::StrJoin(names, " and ");
+}
+
+}  // namespace gpupart

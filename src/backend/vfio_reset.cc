@@ -1,0 +1,102 @@
+#include <absl/strings/str_join.h>
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "gpupart/backend/sysfs.h"
+#include "gpupart/backend/vfio.h"
+#include "gpupart/base/files.h"
+#include "gpupart/topology/device.h"
+#include "vfio_shared.h"
+
+namespace gpupart {
+namespace {
+
+// The attribute `vendor` is cached, so only configuration space shows a device that is gone.
+bool Answers(Kernel& kernel, const PciAddress& address) {
+  const auto config = OpenFile(kernel.root() + DevicePath(address) + "/config", O_RDONLY);
+  uint16_t vendor = 0xffff;
+  return config.ok() && read(config->get(), &vendor, sizeof vendor) == sizeof vendor &&
+         vendor != 0xffff;
+}
+
+// Returns the method that was used, or "" if none applies.
+absl::StatusOr<std::string> TryMethods(Kernel& kernel, const VfioFunction& function,
+                                       bool prefer_bus_reset) {
+  // Before Linux 5.15 the kernel chooses the method and does not tell.
+  std::vector<std::string> methods =
+      function.host.reset_methods.value_or(std::vector<std::string>{"unknown"});
+  // The kernel offers "bus" only to a function that is alone on its bus, so it is safe.
+  if (prefer_bus_reset) {
+    std::stable_partition(methods.begin(), methods.end(),
+                          [](const std::string& method) { return method == "bus"; });
+  }
+  // Offered several, the kernel would fall through silently, and the report would be a guess.
+  for (const std::string& method : methods) {
+    if (function.host.reset_methods) {
+      RETURN_IF_ERROR(SetResetMethods(kernel, function.address, std::vector{method}));
+    }
+    const absl::Status answer = kernel.Write(DevicePath(function.address) + "/reset", "1");
+    if (answer.ok()) return method;
+    if (ErrnoOf(answer) != ENOTTY) return DeviceFailure(function.address, "failed to reset", answer);
+  }
+  return "";
+}
+
+absl::StatusOr<std::string> Reset(Kernel& kernel, const VfioFunction& function,
+                                  bool prefer_bus_reset) {
+  const PciAddress& address = function.address;
+  const std::string driver = BoundDriver(kernel.root(), address);
+  if (!driver.empty() && !IsVfioDriver(driver)) return "";
+  // Resetting a device that has fallen off the bus can take minutes.
+  if (!Answers(kernel, address)) return DeviceFailure(address, "does not answer on the PCI bus");
+
+  absl::StatusOr<std::string> method = "";
+  if (PathExists(kernel.root() + DevicePath(address) + "/reset")) {
+    method = TryMethods(kernel, function, prefer_bus_reset);
+    const absl::Status restored = SetResetMethods(kernel, address, function.host.reset_methods);
+    RETURN_IF_ERROR(method.status());
+    RETURN_IF_ERROR(restored);
+  }
+  if (method->empty() && function.is_gpu) {
+    return DeviceFailure(address, "has no working reset method; see its reset_method attribute");
+  }
+  if (!Answers(kernel, address)) return DeviceFailure(address, "does not answer after its reset");
+  return method;
+}
+
+}  // namespace
+
+absl::Status SetResetMethods(Kernel& kernel, const PciAddress& address,
+                             const std::optional<std::vector<std::string>>& methods) {
+  if (!methods || ResetMethodsOf(kernel.root(), address) == methods) return absl::OkStatus();
+  const absl::Status answer =
+      kernel.Write(DevicePath(address) + "/reset_method", absl::StrJoin(*methods, " ") + "\n");
+  if (ResetMethodsOf(kernel.root(), address) == methods) return absl::OkStatus();
+  return DeviceFailure(address, "did not take its reset_method", answer);
+}
+
+absl::StatusOr<std::vector<std::string>> ResetFunctions(Kernel& kernel,
+                                                        const std::vector<VfioFunction>& functions,
+                                                        bool prefer_bus_reset) {
+  std::vector<std::string> methods;
+  for (const VfioFunction& function : functions) {
+    ASSIGN_OR_RETURN(methods.emplace_back(), Reset(kernel, function, prefer_bus_reset));
+  }
+  return methods;
+}
+
+absl::Status SuppressResets(Kernel& kernel, const std::vector<VfioFunction>& functions) {
+  for (const VfioFunction& function : functions) {
+    if (!function.is_gpu) continue;
+    if (!function.host.reset_methods) {
+      return Error(Reason::kUnsupported, "this board's GPUs must not be reset once their partition "
+                                         "is active, which needs Linux 5.15 or later");
+    }
+    RETURN_IF_ERROR(SetResetMethods(kernel, function.address, std::vector<std::string>()));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace gpupart

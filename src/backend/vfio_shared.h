@@ -1,0 +1,16 @@
+#pragma once
+
+#include "gpupart/backend/vfio.h"
+
+// What binding and resetting both use.
+namespace gpupart {
+
+// "<address> <what> (<the kernel's answer>)"
+absl::Status DeviceFailure(const PciAddress& address, absl::string_view what,
+                           const absl::Status& answer = absl::OkStatus());
+
+// Enables exactly these methods. Does nothing if they are absent or already enabled.
+absl::Status SetResetMethods(Kernel& kernel, const PciAddress& address,
+                             const std::optional<std::vector<std::string>>& methods);
+
+}  // namespace gpupart

@@ -1,0 +1,90 @@
+// The member names and enum spellings here are the file format. Every member is required, so adding,
+// renaming or removing one takes a migration in schema.cc.
+
+#include "codec.h"
+
+#include "gpupart/base/json.h"
+#include "gpupart/topology/host_setup_json.h"
+#include "gpupart/store/records.h"
+
+namespace gpupart {
+namespace {
+
+// Unlike the library's own enum support, this refuses a spelling that it does not know.
+template <typename Enum>
+Enum ParseEnum(const Json& json, std::initializer_list<const char*> names) {
+  const std::string text = json.get<std::string>();
+  const auto* found = std::find(names.begin(), names.end(), text);
+  if (found == names.end()) throw std::invalid_argument("unknown value " + Serialize(json));
+  return static_cast<Enum>(found - names.begin());
+}
+
+}  // namespace
+
+// The spellings follow the order of the enum, up to its `last` member.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define GPUPART_STORED_ENUM(Enum, last, ...)                                       \
+  void to_json(Json& json, Enum value) {                                           \
+    constexpr const char* kNames[] = {__VA_ARGS__};                                \
+    static_assert(std::size(kNames) == static_cast<size_t>(Enum::last) + 1);       \
+    json = kNames[static_cast<size_t>(value)];                                     \
+  }                                                                                \
+  void from_json(const Json& json, Enum& value) { value = ParseEnum<Enum>(json, {__VA_ARGS__}); }
+// NOLINTEND(bugprone-macro-parentheses)
+
+GPUPART_STORED_ENUM(Step, kGrantAccess, "persistence_off", "reset_on_host", "bind", "reset",
+                    "activate_partition", "suppress_resets", "grant_access")
+GPUPART_STORED_ENUM(DeviceKind, kOther, "gpu", "nic", "nvswitch", "bridge", "storage",
+                    "nvlink_management", "other")
+GPUPART_STORED_ENUM(AllocationRequest::Call, kAdopt, "allocate", "activate_partition", "adopt")
+GPUPART_STORED_ENUM(Condition::Type, kWaiting, "degraded", "waiting")
+GPUPART_STORED_ENUM(Record::Kind, kQuarantine, "passthrough", "fabric_only", "quarantine")
+GPUPART_STORED_ENUM(Record::Phase, kRollingBack, "preparing", "ready", "releasing", "rolling_back")
+GPUPART_STORED_ENUM(GpuNote::Source, kFabricManager, "none", "earlier_boot", "nvml",
+                    "fabric_manager")
+GPUPART_STORED_ENUM(Event::Severity, kError, "info", "warning", "error")
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PartIdentity, ids, serial, uuid)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GpuRequest, count, model, addresses, partition_id)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AllocationRequest, call, tenant, gpus, generation, owner_uid,
+                                   ttl_ms)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FunctionRecord, address, kind, part, iommu_group, module_id, host,
+                                   reset_method)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(UnitRecord, functions, steps)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Condition, type, reason, message, since_unix_ms)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, id, kind, phase, boot_id, units, partition_id, steps,
+                                   conditions, request, explanation, requested_by, created_unix_ms,
+                                   acknowledged, used)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GpuNote, address, part, module_id, module_source, confirmed)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GpuNotes, boot_id, gpus)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ForeignPartitions, boot_id, ids)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cordon, address, module_id, reason)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Event, type, severity, message, allocation_id, addresses,
+                                   requested_by, unix_ms)
+
+template <typename T>
+std::string Encode(const T& value) {
+  return Serialize(Json(value));
+}
+
+template <typename T>
+absl::StatusOr<T> Decode(const std::string& text) {
+  try {
+    return Json::parse(text).get<T>();
+  } catch (const std::exception& error) {
+    return Error(Reason::kStateUnreadable, error.what());
+  }
+}
+
+template std::string Encode(const Record&);
+template std::string Encode(const Event&);
+template std::string Encode(const GpuNotes&);
+template std::string Encode(const ForeignPartitions&);
+template std::string Encode(const std::vector<Cordon>&);
+template absl::StatusOr<Record> Decode(const std::string&);
+template absl::StatusOr<Event> Decode(const std::string&);
+template absl::StatusOr<GpuNotes> Decode(const std::string&);
+template absl::StatusOr<ForeignPartitions> Decode(const std::string&);
+template absl::StatusOr<std::vector<Cordon>> Decode(const std::string&);
+
+}  // namespace gpupart

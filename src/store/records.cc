@@ -1,0 +1,34 @@
+#include "gpupart/store/records.h"
+
+#include <algorithm>
+
+namespace gpupart {
+
+bool Record::HasSteps() const {
+  return !steps.empty() || std::any_of(units.begin(), units.end(),
+                                       [](const UnitRecord& unit) { return !unit.steps.empty(); });
+}
+
+std::vector<PciAddress> Record::Gpus() const {
+  std::vector<PciAddress> gpus;
+  for (const UnitRecord& unit : units) {
+    for (const FunctionRecord& function : unit.functions) {
+      if (function.kind == DeviceKind::kGpu) gpus.push_back(function.address);
+    }
+  }
+  std::sort(gpus.begin(), gpus.end());
+  return gpus;
+}
+
+const Condition* Record::FindCondition(Condition::Type type) const {
+  const auto found = std::find_if(conditions.begin(), conditions.end(),
+                                  [&](const Condition& each) { return each.type == type; });
+  return found == conditions.end() ? nullptr : &*found;
+}
+
+bool Record::HasCondition(absl::string_view reason) const {
+  return std::any_of(conditions.begin(), conditions.end(),
+                     [&](const Condition& each) { return each.reason == reason; });
+}
+
+}  // namespace gpupart

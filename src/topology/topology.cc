@@ -1,0 +1,182 @@
+#include "gpupart/topology/topology.h"
+
+#include <algorithm>
+
+namespace gpupart {
+
+int Distance(const Location& a, const Location& b) {
+  return static_cast<int>(a.end() - std::mismatch(a.begin(), a.end(), b.begin()).first);
+}
+
+Topology::Topology(std::vector<PciFunction> functions, std::vector<NumaNode> numa_nodes,
+                   const HostPolicy& policy)
+    : numa_nodes_(std::move(numa_nodes)) {
+  devices_.reserve(functions.size());
+  for (PciFunction& function : functions) devices_.push_back({std::move(function)});
+  std::sort(devices_.begin(), devices_.end(),
+            [](const Device& a, const Device& b) { return a.address < b.address; });
+  for (const Device& device : devices_) {
+    if (device.iommu_group) groups_[*device.iommu_group].push_back(device.address);
+  }
+  ClassifyDevices();
+  InferPortTypes();
+  FindBoard(policy);
+  FormUnits();
+  FindBlockers(policy);
+}
+
+size_t Topology::IndexOf(const PciAddress& address) const {
+  const auto found = std::partition_point(
+      devices_.begin(), devices_.end(), [&](const Device& each) { return each.address < address; });
+  return found != devices_.end() && found->address == address ? found - devices_.begin()
+                                                              : devices_.size();
+}
+
+const Device* Topology::Find(const PciAddress& address) const {
+  const size_t index = IndexOf(address);
+  return index < devices_.size() ? &devices_[index] : nullptr;
+}
+
+std::vector<PciAddress> Topology::AddressesOf(DeviceKind kind) const {
+  std::vector<PciAddress> addresses;
+  for (const Device& device : devices_) {
+    if (device.kind == kind) addresses.push_back(device.address);
+  }
+  return addresses;
+}
+
+std::optional<size_t> Topology::UnitOf(const PciAddress& address) const {
+  const auto found = unit_of_.find(address);
+  if (found == unit_of_.end()) return std::nullopt;
+  return found->second;
+}
+
+Location Topology::LocationOf(const PciAddress& address) const {
+  const Device& device = At(address);
+  std::vector<PciAddress> switches;
+  for (const Device* above = &device; above != nullptr;
+       above = above->parent ? Find(*above->parent) : nullptr) {
+    if (above->capabilities.port_type == PortType::kSwitchUpstream) {
+      switches.push_back(above->address);
+    }
+  }
+  if (switches.empty()) switches.push_back(address);
+  return {std::to_string(device.numa_node), device.root_bus, switches.back().ToString(),
+          switches.front().ToString()};
+}
+
+std::optional<HgxGeneration> Topology::board_generation() const {
+  if (board_gpus_.empty()) return std::nullopt;
+  const Device& gpu = At(board_gpus_.front());
+  return HgxGenerationOf(gpu.vendor_id, gpu.device_id).value_or(HgxGeneration::kBlackwell);
+}
+
+std::vector<PciAddress> Topology::CardOf(const PciAddress& address) const {
+  if (At(address).physical_function) return {address};
+  std::vector<PciAddress> card;
+  for (PciAddress sibling = address.Card(); sibling.function < 8; ++sibling.function) {
+    const Device* device = Find(sibling);
+    if (device != nullptr && !device->physical_function) card.push_back(sibling);
+  }
+  return card;
+}
+
+void Topology::ClassifyDevices() {
+  for (Device& device : devices_) device.kind = Classify(device);
+  // Only some of the management bridge's functions carry the mark.
+  for (const Device& device : devices_) {
+    if (!device.capabilities.management_mark) continue;
+    for (const PciAddress& sibling : CardOf(device.address)) {
+      devices_[IndexOf(sibling)].kind = DeviceKind::kNvlinkManagement;
+    }
+  }
+}
+
+// Without privileges the PCIe capability cannot be read, but ports alternate down the tree. A
+// bridge's bus number is below its children's, so parents come first.
+void Topology::InferPortTypes() {
+  for (Device& device : devices_) {
+    PortType& type = device.capabilities.port_type;
+    if (device.class_id() != 0x0604 || type != PortType::kNone) continue;
+    if (device.capabilities.extended_known) continue;
+    const Device* parent = device.parent ? Find(*device.parent) : nullptr;
+    if (parent == nullptr) {
+      type = PortType::kRoot;
+    } else if (parent->capabilities.port_type == PortType::kSwitchUpstream) {
+      type = PortType::kSwitchDownstream;
+    } else {
+      type = PortType::kSwitchUpstream;
+    }
+  }
+}
+
+void Topology::FindBoard(const HostPolicy& policy) {
+  std::vector<PciAddress> hgx_gpus;
+  std::vector<PciAddress> nvidia_gpus;
+  // Hopper and Ampere also come on four-GPU boards with no switch. Blackwell does not, and its
+  // switches are not on the PCI bus.
+  bool has_switches = !AddressesOf(DeviceKind::kNvSwitch).empty();
+  for (const Device& device : devices_) {
+    if (device.kind != DeviceKind::kGpu || device.vendor_id != kVendorNvidia) continue;
+    if (device.class_id() == 0x0302) nvidia_gpus.push_back(device.address);
+    const auto generation = HgxGenerationOf(device.vendor_id, device.device_id);
+    if (generation) hgx_gpus.push_back(device.address);
+    has_switches |= generation == HgxGeneration::kBlackwell;
+  }
+  const std::vector<PciAddress>& board = hgx_gpus.empty() ? nvidia_gpus : hgx_gpus;
+  fabric_mode_ = policy.fabric_mode.value_or(has_switches && !board.empty() ? FabricMode::kShared
+                                                                            : FabricMode::kNone);
+  if (fabric_mode_ != FabricMode::kNone) board_gpus_ = board;
+}
+
+std::set<PciAddress> Topology::Closure(std::vector<PciAddress> pending) const {
+  std::set<PciAddress> members;
+  std::set<int> seen_groups;
+  while (!pending.empty()) {
+    const Device& device = At(pending.back());
+    pending.pop_back();
+    if (device.kind == DeviceKind::kBridge || !members.insert(device.address).second) continue;
+    for (const PciAddress& sibling : CardOf(device.address)) pending.push_back(sibling);
+    if (device.iommu_group && seen_groups.insert(*device.iommu_group).second) {
+      for (const PciAddress& mate : groups_.at(*device.iommu_group)) pending.push_back(mate);
+    }
+  }
+  return members;
+}
+
+void Topology::FormUnits() {
+  std::set<PciAddress> whole_board;
+  if (fabric_mode_ == FabricMode::kWholeBoard && !board_gpus_.empty()) {
+    std::vector<PciAddress> parts = board_gpus_;
+    for (const DeviceKind kind : {DeviceKind::kNvSwitch, DeviceKind::kNvlinkManagement}) {
+      for (const PciAddress& address : AddressesOf(kind)) parts.push_back(address);
+    }
+    whole_board = Closure(parts);
+  }
+
+  for (const PciAddress& first_gpu : AddressesOf(DeviceKind::kGpu)) {
+    if (unit_of_.contains(first_gpu)) continue;
+    const bool is_board = whole_board.contains(first_gpu);
+    Unit unit{.location = LocationOf(first_gpu)};
+    std::set<int> groups;
+    for (const PciAddress& address : is_board ? whole_board : Closure({first_gpu})) {
+      const Device& device = At(address);
+      const std::vector<PciAddress> card = CardOf(address);
+      const bool part_of_gpu = std::any_of(card.begin(), card.end(), [&](const PciAddress& each) {
+        return At(each).kind == DeviceKind::kGpu && At(each).vendor_id == device.vendor_id;
+      });
+      const bool part_of_board = is_board && (device.kind == DeviceKind::kNvSwitch ||
+                                              device.kind == DeviceKind::kNvlinkManagement);
+      unit.functions.push_back(address);
+      if (device.kind == DeviceKind::kGpu) unit.gpus.push_back(address);
+      if (!part_of_gpu && !part_of_board) unit.bystanders.push_back(address);
+      if (device.iommu_group) groups.insert(*device.iommu_group);
+      unit.on_board |= std::binary_search(board_gpus_.begin(), board_gpus_.end(), address);
+      unit_of_[address] = units_.size();
+    }
+    unit.groups.assign(groups.begin(), groups.end());
+    units_.push_back(std::move(unit));
+  }
+}
+
+}  // namespace gpupart
