@@ -1,0 +1,40 @@
+#pragma once
+
+#include <absl/strings/string_view.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpupart/sim/description.h"
+
+// The key=value words of a function's line in a host description.
+namespace gpupart::sim {
+
+struct Key {
+  const char* name;
+  // Completes "expected ...".
+  const char* expected;
+  // False if the value is malformed.
+  bool (*parse)(absl::string_view value, FunctionDescription& function);
+  std::string (*format)(const FunctionDescription& function);
+};
+
+const std::vector<Key>& FunctionKeys();
+
+// Digits only, at most `max`.
+std::optional<uint64_t> ParseDecimal(absl::string_view text, uint64_t max);
+std::optional<uint32_t> ParseHex(absl::string_view text, size_t max_digits);
+// As 10de:2330.
+bool ParseIdPair(absl::string_view text, uint16_t& first, uint16_t& second);
+
+// Whether `name` is safe as one component of a path and as one word of a description.
+bool IsPlainName(absl::string_view name);
+
+// What a function has when its line is silent, given the functions around it.
+void SetInheritedDefaults(const FunctionDescription* parent, FunctionDescription& function);
+std::vector<std::vector<std::string>> DefaultResetMethods(
+    const std::vector<FunctionDescription>& functions);
+
+}  // namespace gpupart::sim
