@@ -2,10 +2,10 @@ gpupart_module(cli
   SOURCES
     allocation_commands.cc allocation_view.cc arguments.cc command_line.cc completion.cc
     connection.cc console.cc device_commands.cc endpoint.cc errors.cc events_command.cc
-    host_commands.cc json.cc man_page.cc session.cc table.cc topology_view.cc wait_command.cc
-    wording.cc
+    host_commands.cc json.cc man_page.cc session.cc snapshot.cc snapshot_command.cc table.cc
+    topology_view.cc wait_command.cc wording.cc
   PUBLIC gpupart_base gpupart_proto
-  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+  PRIVATE gpupart_sim_description gpupart_topology CLI11::CLI11 nlohmann_json::nlohmann_json)
 # The client only waits for the daemon, so optimising it would cost build time and gain nothing.
 target_compile_options(gpupart_cli PRIVATE -O0)
 

@@ -1,7 +1,7 @@
 #include "gpupart/cli/command_line.h"
 
 #include <absl/strings/match.h>
-#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
 #include <CLI/CLI.hpp>
@@ -160,6 +160,11 @@ void DefineHostCommands(CommandGroup group, Arguments& arguments) {
                   "Keep printing new events, across restarts of the daemon");
 
   group.Add("module-map", RunModuleMap, "Print the GPUs' module ids as a fragment of the config");
+  CLI::App& snapshot =
+      group.Add("snapshot", RunSnapshot, "Describe the host for gpupartd --simulate FILE",
+                "It holds no host name, serial number, UUID or tenant.");
+  AddOption(snapshot, "-o,--output", "FILE", Path(arguments.output_file),
+            "Write it to this file instead of standard output");
 }
 
 void DefineAllocate(CommandGroup& group, Arguments& arguments) {
@@ -289,13 +294,17 @@ std::vector<std::string> ForParser(const std::vector<std::string>& words) {
 
 absl::Status ExplainParseError(const CLI::App& app, const CLI::ParseError& error) {
   const std::vector<std::string> unknown = app.remaining(/*recurse=*/true);
+  const std::string problem = absl::StrReplaceAll(
+      unknown.empty() ? error.what() : "unexpected argument " + Quote(unknown.front()),
+      {{"A subcommand", "a command"},
+       {"At Most 1 required but received", "it takes one value, not"}});
   if (!app.get_subcommands().empty()) {
-    const std::string problem =
-        unknown.empty() ? error.what() : "unexpected argument " + Quote(unknown.front());
     return UsageError(absl::StrCat(problem, "; see `gpupartctl ",
                                    app.get_subcommands().front()->get_name(), " --help`"));
   }
-  if (unknown.empty()) return UsageError(absl::StrCat(error.what(), "; see `gpupartctl --help`"));
+  if (unknown.empty() || absl::StartsWith(unknown.front(), "-")) {
+    return UsageError(problem + "; see `gpupartctl --help`");
+  }
   std::vector<std::string> names;
   for (const CommandManual& command : Describe(app).commands) names.push_back(command.name);
   return UsageError(absl::StrCat(Quote(unknown.front()), " is not a command; the nearest is `",

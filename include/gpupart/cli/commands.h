@@ -17,6 +17,7 @@ Outcome RunCheck(const Arguments& arguments, Session& session);
 Outcome RunTopology(const Arguments& arguments, Session& session);
 Outcome RunPartitions(const Arguments& arguments, Session& session);
 Outcome RunModuleMap(const Arguments& arguments, Session& session);
+Outcome RunSnapshot(const Arguments& arguments, Session& session);
 Outcome RunEvents(const Arguments& arguments, Session& session);
 
 Outcome RunAllocate(const Arguments& arguments, Session& session);
