@@ -1,3 +1,33 @@
 gpupart_module(sim_description
   SOURCES description_formatter.cc description_keys.cc description_parser.cc
   PUBLIC gpupart_base)
+
+set(embedded_profiles "")
+foreach(profile hgx-h100 hgx-b200 hgx-a100 pcie-l40s mi300x)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS profiles/${profile}.pci)
+  file(READ profiles/${profile}.pci text)
+  string(APPEND embedded_profiles "{\"${profile}\", R\"pci(${text})pci\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT embedded_profiles.inc CONTENT "@embedded_profiles@" @ONLY)
+
+gpupart_module(sim
+  SOURCES boot.cc config_space.cc detached.cc device.cc driver_core.cc fabric.cc file_locks.cc
+    hook.cc machine.cc profiles.cc simulated_kernel.cc sysfs_tree.cc transaction.cc
+    virtual_devices.cc
+  PUBLIC gpupart_base gpupart_sim_description)
+target_include_directories(gpupart_sim PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
+# Defines gpupart_sim_NAME, which is built as libFILE.so.1 with no other names.
+function(gpupart_stand_in name file)
+  set(target gpupart_sim_${name})
+  set(exports ${CMAKE_CURRENT_SOURCE_DIR}/stand_in_exports.map)
+  add_library(${target} SHARED ${name}_library.cc)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${file} SUFFIX .so.1
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${GPUPART_PRIVATE_DIR}/sim
+    LINK_DEPENDS ${exports})
+  target_link_libraries(${target} PRIVATE gpupart_sim)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${exports})
+  install(TARGETS ${target} LIBRARY DESTINATION ${GPUPART_PRIVATE_DIR}/sim)
+endfunction()
+gpupart_stand_in(nvfm nvfm)
+gpupart_stand_in(nvml nvidia-ml)

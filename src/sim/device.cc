@@ -1,0 +1,168 @@
+#include "device.h"
+
+#include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_split.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "file_locks.h"
+#include "gpupart/base/files.h"
+#include "layout.h"
+
+namespace gpupart::sim {
+namespace {
+
+constexpr uint32_t kFirstRenderMinor = 128;
+
+// FNV-1a with a final mix. Unlike absl::Hash, it is the same in every process.
+uint64_t StableHash(absl::string_view text) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const char c : text) hash = (hash ^ static_cast<uint8_t>(c)) * 0x100000001b3;
+  hash = (hash ^ hash >> 32) * 0x9e3779b97f4a7c15;
+  return hash ^ hash >> 29;
+}
+
+std::string RealDriverLink(const Device& device) {
+  return absl::StrCat("/sys/bus/pci/devices/", device.name, "/driver");
+}
+
+// A real kernel does not tell us of an unbind, but each bind makes a link with a new inode.
+std::string BindingId(const Transaction& files, const Device& device) {
+  if (!files.Exists(layout::kRealKernel)) return "on";
+  struct stat link {};
+  return lstat(RealDriverLink(device).c_str(), &link) == 0 ? absl::StrCat(link.st_ino) : "unbound";
+}
+
+}  // namespace
+
+void SaveDevice(Transaction& files, const Device& device) {
+  HostDescription alone;
+  alone.functions.push_back(device.spec);
+  alone.functions[0].physical_function.reset();
+  files.Put(layout::kFunctions + device.name,
+            absl::StrCat(device.path, "\n", device.native_driver, "\n", device.minor, "\n",
+                         FormatDescription(alone)));
+}
+
+std::optional<Device> LoadDevice(const Transaction& files, const std::string& name) {
+  if (name.find_first_not_of("0123456789abcdef:.") != std::string::npos) return std::nullopt;
+  const std::string saved = files.Read(layout::kFunctions + name).value_or("");
+  const std::vector<std::string> parts = absl::StrSplit(saved, absl::MaxSplits('\n', 3));
+  uint32_t minor = 0;
+  if (parts.size() != 4 || !absl::SimpleAtoi(parts[2], &minor)) return std::nullopt;
+  absl::StatusOr<HostDescription> alone = ParseDescription(parts[3]);
+  if (!alone.ok()) return std::nullopt;
+  return Device{std::move(alone->functions[0]), name, parts[0], parts[1], minor};
+}
+
+absl::StatusOr<HostDescription> LoadHost(const Transaction& files) {
+  return ParseDescription(files.Read(layout::kDescription).value_or(""));
+}
+
+bool IsGpu(const FunctionDescription& function) {
+  const bool gpu_class = function.class_code >> 16 == 0x03 || function.class_code >> 16 == 0x12;
+  const uint16_t vendor = function.vendor_id;
+  return gpu_class && !function.physical_function &&
+         (vendor == kNvidiaVendor || vendor == 0x1002 || vendor == 0x8086);
+}
+
+bool IsNvidiaGpu(const FunctionDescription& function) {
+  return IsGpu(function) && function.vendor_id == kNvidiaVendor;
+}
+
+bool IsNvSwitch(const FunctionDescription& function) {
+  return function.vendor_id == kNvidiaVendor && function.class_code >> 8 == 0x0680;
+}
+
+std::string GpuUuid(const std::string& host_name, const FunctionDescription& function) {
+  if (!function.uuid.empty()) return function.uuid;
+  const std::string seed = absl::StrCat(host_name, " ", function.address.ToString());
+  const uint64_t high = StableHash(seed + " high");
+  const uint64_t low = StableHash(seed + " low");
+  return absl::StrFormat("GPU-%08x-%04x-%04x-%04x-%012x", high >> 32, high >> 16 & 0xffff,
+                         high & 0xffff, low >> 48, low & 0xffffffffffff);
+}
+
+uint64_t CardSerial(const std::string& host_name, const FunctionDescription& function) {
+  return function.serial.value_or(
+      StableHash(absl::StrCat(host_name, " ", function.address.Card().ToString())));
+}
+
+bool IsVfioDriver(absl::string_view driver) {
+  return absl::EndsWith(driver, "vfio-pci") || absl::EndsWith(driver, "vfio_pci");
+}
+
+bool IsHostDriver(absl::string_view driver) {
+  return !driver.empty() && !IsVfioDriver(driver) && driver != "pci-stub" && driver != "pcieport";
+}
+
+std::string DriverOf(const Transaction& files, const Device& device) {
+  std::string driver = files.LinkName(device.Attribute("driver"));
+  if (driver.empty() && files.Exists(layout::kRealKernel)) return LinkName(RealDriverLink(device));
+  return driver;
+}
+
+std::string OverrideOf(const Transaction& files, const Device& device) {
+  std::string name = files.ReadLine(device.Attribute("driver_override"));
+  return name == "(null)" ? "" : name;
+}
+
+bool IsDead(const Transaction& files, const Device& device) {
+  return files.Exists(layout::kDead + device.name);
+}
+
+bool InPersistenceMode(const Transaction& files, const Device& device) {
+  const std::string binding = files.ReadLine(layout::kPersistence + device.name);
+  return !binding.empty() && binding == BindingId(files, device);
+}
+
+void SetPersistence(Transaction& files, const Device& device, bool enabled) {
+  if (enabled) {
+    files.PutLine(layout::kPersistence + device.name, BindingId(files, device));
+  } else {
+    files.Remove(layout::kPersistence + device.name);
+  }
+}
+
+bool IsUsedByVm(const Transaction& files, const std::string& name) {
+  return IsLocked(files, layout::kVmLocks + name);
+}
+
+bool IsGroupUsedByVm(const Transaction& files, std::optional<uint32_t> group) {
+  return group &&
+         std::ranges::any_of(files.List(absl::StrCat(layout::kGroups, *group, "/devices")),
+                             [&](const std::string& member) { return IsUsedByVm(files, member); });
+}
+
+std::vector<Device> GroupMembers(const Transaction& files, uint32_t group) {
+  std::vector<Device> members;
+  for (const std::string& name : files.List(absl::StrCat(layout::kGroups, group, "/devices"))) {
+    if (auto member = LoadDevice(files, name)) members.push_back(*std::move(member));
+  }
+  return members;
+}
+
+bool IsViable(const Transaction& files, uint32_t group) {
+  return std::ranges::none_of(GroupMembers(files, group), [&](const Device& member) {
+    return IsHostDriver(DriverOf(files, member)) ||
+           IsHostDriver(files.ReadLine(layout::kUnbinding + member.name));
+  });
+}
+
+std::string HostNode(const Device& device, absl::string_view driver) {
+  if (!IsGpu(device.spec)) return "";
+  if (driver == kNvidiaDriver) return absl::StrCat("root/dev/nvidia", device.minor);
+  if (driver == "amdgpu" || driver == "nouveau" || driver == "i915" || driver == "xe") {
+    return absl::StrCat("root/dev/dri/renderD", kFirstRenderMinor + device.minor);
+  }
+  return "";
+}
+
+void RecordViolation(Transaction& files, const std::string& what) {
+  files.PutLine(layout::kViolations, files.Read(layout::kViolations).value_or("") + what);
+}
+
+}  // namespace gpupart::sim

@@ -1,0 +1,234 @@
+#include "driver_core.h"
+
+#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "description_keys.h"
+#include "fabric.h"
+#include "file_locks.h"
+#include "hook.h"
+#include "layout.h"
+#include "sysfs_tree.h"
+#include "virtual_devices.h"
+
+namespace gpupart::sim {
+namespace {
+
+constexpr size_t kPageSize = 4096;
+
+std::optional<uint64_t> ParseWrittenNumber(absl::string_view value) {
+  return ParseDecimal(absl::StripSuffix(value, "\n"), UINT32_MAX);
+}
+
+// Records the harm if a VM or the host itself depends on the device.
+void CheckDisturbance(Transaction& files, const Device& device, const char* action) {
+  const auto record = [&](const char* circumstance) {
+    RecordViolation(files, absl::StrCat(action, " of ", device.name, circumstance));
+  };
+  if (IsUsedByVm(files, device.name)) record(" under a running VM");
+  if (device.spec.boot_vga) record(", the boot console");
+  if (IsFabricPartInUse(files, device)) {
+    record(IsNvSwitch(device.spec) ? ", an NVSwitch that the host was using"
+                                   : ", the NVLink management bridge");
+  }
+}
+
+bool Matches(const Transaction& files, const Device& device, const std::string& driver) {
+  const std::string forced = OverrideOf(files, device);
+  return driver == (forced.empty() ? device.native_driver : forced);
+}
+
+// The result of the driver's own probe function.
+int DriverVerdict(const Transaction& files, const Device& device, const std::string& driver) {
+  if (IsVfioDriver(driver)) {
+    if (device.spec.is_bridge()) return EINVAL;
+    if (files.Exists(device.Attribute("virtfn0"))) return EBUSY;
+    return device.spec.iommu_group ? 0 : EINVAL;
+  }
+  if (driver == "pci-stub") return 0;
+  if (driver != device.native_driver) return ENODEV;
+  return IsDead(files, device) ? EIO : 0;
+}
+
+void Attach(Transaction& files, const Device& device, const std::string& driver) {
+  if (IsVfioDriver(driver) && device.spec.boot_vga) CheckDisturbance(files, device, "takeover");
+  if (IsHostDriver(driver) && files.Exists(layout::kTenantData + device.name)) {
+    RecordViolation(files, absl::StrCat(device.name, " reached the host driver ", driver,
+                                        " with the data of tenant ",
+                                        files.ReadLine(layout::kTenantData + device.name)));
+  }
+  AttachDriver(files, device, driver);
+}
+
+// Other drivers leave them enabled.
+bool RemovesVfs(const std::string& driver) { return driver == "mlx5_core" || driver == "nvme"; }
+
+// Whether all are now without a driver.
+bool UnbindVfs(Transaction& files, const Device& physical) {
+  bool done = true;
+  for (const Device& vf : VfsOf(files, physical)) {
+    if (const std::string driver = DriverOf(files, vf); !driver.empty()) Unbind(files, vf, driver);
+    if (IsUnbinding(files, vf.name)) done = false;
+  }
+  return done;
+}
+
+bool TryFinishUnbind(Transaction& files, const Device& device, const std::string& driver) {
+  if (IsVfioDriver(driver) && IsUsedByVm(files, device.name)) return false;
+  if (driver == kNvidiaDriver && IsGpu(device.spec) &&
+      (InPersistenceMode(files, device) || IsLocked(files, HostNode(device, driver)))) {
+    return false;
+  }
+  if (RemovesVfs(driver)) {
+    if (!UnbindVfs(files, device)) return false;
+    DisableVfs(files, device);
+  }
+  for (const std::string& uuid : MdevsOf(files, device)) RemoveMdev(files, device, uuid);
+  files.Remove(layout::kUnbinding + device.name);
+  RemoveDriverFiles(files, device, driver);
+  return true;
+}
+
+bool FinishUnbinds(Transaction& files) {
+  bool finished = false;
+  for (const std::string& name : files.List(layout::kUnbinding)) {
+    const auto device = LoadDevice(files, name);
+    if (device && TryFinishUnbind(files, *device, files.ReadLine(layout::kUnbinding + name))) {
+      finished = true;
+    }
+  }
+  return finished;
+}
+
+}  // namespace
+
+absl::Status WithHardware(const std::string& dir, const Transaction::Body& body) {
+  // Finished unbinds are committed by themselves, so that `body` finds them on disk.
+  for (bool finished = true; finished;) {
+    RETURN_IF_ERROR(Transaction::Run(dir, [&](Transaction& files) {
+      finished = FinishUnbinds(files);
+      return finished ? absl::OkStatus() : body(files);
+    }));
+  }
+  return absl::OkStatus();
+}
+
+int SetOverride(Transaction& files, const Device& device, const std::string& value) {
+  if (value.size() >= kPageSize - 1) return EINVAL;
+  const std::string name = value.substr(0, value.find_first_of(std::string{'\n', '\0'}));
+  files.PutLine(device.Attribute("driver_override"), name.empty() ? "(null)" : name);
+  return 0;
+}
+
+int Bind(Transaction& files, const Device& device, const std::string& driver) {
+  if (!Matches(files, device, driver)) return ENODEV;
+  if (!DriverOf(files, device).empty()) return EBUSY;
+  if (IsHostDriver(driver) && IsGroupUsedByVm(files, device.spec.iommu_group)) return EBUSY;
+  const int verdict = DriverVerdict(files, device, driver);
+  if (verdict == 0) Attach(files, device, driver);
+  return verdict;
+}
+
+int Probe(Transaction& files, const Device& device) {
+  std::string driver = OverrideOf(files, device);
+  if (driver.empty()) driver = device.native_driver;
+  if (!DriverOf(files, device).empty() || !IsPlainName(driver) ||
+      !files.Exists(layout::kDrivers + driver + "/bind")) {
+    return 0;
+  }
+  if (IsHostDriver(driver) && IsGroupUsedByVm(files, device.spec.iommu_group)) return EINVAL;
+  // A driver's refusal is not reported.
+  if (DriverVerdict(files, device, driver) == 0) Attach(files, device, driver);
+  return 0;
+}
+
+int Unbind(Transaction& files, const Device& device, const std::string& driver) {
+  if (DriverOf(files, device) != driver) return ENODEV;
+  CheckDisturbance(files, device, "unbind");
+  RemoveDriverLinks(files, device, driver);
+  if (!TryFinishUnbind(files, device, driver)) {
+    files.PutLine(layout::kUnbinding + device.name, driver);
+  }
+  return 0;
+}
+
+bool IsUnbinding(const Transaction& files, const std::string& name) {
+  return files.Exists(layout::kUnbinding + name);
+}
+
+int Reset(Transaction& files, const Device& device, const std::string& value) {
+  if (ParseWrittenNumber(value) != 1) return EINVAL;
+  if (files.ReadLine(device.Attribute("reset_method")).empty() || IsDead(files, device)) {
+    return ENOTTY;
+  }
+  CheckDisturbance(files, device, "reset");
+  files.Remove(layout::kTenantData + device.name);
+  const std::string untrained = layout::kLinksUntrained + device.name;
+  if (device.spec.module_id && !files.Exists(untrained)) files.Put(untrained, "");
+  return 0;
+}
+
+int SetResetMethods(Transaction& files, const Device& device, const std::string& value) {
+  const absl::string_view text = absl::StripSuffix(value, "\n");
+  const std::vector<std::string>& supported = device.spec.reset_methods;
+  std::vector<std::string> methods = absl::StrSplit(text, ' ', absl::SkipEmpty());
+  if (text == "default") methods = supported;
+  for (const std::string& method : methods) {
+    if (std::ranges::count(supported, method) == 0) return EINVAL;
+  }
+  ShowResetMethods(files, device, methods);
+  return 0;
+}
+
+int SetVfCount(Transaction& files, const Device& device, const std::string& value) {
+  const auto count = ParseWrittenNumber(value);
+  if (!count) return EINVAL;
+  if (!device.spec.sriov || *count > device.spec.sriov->total_vfs) return ERANGE;
+  const size_t enabled = VfsOf(files, device).size();
+  if (*count == enabled) return 0;
+  if (!IsHostDriver(DriverOf(files, device))) return ENOENT;
+  if (*count == 0) {
+    if (!UnbindVfs(files, device)) return kMustWait;
+    DisableVfs(files, device);
+    return 0;
+  }
+  if (enabled != 0) return EBUSY;
+  const bool autoprobe = files.ReadLine(device.Attribute("sriov_drivers_autoprobe")) == "1";
+  for (const Device& vf : EnableVfs(files, device, *count)) {
+    if (autoprobe) Probe(files, vf);
+  }
+  return 0;
+}
+
+int SetVfAutoprobe(Transaction& files, const Device& device, const std::string& value) {
+  const bool on = absl::string_view("1yYtT").find(value[0]) != absl::string_view::npos;
+  const bool off = absl::string_view("0nNfF").find(value[0]) != absl::string_view::npos;
+  if (!on && !off) return EINVAL;
+  files.PutLine(device.Attribute("sriov_drivers_autoprobe"), on ? 1 : 0);
+  return 0;
+}
+
+int LoadDriver(Transaction& files, const std::string& module) {
+  if (!IsPlainName(module)) return ENOENT;
+  const std::string with_underscores = absl::StrReplaceAll(module, {{"-", "_"}});
+  if (files.Exists("root/sys/module/" + with_underscores)) return 0;
+  for (const std::string& driver : files.List(layout::kModules)) {
+    if (absl::StrReplaceAll(driver, {{"-", "_"}}) != with_underscores) continue;
+    AddDriver(files, driver);
+    // A new driver is offered every device that has none.
+    for (const std::string& name : files.List(layout::kFunctions)) {
+      const auto device = LoadDevice(files, name);
+      if (device && !IsUnbinding(files, name) && Matches(files, *device, driver)) {
+        Probe(files, *device);
+      }
+    }
+    return 0;
+  }
+  return ENOENT;
+}
+
+}  // namespace gpupart::sim

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+
+#include "device.h"
+
+// What Linux 6.1 does when a PCI attribute is written. An int result is 0 or the kernel's errno.
+namespace gpupart::sim {
+
+// Transaction::Run, after finishing each unbind whose device is no longer in use.
+absl::Status WithHardware(const std::string& dir, const Transaction::Body& body);
+
+int SetOverride(Transaction& files, const Device& device, const std::string& value);
+int Bind(Transaction& files, const Device& device, const std::string& driver);
+int Probe(Transaction& files, const Device& device);
+
+// The driver link goes at once. If the device is in use, it is left unbinding until it is not.
+int Unbind(Transaction& files, const Device& device, const std::string& driver);
+bool IsUnbinding(const Transaction& files, const std::string& name);
+
+int Reset(Transaction& files, const Device& device, const std::string& value);
+int SetResetMethods(Transaction& files, const Device& device, const std::string& value);
+
+// kMustWait while a VF that is to go is in use.
+int SetVfCount(Transaction& files, const Device& device, const std::string& value);
+int SetVfAutoprobe(Transaction& files, const Device& device, const std::string& value);
+
+int LoadDriver(Transaction& files, const std::string& module);
+
+}  // namespace gpupart::sim

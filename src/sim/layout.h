@@ -1,0 +1,53 @@
+#pragma once
+
+// Where things are in a machine's folder. Everything under root/ and state/ lasts for one boot.
+namespace gpupart::sim::layout {
+
+// The global lock. Its content is the journal.
+inline constexpr char kLock[] = "machine.lock";
+// The description that it was first built from.
+inline constexpr char kOrigin[] = "origin";
+inline constexpr char kRealKernel[] = "real_kernel";
+inline constexpr char kOperations[] = "operations";
+inline constexpr char kOlderOperations[] = "operations.old";
+inline constexpr char kViolations[] = "violations";
+inline constexpr char kLatencies[] = "latency/";
+inline constexpr char kLastConnection[] = "fm_last_connection";
+
+inline constexpr char kRoot[] = "root";
+inline constexpr char kPciBus[] = "root/sys/bus/pci";
+inline constexpr char kPciDevices[] = "root/sys/bus/pci/devices/";
+inline constexpr char kDrivers[] = "root/sys/bus/pci/drivers/";
+inline constexpr char kGroups[] = "root/sys/kernel/iommu_groups/";
+inline constexpr char kGroupNodes[] = "root/dev/vfio/";
+
+inline constexpr char kState[] = "state";
+inline constexpr char kBootId[] = "state/boot_id";
+inline constexpr char kDescription[] = "state/description";
+inline constexpr char kFaults[] = "state/faults";
+inline constexpr char kFaultsCleared[] = "state/faults_cleared";
+inline constexpr char kFabricState[] = "state/fm_state";
+inline constexpr char kFabricStarted[] = "state/fm_started";
+inline constexpr char kActivePartitions[] = "state/active_partitions";
+// By driver name: those that LoadModule can load.
+inline constexpr char kModules[] = "state/modules/";
+// By group number.
+inline constexpr char kGroupOwners[] = "state/group_owner/";
+
+// By PCI address.
+inline constexpr char kFunctions[] = "state/functions/";
+inline constexpr char kPersistence[] = "state/persistence/";
+// Whose data it holds.
+inline constexpr char kTenantData[] = "state/tenant_data/";
+// Keeps the configuration space that it had.
+inline constexpr char kDead[] = "state/dead/";
+// Names the driver that still waits for its users.
+inline constexpr char kUnbinding[] = "state/unbinding/";
+// It was reset after its partition was last activated.
+inline constexpr char kLinksUntrained[] = "state/links_untrained/";
+// Locked by the VM that has it.
+inline constexpr char kVmLocks[] = "state/vm/";
+// Locked by a write that hangs on it.
+inline constexpr char kWriteLocks[] = "state/hung_write/";
+
+}  // namespace gpupart::sim::layout

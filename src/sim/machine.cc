@@ -1,0 +1,342 @@
+#include "gpupart/sim/machine.h"
+
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <cstdlib>
+
+#include "boot.h"
+#include "driver_core.h"
+#include "fabric.h"
+#include "file_locks.h"
+#include "gpupart/base/files.h"
+#include "gpupart/base/text.h"
+#include "hook.h"
+#include "layout.h"
+
+namespace gpupart::sim {
+namespace {
+
+// Holders are found by path, and the stand-in libraries may run in another working directory.
+absl::StatusOr<std::string> Canonical(const std::string& dir) {
+  char resolved[PATH_MAX];
+  if (realpath(dir.c_str(), resolved) != nullptr) return resolved;
+  const int error = errno;
+  return ErrnoError(error, "open the simulated machine " + dir);
+}
+
+absl::StatusOr<std::string> Build(const std::string& dir, const std::string& description,
+                                  bool real_kernel) {
+  ASSIGN_OR_RETURN(const HostDescription host, ParseDescription(description));
+  RETURN_IF_ERROR(MakeDirectories(dir));
+  ASSIGN_OR_RETURN(std::string path, Canonical(dir));
+  const std::string lock = absl::StrCat(path, "/", layout::kLock);
+  if (!ListDirectory(path).empty() && !PathExists(lock)) {
+    return Error(Reason::kBadConfiguration, path,
+                 " holds files that are not a simulated machine; use an empty folder");
+  }
+  RETURN_IF_ERROR(OpenFile(lock, O_RDWR | O_CREAT, 0644).status());
+  const auto build_once = [&](Transaction& files) {
+    const std::string text = FormatDescription(host);
+    const std::optional<std::string> origin = files.Read(layout::kOrigin);
+    if (!origin) {
+      RETURN_IF_ERROR(Boot(files, host, real_kernel));
+      files.Put(layout::kOrigin, text);
+    } else if (*origin != text || files.Exists(layout::kRealKernel) != real_kernel) {
+      return Error(Reason::kBadConfiguration, "the simulated machine in ", path,
+                   " was built from a different description; give that one (it is in ", path, "/",
+                   layout::kOrigin, ") or use a new state directory");
+    }
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(WithHardware(path, build_once));
+  return path;
+}
+
+// What `look` finds; an empty value if the machine is gone.
+template <typename Look>
+auto Observe(const std::string& dir, const Look& look) {
+  std::invoke_result_t<Look, Transaction&> result{};
+  WithHardware(dir, [&](Transaction& files) {
+    result = look(files);
+    return absl::OkStatus();
+  }).IgnoreError();
+  return result;
+}
+
+template <typename Result>
+Result ObserveDevice(const std::string& dir, const PciAddress& address,
+                     Result (*look)(const Transaction&, const Device&)) {
+  return Observe(dir, [&](Transaction& files) {
+    const auto device = LoadDevice(files, address.ToString());
+    return device ? look(files, *device) : Result();
+  });
+}
+
+absl::StatusOr<Device> RequireDevice(const Transaction& files, const PciAddress& address) {
+  if (auto device = LoadDevice(files, address.ToString())) return *std::move(device);
+  return Error(Reason::kUnknownDevice, "the simulated host has no device ", address.ToString());
+}
+
+std::vector<std::string> DescribeDifferences(const Transaction& files, const Device& device) {
+  const FunctionDescription& spec = device.spec;
+  std::vector<std::string> found;
+  const auto compare = [&](const char* what, const std::string& now, const std::string& at_boot) {
+    if (now == at_boot) return;
+    found.push_back(absl::StrCat(what, " is ", now.empty() ? "none" : Printable(now), ", not ",
+                                 at_boot.empty() ? "none" : at_boot));
+  };
+  compare("driver", DriverOf(files, device), spec.driver);
+  compare("override", OverrideOf(files, device), spec.driver_override);
+  if (files.Exists(device.path)) {
+    compare("reset_method", files.ReadLine(device.Attribute("reset_method")),
+            absl::StrJoin(spec.reset_methods, " "));
+  }
+  compare("persistence mode", InPersistenceMode(files, device) ? "on" : "off",
+          spec.persistence_mode && spec.driver == kNvidiaDriver ? "on" : "off");
+  if (const std::string data = layout::kTenantData + device.name; files.Exists(data)) {
+    found.push_back("holds the data of tenant " + files.ReadLine(data));
+  }
+  return found;
+}
+
+// Opens the group as QEMU does, and adds the members that it can use to `devices`.
+absl::Status OpenGroupForVm(const Transaction& files, uint32_t group, std::vector<UniqueFd>& fds,
+                            std::vector<Device>& devices) {
+  const std::string node = absl::StrCat(layout::kGroupNodes, group);
+  if (!files.Exists(node)) return ErrnoError(ENOENT, absl::StrCat("open /dev/vfio/", group));
+  ASSIGN_OR_RETURN(fds.emplace_back(), OpenLocked(files, node, Opener::kVm));
+  if (!IsViable(files, group)) {
+    return ErrnoError(EPERM, absl::StrCat("group ", group, " is not viable"));
+  }
+  for (Device& member : GroupMembers(files, group)) {
+    if (!IsVfioDriver(DriverOf(files, member))) continue;
+    ASSIGN_OR_RETURN(fds.emplace_back(),
+                     OpenLocked(files, layout::kVmLocks + member.name, Opener::kVm));
+    devices.push_back(std::move(member));
+  }
+  return absl::OkStatus();
+}
+
+void LeaveTenantData(Transaction& files, const Device& device, const std::string& tenant) {
+  // Nobody could ever clean a function that has no reset, such as a GPU's audio.
+  if (device.spec.reset_methods.empty() && !IsGpu(device.spec)) return;
+  const std::string data = layout::kTenantData + device.name;
+  if (files.Exists(data) && files.ReadLine(data) != tenant) {
+    RecordViolation(files, absl::StrCat(device.name, " reached tenant ", tenant,
+                                        " with the data of tenant ", files.ReadLine(data)));
+  }
+  files.PutLine(data, tenant);
+}
+
+}  // namespace
+
+absl::StatusOr<Machine> Machine::Create(const std::string& dir, const std::string& description) {
+  ASSIGN_OR_RETURN(std::string path, Build(dir, description, /*real_kernel=*/false));
+  return Machine(std::move(path));
+}
+
+absl::StatusOr<Machine> Machine::CreateOnRealKernel(const std::string& dir,
+                                                    const std::string& description) {
+  ASSIGN_OR_RETURN(std::string path, Build(dir, description, /*real_kernel=*/true));
+  return Machine(std::move(path));
+}
+
+absl::StatusOr<Machine> Machine::Open(const std::string& dir) {
+  const auto missing = [&] {
+    return Error(Reason::kBadConfiguration, "there is no simulated machine in ", Quote(dir),
+                 "; gpupartd --simulate makes one in the folder sim of its state directory");
+  };
+  if (!PathExists(absl::StrCat(dir, "/", layout::kLock))) return missing();
+  ASSIGN_OR_RETURN(std::string path, Canonical(dir));
+  RETURN_IF_ERROR(WithHardware(path, [&](Transaction& files) {
+    return files.Exists(layout::kOrigin) ? absl::OkStatus() : missing();
+  }));
+  return Machine(std::move(path));
+}
+
+std::string Machine::root() const {
+  if (PathExists(absl::StrCat(dir_, "/", layout::kRealKernel))) return "";
+  return absl::StrCat(dir_, "/", layout::kRoot);
+}
+
+std::string Machine::HostName() const {
+  return Observe(
+      dir_, [](Transaction& files) { return LoadHost(files).value_or(HostDescription()).name; });
+}
+
+absl::Status Machine::AddFault(const Fault& fault) const {
+  return WithHardware(dir_, [&](Transaction& files) { return sim::AddFault(files, fault); });
+}
+
+absl::Status Machine::ClearFaults() const {
+  return WithHardware(dir_, [](Transaction& files) {
+    sim::ClearFaults(files);
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Machine::SetLatency(const std::string& operation, int milliseconds) const {
+  RETURN_IF_ERROR(CheckOperationName(operation));
+  if (milliseconds < 0) return Error(Reason::kInvalidRequest, "a latency cannot be negative");
+  return WithHardware(dir_, [&](Transaction& files) {
+    files.PutLine(layout::kLatencies + operation, milliseconds);
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Machine::SetFabricManager(FabricManagerState state) const {
+  return WithHardware(dir_, [&](Transaction& files) {
+    ASSIGN_OR_RETURN(const HostDescription host, LoadHost(files));
+    // A host with no fabric has no Fabric Manager to start.
+    if (host.fabric == FabricGeneration::kNone && state != FabricManagerState::kStopped) {
+      return Error(Reason::kNoFabric, "the simulated host has no fabric");
+    }
+    StartFabricManager(files, state);
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Machine::SetPartitionActive(uint32_t id, bool active) const {
+  return WithHardware(dir_, [&](Transaction& files) {
+    ASSIGN_OR_RETURN(const HostDescription host, LoadHost(files));
+    return ForcePartition(files, host, id, active);
+  });
+}
+
+absl::Status Machine::SetDeviceDead(const PciAddress& address, bool dead) const {
+  return WithHardware(dir_, [&](Transaction& files) {
+    ASSIGN_OR_RETURN(const Device device, RequireDevice(files, address));
+    if (IsDead(files, device) == dead) return absl::OkStatus();
+    const std::string config = device.Attribute("config");
+    const std::string saved = layout::kDead + device.name;
+    const std::string alive = files.Read(dead ? config : saved).value_or("");
+    if (!alive.empty()) files.Put(config, dead ? std::string(alive.size(), '\xff') : alive);
+    if (dead) {
+      files.Put(saved, alive);
+    } else {
+      files.Remove(saved);
+    }
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Machine::SetPersistenceMode(const PciAddress& gpu, bool enabled) const {
+  return WithHardware(dir_, [&](Transaction& files) {
+    ASSIGN_OR_RETURN(const Device device, RequireDevice(files, gpu));
+    if (enabled && DriverOf(files, device) != kNvidiaDriver) {
+      return ErrnoError(ENODEV, device.name + " is not on the nvidia driver");
+    }
+    SetPersistence(files, device, enabled);
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Machine::Reboot(const std::optional<std::string>& description) const {
+  return WithHardware(dir_, [&](Transaction& files) {
+    ASSIGN_OR_RETURN(const HostDescription host,
+                     description ? ParseDescription(*description) : LoadHost(files));
+    return Boot(files, host, files.Exists(layout::kRealKernel));
+  });
+}
+
+absl::StatusOr<std::vector<UniqueFd>> Machine::StartVm(const std::string& tenant,
+                                                       const std::vector<PciAddress>& gpus) const {
+  std::vector<UniqueFd> fds;
+  const auto start = [&](Transaction& files) {
+    std::set<uint32_t> groups;
+    std::vector<Device> devices;
+    const auto open_device = [&](const PciAddress& address) {
+      ASSIGN_OR_RETURN(const Device gpu, RequireDevice(files, address));
+      if (!gpu.spec.iommu_group) return ErrnoError(ENOENT, gpu.name + " has no IOMMU group");
+      if (groups.insert(*gpu.spec.iommu_group).second) {
+        RETURN_IF_ERROR(OpenGroupForVm(files, *gpu.spec.iommu_group, fds, devices));
+      }
+      if (!IsVfioDriver(DriverOf(files, gpu)) || IsDead(files, gpu)) {
+        return ErrnoError(ENODEV, "open " + gpu.name + " through VFIO");
+      }
+      return absl::OkStatus();
+    };
+    for (const PciAddress& address : gpus) {
+      if (absl::Status opened = open_device(address); !opened.ok()) {
+        // Before the lock goes, so that nobody sees a VM that never ran.
+        fds.clear();
+        return opened;
+      }
+    }
+    ASSIGN_OR_RETURN(const HostDescription host, LoadHost(files));
+    CheckFabricForVm(files, host, devices);
+    for (const Device& device : devices) LeaveTenantData(files, device, Printable(tenant));
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(WithHardware(dir_, start));
+  return fds;
+}
+
+absl::StatusOr<UniqueFd> Machine::OpenOnHost(const PciAddress& gpu) const {
+  UniqueFd fd;
+  RETURN_IF_ERROR(WithHardware(dir_, [&](Transaction& files) {
+    ASSIGN_OR_RETURN(const Device device, RequireDevice(files, gpu));
+    const std::string node = HostNode(device, DriverOf(files, device));
+    if (node.empty()) return ErrnoError(ENODEV, device.name + " is not on a GPU driver");
+    ASSIGN_OR_RETURN(fd, OpenLocked(files, node, Opener::kHostProgram));
+    return absl::OkStatus();
+  }));
+  return fd;
+}
+
+std::string Machine::Driver(const PciAddress& address) const {
+  return ObserveDevice(dir_, address, DriverOf);
+}
+
+std::string Machine::DriverOverride(const PciAddress& address) const {
+  return ObserveDevice(dir_, address, OverrideOf);
+}
+
+bool Machine::PersistenceMode(const PciAddress& gpu) const {
+  return ObserveDevice(dir_, gpu, InPersistenceMode);
+}
+
+std::vector<PciAddress> Machine::PartitionGpus(uint32_t id) const {
+  return Observe(dir_, [&](Transaction& files) {
+    return GpusOfPartition(LoadHost(files).value_or(HostDescription()), id);
+  });
+}
+
+std::vector<uint32_t> Machine::ActivePartitions() const {
+  const std::set<uint32_t> ids = Observe(dir_, ActivePartitionIds);
+  return {ids.begin(), ids.end()};
+}
+
+std::vector<Machine::Difference> Machine::DifferencesFromBoot() const {
+  std::vector<Difference> differences = Observe(dir_, [](Transaction& files) {
+    std::vector<Difference> found;
+    const HostDescription host = LoadHost(files).value_or(HostDescription());
+    for (const FunctionDescription& spec : host.functions) {
+      const PciAddress address = spec.address;
+      const auto device = LoadDevice(files, address.ToString());
+      const std::string what =
+          device ? absl::StrJoin(DescribeDifferences(files, *device), "; ") : "is gone";
+      if (!what.empty()) found.push_back({address, what});
+    }
+    return found;
+  });
+  std::ranges::sort(differences, {}, &Difference::address);
+  return differences;
+}
+
+std::vector<Operation> Machine::TakeOperations() const {
+  return Observe(dir_, sim::TakeOperations);
+}
+
+std::vector<std::string> Machine::Violations() const {
+  return Observe(dir_, [](Transaction& files) -> std::vector<std::string> {
+    return absl::StrSplit(files.ReadLine(layout::kViolations), '\n', absl::SkipEmpty());
+  });
+}
+
+}  // namespace gpupart::sim

@@ -1,0 +1,214 @@
+#include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <climits>
+#include <cstdlib>
+
+#include "description_keys.h"
+#include "driver_core.h"
+#include "file_locks.h"
+#include "gpupart/base/text.h"
+#include "gpupart/sim/machine.h"
+#include "hook.h"
+#include "layout.h"
+#include "virtual_devices.h"
+
+namespace gpupart::sim {
+namespace {
+
+// Above any real pid, so that a signal meant for it reaches nobody.
+constexpr int kPersistenceDaemonPid = 4194305;
+
+// What a write to one attribute does.
+struct Store {
+  std::string operation;
+  std::string device;
+  std::function<int(Transaction&, const Device&)> action;
+};
+
+Store UnbindStore(const std::string& driver, const std::string& name) {
+  return {"unbind", name,
+          [driver, begun = false](Transaction& files, const Device& device) mutable {
+            if (!std::exchange(begun, true)) {
+              if (const int error = Unbind(files, device, driver)) return error;
+            }
+            return IsUnbinding(files, device.name) ? kMustWait : 0;
+          }};
+}
+
+// `path` has no links left in it. Nothing for an attribute that cannot be written.
+std::optional<Store> FindStore(absl::string_view path, const std::string& value) {
+  const std::vector<std::string> parts = absl::StrSplit(path, '/');
+  const auto above = [&](size_t levels) {
+    return levels < parts.size() ? parts[parts.size() - 1 - levels] : "";
+  };
+  const std::string& file = parts.back();
+  const std::string folder = above(1);
+  const std::string line(absl::StripSuffix(value, "\n"));
+  const auto with_value = [&](const char* operation, auto* function) {
+    return Store{operation, folder, [function, value](Transaction& files, const Device& device) {
+                   return function(files, device, value);
+                 }};
+  };
+  if (file == "driver_override") return with_value("override", SetOverride);
+  if (file == "reset") return with_value("reset", Reset);
+  if (file == "reset_method") return with_value("reset_method", SetResetMethods);
+  if (file == "sriov_numvfs") return with_value("sriov_numvfs", SetVfCount);
+  if (file == "sriov_drivers_autoprobe") return with_value("sriov_autoprobe", SetVfAutoprobe);
+  if (file == "drivers_probe") return Store{"probe", line, Probe};
+  if (file == "unbind") return UnbindStore(folder, line);
+  if (file == "bind") {
+    return Store{"bind", line, [folder](Transaction& files, const Device& device) {
+                   return Bind(files, device, folder);
+                 }};
+  }
+  if (file == "create") {
+    return Store{"mdev_create", above(3), [folder, line](Transaction& files, const Device& parent) {
+                   return CreateMdev(files, parent, folder, line);
+                 }};
+  }
+  if (file == "remove") {
+    return Store{"mdev_remove", above(2), [folder, line](Transaction& files, const Device& parent) {
+                   const auto wanted = ParseDecimal(line, UINT64_MAX);
+                   if (!wanted) return EINVAL;
+                   return *wanted == 0 ? 0 : RemoveMdev(files, parent, folder);
+                 }};
+  }
+  return std::nullopt;
+}
+
+std::string GroupNode(int group) { return absl::StrCat(layout::kGroupNodes, group); }
+
+class SimulatedKernel final : public Kernel {
+ public:
+  explicit SimulatedKernel(const std::string& dir)
+      : dir_(dir), root_(absl::StrCat(dir, "/", layout::kRoot)) {}
+
+  const std::string& root() const override { return root_; }
+
+  absl::Status Write(const std::string& path, const std::string& value) override {
+    char resolved[PATH_MAX];
+    if (realpath((root_ + path).c_str(), resolved) == nullptr) {
+      const int error = errno;
+      return ErrnoError(error, "open " + path);
+    }
+    absl::string_view inside = resolved;
+    const std::optional<Store> store =
+        absl::ConsumePrefix(&inside, root_ + "/sys/") ? FindStore(inside, value) : std::nullopt;
+    if (!store) return ErrnoError(EACCES, "open " + path);
+    // A write of no bytes never reaches the attribute.
+    if (value.empty()) return absl::OkStatus();
+    const auto failure = [&](int error) {
+      return ErrnoError(error, absl::StrCat("write ", Quote(value), " to ", path));
+    };
+    const auto address = PciAddress::Parse(store->device);
+    if (!address.ok() || address->ToString() != store->device) return failure(ENODEV);
+    ASSIGN_OR_RETURN(const int error,
+                     Perform(dir_, {.operation = {store->operation, store->device},
+                                    .typical_failure = EIO,
+                                    .device = store->device,
+                                    .action = [&](Transaction& files) {
+                                      const auto device = LoadDevice(files, store->device);
+                                      return device ? store->action(files, *device) : ENODEV;
+                                    }}));
+    return error == 0 ? absl::OkStatus() : failure(error);
+  }
+
+  absl::StatusOr<UniqueFd> OpenVfioGroup(int group) override {
+    UniqueFd fd;
+    RETURN_IF_ERROR(WithHardware(dir_, [&](Transaction& files) {
+      // A real device descriptor keeps its group open, whichever of the two is closed first.
+      if (IsGroupUsedByVm(files, group)) {
+        return ErrnoError(EBUSY, absl::StrCat("open /dev/vfio/", group));
+      }
+      ASSIGN_OR_RETURN(fd, OpenLocked(files, GroupNode(group), Opener::kGroupUser));
+      return absl::OkStatus();
+    }));
+    return fd;
+  }
+
+  absl::StatusOr<bool> IsGroupViable(int group, int group_fd) override {
+    bool viable = false;
+    RETURN_IF_ERROR(WithHardware(dir_, [&](Transaction& files) {
+      struct stat node {};
+      const int error = fstat(group_fd, &node) != 0 ? EBADF : node.st_nlink == 0 ? ENODEV : 0;
+      if (error != 0) return ErrnoError(error, absl::StrCat("query /dev/vfio/", group));
+      viable = IsViable(files, group);
+      return absl::OkStatus();
+    }));
+    return viable;
+  }
+
+  absl::StatusOr<uid_t> GroupOwner(int group) override {
+    uid_t owner = 0;
+    RETURN_IF_ERROR(WithHardware(dir_, [&](Transaction& files) {
+      if (!files.Exists(GroupNode(group))) {
+        return ErrnoError(ENOENT, absl::StrCat("stat /dev/vfio/", group));
+      }
+      owner = ParseDecimal(files.ReadLine(absl::StrCat(layout::kGroupOwners, group)), UINT32_MAX)
+                  .value_or(0);
+      return absl::OkStatus();
+    }));
+    return owner;
+  }
+
+  absl::Status SetGroupOwner(int group, uid_t owner) override {
+    return Change({"chown", absl::StrCat(group)}, absl::StrCat("chown /dev/vfio/", group),
+                  [&](Transaction& files) {
+                    if (!files.Exists(GroupNode(group))) return ENOENT;
+                    files.PutLine(absl::StrCat(layout::kGroupOwners, group), owner);
+                    return 0;
+                  });
+  }
+
+  std::vector<Holder> FindHolders(const std::vector<DeviceNode>& nodes) override {
+    std::vector<Holder> holders;
+    std::vector<std::string> locked;
+    WithHardware(dir_, [&](Transaction& files) {
+      for (const DeviceNode& node : nodes) {
+        const std::string path = layout::kRoot + node.path;
+        if (IsLocked(files, path)) locked.push_back(node.path);
+        if (!node.path.starts_with("/dev/nvidia")) continue;
+        const std::string gpu = files.ReadLine(path);
+        if (!gpu.empty() && files.Exists(layout::kPersistence + gpu)) {
+          holders.push_back({kPersistenceDaemonPid, "nvidia-persiste", node.path});
+        }
+      }
+      return absl::OkStatus();
+    }).IgnoreError();
+    for (const std::string& node : locked) {
+      for (Holder& holder : FindLockers(root_ + node)) {
+        holder.node = node;
+        holders.push_back(std::move(holder));
+      }
+    }
+    return holders;
+  }
+
+  absl::Status LoadModule(const std::string& name) override {
+    return Change({"load_module", name}, "load the module " + name,
+                  [&](Transaction& files) { return LoadDriver(files, name); });
+  }
+
+ private:
+  absl::Status Change(const Operation& operation, const std::string& what,
+                      const std::function<int(Transaction&)>& action) const {
+    ASSIGN_OR_RETURN(
+        const int error,
+        Perform(dir_, {.operation = operation, .typical_failure = EIO, .action = action}));
+    return error == 0 ? absl::OkStatus() : ErrnoError(error, what);
+  }
+
+  const std::string dir_;
+  const std::string root_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> Machine::MakeKernel() const {
+  return std::make_unique<SimulatedKernel>(dir_);
+}
+
+}  // namespace gpupart::sim
