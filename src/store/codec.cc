@@ -50,8 +50,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AllocationRequest, call, tenant, gpus, genera
                                    ttl_ms)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FunctionRecord, address, kind, part, iommu_group, module_id, host,
                                    reset_method)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(UnitRecord, functions, steps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Condition, type, reason, message, since_unix_ms)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(UnitRecord, functions, steps, fault)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, id, kind, phase, boot_id, units, partition_id, steps,
                                    conditions, request, explanation, requested_by, created_unix_ms,
                                    acknowledged, used)

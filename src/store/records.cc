@@ -4,6 +4,11 @@
 
 namespace gpupart {
 
+std::optional<Instant> Record::Expiry() const {
+  if (phase != Phase::kReady || used || !request.ttl_ms) return std::nullopt;
+  return watched_since + Milliseconds(*request.ttl_ms);
+}
+
 bool Record::HasSteps() const {
   return !steps.empty() || std::any_of(units.begin(), units.end(),
                                        [](const UnitRecord& unit) { return !unit.steps.empty(); });

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "gpupart/allocator/allocator.h"
+#include "gpupart/base/clock.h"
 #include "gpupart/topology/device.h"
 #include "gpupart/topology/host_setup.h"
 
@@ -45,12 +46,6 @@ struct FunctionRecord {
   std::string reset_method;
 };
 
-struct UnitRecord {
-  std::vector<FunctionRecord> functions;
-  // Steps that may have been begun and are not known to be undone.
-  std::vector<Step> steps;
-};
-
 // What a caller asked for. A repeat must equal it.
 struct AllocationRequest {
   enum class Call { kAllocate, kActivatePartition, kAdopt };
@@ -72,6 +67,14 @@ struct Condition {
   std::string reason;
   std::string message;
   int64_t since_unix_ms = 0;
+};
+
+struct UnitRecord {
+  std::vector<FunctionRecord> functions;
+  // Steps that may have been begun and are not known to be undone.
+  std::vector<Step> steps;
+  // Its hardware failed, so it goes into quarantine when the record lets go of it.
+  std::optional<Condition> fault;
 };
 
 // A claim on devices, with all that is needed to undo it: an allocation or a quarantine.
@@ -106,8 +109,13 @@ struct Record {
   bool acknowledged = false;
   // A VM has been seen to hold it, so its ttl no longer applies.
   bool used = false;
+  // Not stored: the ttl counts only time during which this process could see a VM.
+  Instant watched_since;
 
   bool IsAllocation() const { return kind != Kind::kQuarantine; }
+  bool IsEnding() const { return phase == Phase::kReleasing || phase == Phase::kRollingBack; }
+  // Absent unless its ttl is running.
+  std::optional<Instant> Expiry() const;
   bool HasSteps() const;
   std::vector<PciAddress> Gpus() const;
   const Condition* FindCondition(Condition::Type type) const;

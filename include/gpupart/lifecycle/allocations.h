@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpupart/lifecycle/host.h"
+
+// The calls that make, mend and end allocations. Each is safe to repeat and to run concurrently,
+// and runs to its end whatever becomes of the caller. `caller` is who asked, for the log.
+namespace gpupart {
+
+// Makes the allocation that `request.call` stands for, and returns it once it is ready. If the id
+// exists with an equal request, returns that one, waiting for it if need be. A failure leaves each
+// device as it was, or quarantined.
+absl::StatusOr<Record> Allocate(Host& host, const std::string& id, const AllocationRequest& request,
+                                const std::string& caller);
+
+// What Allocate would return or refuse now. Changes nothing.
+absl::StatusOr<Record> Preview(Host& host, const std::string& id, const AllocationRequest& request);
+
+struct Released {
+  // False if there was nothing to release.
+  bool released = false;
+  std::vector<PciAddress> quarantined;
+};
+
+// Returns once every device is free or quarantined. While a VM holds one it is refused with no
+// change. With `only_kind`, an allocation of another kind is refused too.
+absl::StatusOr<Released> Release(Host& host, const std::string& id,
+                                 std::optional<uint64_t> generation, const std::string& caller,
+                                 std::optional<Record::Kind> only_kind = std::nullopt);
+
+// Prepares an allocation afresh on `gpus`, or if that is empty on the GPUs that now stand for its
+// own. One that is ready, has no condition and is on those GPUs is left alone.
+absl::StatusOr<Record> Repair(Host& host, const std::string& id, const std::vector<PciAddress>& gpus,
+                              const std::string& caller);
+
+absl::Status AllocationNotFound(const std::string& id);
+
+}  // namespace gpupart

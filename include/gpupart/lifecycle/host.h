@@ -1,0 +1,35 @@
+#pragma once
+
+#include "gpupart/backend/hardware.h"
+#include "gpupart/lifecycle/host_view.h"
+#include "gpupart/lifecycle/inventory.h"
+#include "gpupart/lifecycle/ledger.h"
+#include "gpupart/lifecycle/options.h"
+#include "gpupart/store/store.h"
+
+namespace gpupart {
+
+// The parts that every operation works with, assembled once at start-up.
+struct Host {
+  Host(Hardware& the_hardware, Store& the_store, LifecycleOptions the_options,
+       const StoredState& stored)
+      : hardware(the_hardware),
+        store(the_store),
+        options(std::move(the_options)),
+        inventory(hardware, store, options, stored.gpu_notes),
+        ledger(store, stored.records, stored.cordons, inventory.Look().boot_id) {}
+
+  // Quick, and never waits for the hardware or the disk.
+  HostView View() const {
+    Sight sight = inventory.Look();
+    return {std::move(sight), ledger.Snapshot(), options};
+  }
+
+  Hardware& hardware;
+  Store& store;
+  const LifecycleOptions options;
+  Inventory inventory;
+  Ledger ledger;
+};
+
+}  // namespace gpupart

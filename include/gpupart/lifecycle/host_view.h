@@ -1,0 +1,91 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpupart/allocator/allocator.h"
+#include "gpupart/lifecycle/inventory.h"
+#include "gpupart/lifecycle/ledger.h"
+
+namespace gpupart {
+
+struct Claim {
+  enum Strength {
+    kFirm,
+    // The other two belong to an allocation that no longer fits the host after a reboot. It keeps
+    // the parts that it had, wherever they are now, and the addresses that its VM still names.
+    kByPart,
+    kByAddress,
+  };
+  RecordPtr record;
+  Strength strength = kFirm;
+};
+
+// Everything that bears on whether one unit can be taken. An empty text means "no".
+struct UnitStatus {
+  // Strongest first.
+  std::vector<Claim> claims;
+  std::string foreign_partition;
+  std::string foreign_driver;
+  std::string cordon;
+  // Other than nvidia-persistenced.
+  std::vector<Holder> holders;
+};
+
+struct PartitionStatus {
+  Partition partition;
+  // The record that activated it, or is about to.
+  RecordPtr owner;
+};
+
+// The hardware and the ledger laid over each other. No I/O.
+class HostView {
+ public:
+  // `sight` must have been taken before `ledger`.
+  HostView(Sight sight, LedgerSnapshot ledger, const LifecycleOptions& options);
+
+  const Sight& sight() const { return sight_; }
+  const Topology& topology() const { return *sight_.topology; }
+  const LedgerSnapshot& ledger() const { return ledger_; }
+  // By index of the unit.
+  const std::vector<UnitStatus>& units() const { return units_; }
+  const std::vector<PartitionStatus>& partitions() const { return partitions_; }
+  // Null if the host as a whole is not cordoned.
+  const Cordon* host_cordon() const;
+  bool ModuleMapComplete() const;
+
+  // What stands in the way of a new passthrough allocation.
+  std::optional<Obstacle> ObstacleOf(size_t unit) const;
+  Supply SupplyFor(Purpose purpose) const;
+  // `relax` may first strike out of each unit's status whatever is not to count.
+  Supply SupplyWith(const std::function<void(UnitStatus&)>& relax) const;
+
+  // Which unit is at the place of a record's unit now.
+  std::optional<size_t> Locate(const Record& record, const UnitRecord& unit) const;
+
+  // A record of the unit as it is now, with no steps.
+  UnitRecord Describe(size_t unit) const;
+
+ private:
+  void PlaceClaims();
+  void PlacePartitions();
+  void PlaceObservations(const LifecycleOptions& options);
+  void PlaceCordons();
+  bool FreedSince(const std::vector<PciAddress>& gpus, Instant time) const;
+
+  Sight sight_;
+  LedgerSnapshot ledger_;
+  std::vector<UnitStatus> units_;
+  std::vector<PartitionStatus> partitions_;
+};
+
+// Whether the cordon covers the slot that the GPU is in.
+bool CordonCovers(const Cordon& cordon, const Sight& sight, const PciAddress& gpu);
+
+// Why a record no longer describes the devices at its addresses; nothing if it does. The condition
+// is kWaiting if that cannot be told yet.
+std::optional<Condition> FindMismatch(const Record& record, const Sight& sight);
+
+}  // namespace gpupart

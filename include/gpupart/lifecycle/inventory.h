@@ -1,0 +1,103 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "gpupart/backend/hardware.h"
+#include "gpupart/lifecycle/gpu_identity.h"
+#include "gpupart/lifecycle/options.h"
+#include "gpupart/store/store.h"
+
+namespace gpupart {
+
+// Something observed, and the moment before the observation began.
+template <typename T>
+struct Observed {
+  T value;
+  Instant time;
+};
+
+struct FabricReport {
+  // OK also where Fabric Manager is not used.
+  absl::Status status;
+  // It is reachable but will not list; see FabricListing.
+  bool refuses = false;
+  // The last table that it gave, which outlasts an outage.
+  std::vector<FabricPartition> table;
+
+  const FabricPartition* Find(uint32_t id) const;
+};
+
+// The hardware as it was last seen.
+struct Sight {
+  std::string boot_id;
+  std::shared_ptr<const Topology> topology;
+  std::map<PciAddress, PartIdentity> gpu_parts;
+  ModuleMap modules;
+  Observed<FabricReport> fabric;
+  // These two cover the functions of every unit.
+  Observed<std::map<PciAddress, std::string>> drivers;
+  Observed<HolderMap> holders;
+
+  PartIdentity PartAt(const Device& device) const;
+  std::optional<uint32_t> ModuleAt(const PciAddress& address) const;
+  // The GPU that is provably this part.
+  std::optional<PciAddress> Locate(const PartIdentity& part) const;
+};
+
+// Keeps the latest observations of the hardware. Thread-safe; Look never waits for the others.
+class Inventory {
+ public:
+  // Discovers the PCI devices. Neither NVML nor Fabric Manager is asked yet.
+  Inventory(Hardware& hardware, Store& store, const LifecycleOptions& options, GpuNotes notes);
+
+  // The latest observations, with the drivers as they are now.
+  Sight Look() const;
+  std::shared_ptr<const Topology> CurrentTopology() const;
+
+  // Rediscovers the host if it has changed.
+  void RefreshTopology();
+  // Asks NVML about the GPUs that it has not yet seen in this boot, backing off where it fails.
+  void IdentifyGpus();
+  // If the search fails, the earlier result stays.
+  void RefreshHolders();
+  FabricReport RefreshFabric();
+  // All of the above, for a decision that must not rest on old news.
+  void RefreshAll();
+
+  // Asks NVML about one GPU now, and remembers the answer.
+  absl::StatusOr<NvmlReport> QueryGpu(const PciAddress& gpu);
+
+ private:
+  std::shared_ptr<const Topology> DiscoverHost(const Topology* previous);
+  bool FabricSeesHostAddresses(const Topology& topology) const;
+  // Applies `edit` to the notes, publishes what follows from them, and stores them if they changed.
+  template <typename Edit>
+  void EditNotes(const Edit& edit);
+
+  Hardware& hardware_;
+  Store& store_;
+  const LifecycleOptions& options_;
+
+  std::mutex discovery_mutex_;
+
+  struct Backoff {
+    Instant next;
+    Milliseconds pause{0};
+  };
+  std::mutex identify_mutex_;
+  std::map<PciAddress, Backoff> identify_backoff_;
+
+  std::mutex notes_mutex_;
+  std::shared_ptr<const Topology> notes_topology_;
+  GpuNotes notes_;
+  GpuNotes stored_notes_;
+
+  mutable std::mutex sight_mutex_;
+  Sight sight_;
+};
+
+}  // namespace gpupart

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <map>
+
+#include "gpupart/base/clock.h"
+#include "gpupart/topology/topology.h"
+
+namespace gpupart {
+
+struct LifecycleOptions {
+  HostPolicy policy;
+  std::map<PciAddress, uint32_t> module_map;
+  // GPUs that are found on VFIO with no holder are free, and stay on VFIO when released.
+  bool idle_vfio_is_free = false;
+  // How often the hardware is compared with the ledger.
+  Milliseconds monitor_interval = std::chrono::seconds(1);
+  // How long after start-up the host may go on reporting that it is not ready.
+  Milliseconds ready_wait = std::chrono::seconds(60);
+};
+
+}  // namespace gpupart

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <vector>
+
+#include "gpupart/lifecycle/host.h"
+
+// What each step does to the hardware. Every step looks before it acts, so applying or undoing it
+// is safe to repeat, and undoing one that was never applied is harmless.
+//
+// A new kind of resource adds a Step, its cases here and its place in the two orders. It needs no
+// recovery code of its own.
+namespace gpupart {
+
+// The order in which a record's steps are applied on this host.
+//
+//   kPersistenceOff     so that nvidia-persistenced lets go of the GPU
+//   kBind               to vfio-pci or a variant; undone by restoring the host's set-up
+//   kReset              on the way in, and again on the way out
+//   kActivatePartition  in Fabric Manager, for all units at once
+//   kGrantAccess        the group nodes to the owner; undone by giving them to root
+//
+// A100 boards need their GPUs on the nvidia driver for activation, and no reset after it. They use
+// kResetOnHost (bind, reset and come back) before, and kSuppressResets after.
+std::vector<Step> ApplyOrder(const Topology& topology);
+
+// The one order in which steps are undone, on any host.
+const std::vector<Step>& UndoOrder();
+
+// Whether the step concerns the record as a whole rather than each unit.
+bool IsRecordStep(Step step);
+
+// Whether the step may be applied again while a VM runs. Those that unbind or reset may not.
+bool IsSafeUnderVm(Step step);
+
+// Fills in the record's steps, from the host set-up that it already holds.
+void PlanSteps(Record& record, const Topology& topology);
+
+// Whether the hardware shows the step done. A reset cannot be observed, so it counts as done.
+// Quick: for a partition it goes by `sight`.
+bool StepHolds(Host& host, const Sight& sight, const Record& record, const UnitRecord* unit,
+               Step step);
+
+// `unit` is null for a record step.
+absl::Status ApplyStep(Host& host, const Record& record, UnitRecord* unit, Step step);
+absl::Status UndoStep(Host& host, const Record& record, const UnitRecord* unit, Step step,
+                      const GroupHold& hold);
+
+std::vector<VfioFunction> FunctionsOf(const UnitRecord& unit);
+
+}  // namespace gpupart

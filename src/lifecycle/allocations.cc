@@ -1,0 +1,209 @@
+#include "gpupart/lifecycle/allocations.h"
+
+#include <algorithm>
+
+#include "adoption.h"
+#include "gpupart/base/text.h"
+#include "gpupart/lifecycle/reports.h"
+#include "transitions.h"
+
+namespace gpupart {
+namespace {
+
+using Call = AllocationRequest::Call;
+
+absl::Status RefuseIfStale(Host& host, const std::string& id, const AllocationRequest& request) {
+  if (!request.generation) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::optional<uint64_t> released, host.store.ReleasedGeneration(id));
+  if (released < request.generation) return absl::OkStatus();
+  return Error(Reason::kStaleGeneration, "the allocation ", Quote(id), " was released at generation ",
+               *released, "; use a later generation than that");
+}
+
+absl::Status BeingReleased(const std::string& id) {
+  return Error(Reason::kAllocationReleasing, "the allocation ", Quote(id),
+               " is being released; wait for that, then ask again");
+}
+
+absl::Status RefuseIfNotARepeat(const Record& existing, const AllocationRequest& request) {
+  if (existing.phase == Record::Phase::kReleasing) return BeingReleased(existing.id);
+  if (existing.phase == Record::Phase::kRollingBack || existing.request == request) {
+    return absl::OkStatus();
+  }
+  return Error(Reason::kAllocationExists, "the allocation ", Quote(existing.id),
+               " was made by a different request; repeat that one exactly, or use another id");
+}
+
+absl::StatusOr<Record> Plan(const HostView& view, const std::string& id,
+                            const AllocationRequest& request, const std::string& caller) {
+  Record record{
+      .id = id, .request = request, .requested_by = caller, .created_unix_ms = UnixMilliseconds()};
+  if (request.call == Call::kAdopt) {
+    RETURN_IF_ERROR(PlanAdoption(view, record));
+    return record;
+  }
+  if (const Cordon* cordon = view.host_cordon()) {
+    return Error(Reason::kHostCordoned, "this host is cordoned",
+                 cordon->reason.empty() ? "" : ": " + Quote(cordon->reason),
+                 "; use another host, or run \"gpupartctl uncordon --host\"");
+  }
+  const bool fabric_only = request.call == Call::kActivatePartition;
+  const Purpose purpose = fabric_only ? Purpose::kFabricOnly : Purpose::kPassthrough;
+  ASSIGN_OR_RETURN(const Choice choice, Choose(view.SupplyFor(purpose), request.gpus, purpose));
+  record.kind = fabric_only ? Record::Kind::kFabricOnly : Record::Kind::kPassthrough;
+  record.explanation = choice.explanation;
+  TakeUnits(record, view, choice);
+  return record;
+}
+
+// Waits for whatever is happening to the record, and carries on any work that it has left. Gives
+// nothing if the record has gone, or is now another request's.
+absl::StatusOr<std::optional<Record>> Resume(Host& host, const std::string& id,
+                                             const AllocationRequest& request) {
+  std::optional<Lease> lease = host.ledger.Acquire(id);
+  if (!lease) return std::nullopt;
+  Record& record = lease->record();
+  RETURN_IF_ERROR(RefuseIfNotARepeat(record, request));
+  if (record.phase == Record::Phase::kRollingBack) {
+    RETURN_IF_ERROR(Finish(host, *lease, ExcludeVms(host, record), "").status());
+    return std::nullopt;
+  }
+  if (record.phase == Record::Phase::kPreparing) RETURN_IF_ERROR(Restore(host, *lease));
+  return record;
+}
+
+// The GPUs that stand for the record's own after parts were moved or replaced.
+GpuRequest Successors(const HostView& view, const Record& record) {
+  if (record.partition_id && view.topology().fabric_mode() == FabricMode::kShared) {
+    return {.partition_id = record.partition_id};
+  }
+  std::set<PciAddress> gpus;
+  for (const UnitRecord& unit : record.units) {
+    for (const FunctionRecord& function : unit.functions) {
+      if (function.kind != DeviceKind::kGpu) continue;
+      gpus.insert(view.sight().Locate(function.part).value_or(function.address));
+    }
+  }
+  return {.addresses = {gpus.begin(), gpus.end()}};
+}
+
+absl::StatusOr<Choice> ChooseForRepair(const HostView& view, const Record& record,
+                                       const std::vector<PciAddress>& named) {
+  const GpuRequest request = named.empty() ? Successors(view, record) : GpuRequest{.addresses = named};
+  // A partition is a set of slots, and named GPUs are the operator's word. Only a guess must leave
+  // another degraded allocation its parts.
+  const bool guessed = named.empty() && !request.partition_id;
+  absl::StatusOr<Choice> choice = Choose(
+      SupplyWithout(view, record, guessed ? Claim::kByPart : Claim::kFirm), request,
+      record.kind == Record::Kind::kFabricOnly ? Purpose::kFabricOnly : Purpose::kPassthrough);
+  if (named.empty() && absl::IsInvalidArgument(choice.status())) {
+    return Error(Reason::kAllocationDegraded, choice.status().message(),
+                 ". Name the GPUs to use instead, or release the allocation");
+  }
+  RETURN_IF_ERROR(choice.status());
+  size_t gpus = 0;
+  for (const size_t unit : choice->units) gpus += view.topology().units()[unit].gpus.size();
+  if (gpus != record.Gpus().size()) {
+    return Error(named.empty() ? Reason::kAllocationDegraded : Reason::kInvalidRequest,
+                 "the allocation ", Quote(record.id), " has ", Count(record.Gpus().size(), "GPU"),
+                 ", and the repair would give it ", gpus, "; name as many as it has");
+  }
+  if (record.kind == Record::Kind::kFabricOnly && !choice->partition_id) {
+    return Error(Reason::kNoFabric, "those GPUs are in no partition; release the allocation");
+  }
+  return choice;
+}
+
+}  // namespace
+
+absl::Status AllocationNotFound(const std::string& id) {
+  return Error(Reason::kAllocationNotFound, "there is no allocation ", Quote(id),
+               " on this host; see \"gpupartctl list\"");
+}
+
+absl::StatusOr<Record> Allocate(Host& host, const std::string& id, const AllocationRequest& request,
+                                const std::string& caller) {
+  while (true) {
+    RETURN_IF_ERROR(RefuseIfStale(host, id, request));
+    if (const RecordPtr existing = host.ledger.Find(id)) {
+      RETURN_IF_ERROR(RefuseIfNotARepeat(*existing, request));
+      if (existing->phase == Record::Phase::kReady) return *existing;
+      ASSIGN_OR_RETURN(std::optional<Record> resumed, Resume(host, id, request));
+      if (resumed) return *std::move(resumed);
+      continue;
+    }
+
+    host.inventory.RefreshAll();
+    const Sight sight = host.inventory.Look();
+    ASSIGN_OR_RETURN(std::optional<Lease> lease,
+                     host.ledger.Reserve(id, [&](const LedgerSnapshot& ledger) {
+                       return Plan(HostView(sight, ledger, host.options), id, request, caller);
+                     }));
+    if (!lease) continue;
+    // A release stores its tombstone and then looks for the record; this does the reverse. So
+    // however they race, one of them sees the other.
+    RETURN_IF_ERROR(RefuseIfStale(host, id, request));
+    RETURN_IF_ERROR(request.call == Call::kAdopt ? CommitAdoption(host, *lease, caller)
+                                                 : Prepare(host, *lease, caller));
+    return lease->record();
+  }
+}
+
+absl::StatusOr<Record> Preview(Host& host, const std::string& id, const AllocationRequest& request) {
+  RETURN_IF_ERROR(RefuseIfStale(host, id, request));
+  const RecordPtr existing = host.ledger.Find(id);
+  if (existing && existing->phase != Record::Phase::kRollingBack) {
+    RETURN_IF_ERROR(RefuseIfNotARepeat(*existing, request));
+    return *existing;
+  }
+  host.inventory.RefreshAll();
+  return Plan(host.View(), id, request, "");
+}
+
+absl::StatusOr<Released> Release(Host& host, const std::string& id,
+                                 std::optional<uint64_t> generation, const std::string& caller,
+                                 std::optional<Record::Kind> only_kind) {
+  std::optional<Lease> lease = host.ledger.Acquire(id);
+  if (!lease) {
+    if (!generation) return Released();
+    RETURN_IF_ERROR(host.store.Commit({.tombstone = Tombstone{id, *generation}}));
+    // An Allocate may have slipped in before the tombstone did.
+    return host.ledger.Find(id) ? Release(host, id, generation, caller, only_kind) : Released();
+  }
+  const Record& record = lease->record();
+  if (generation && generation < record.request.generation) return Released();
+  if (only_kind && record.kind != only_kind) {
+    return Error(Reason::kWrongAllocationKind, "the allocation ", Quote(id),
+                 " also has GPUs on VFIO; end it with Release");
+  }
+  ASSIGN_OR_RETURN(std::vector<PciAddress> quarantined,
+                   ReleaseLeased(host, *lease, generation, caller));
+  return Released{true, std::move(quarantined)};
+}
+
+absl::StatusOr<Record> Repair(Host& host, const std::string& id, const std::vector<PciAddress>& gpus,
+                              const std::string& caller) {
+  std::optional<Lease> lease = host.ledger.Acquire(id);
+  if (!lease) return AllocationNotFound(id);
+  Record& record = lease->record();
+  if (record.IsEnding()) return BeingReleased(id);
+  if (record.phase == Record::Phase::kReady && record.conditions.empty() &&
+      (gpus.empty() || gpus == record.Gpus())) {
+    return record;
+  }
+
+  const Chooser choose = [&](const HostView& view, const Record& current) {
+    return ChooseForRepair(view, current, gpus);
+  };
+  host.inventory.RefreshAll();
+  RETURN_IF_ERROR(choose(host.View(), record).status());
+  Exclusion exclusion = ExcludeVms(host, record);
+  RETURN_IF_ERROR(exclusion.Refusal());
+  record.phase = Record::Phase::kPreparing;
+  RETURN_IF_ERROR(lease->Commit(
+      {.events = {EventAbout(record, event::kRepairing, JoinAddresses(record.Gpus()), caller)}}));
+  RETURN_IF_ERROR(PrepareAnew(host, *lease, std::move(exclusion), choose, caller));
+  return record;
+}
+
+}  // namespace gpupart

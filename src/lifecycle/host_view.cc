@@ -1,0 +1,265 @@
+#include "gpupart/lifecycle/host_view.h"
+
+#include <algorithm>
+
+#include "gpupart/base/text.h"
+#include "gpupart/lifecycle/reports.h"
+
+namespace gpupart {
+namespace {
+
+const FunctionRecord& FirstGpu(const UnitRecord& unit) {
+  const auto gpu = std::find_if(unit.functions.begin(), unit.functions.end(),
+                                [](const auto& each) { return each.kind == DeviceKind::kGpu; });
+  return gpu != unit.functions.end() ? *gpu : unit.functions.at(0);
+}
+
+std::optional<Obstacle> FirstObstacle(const UnitStatus& status) {
+  // A quarantine under an allocation is shown once the allocation has gone.
+  for (const Claim& claim : status.claims) {
+    if (!claim.record->IsAllocation()) continue;
+    return Obstacle{Obstacle::kAllocated,
+                    absl::StrCat(claim.strength == Claim::kFirm ? "in" : "kept for the degraded",
+                                 " allocation ", Quote(claim.record->id))};
+  }
+  if (!status.claims.empty()) {
+    return Obstacle{Obstacle::kQuarantined,
+                    "quarantined: " + status.claims.front().record->conditions.at(0).message};
+  }
+  for (const std::string& foreign : {status.foreign_partition, status.foreign_driver}) {
+    if (!foreign.empty()) return Obstacle{Obstacle::kForeign, foreign};
+  }
+  if (!status.cordon.empty()) return Obstacle{Obstacle::kCordoned, status.cordon};
+  if (status.holders.empty()) return std::nullopt;
+  return Obstacle{Obstacle::kHeld,
+                  absl::StrCat("held by ", DescribeHolders(status.holders), " (stop that first)")};
+}
+
+std::optional<Condition> FunctionMismatch(const Record& record, const FunctionRecord& function,
+                                          const Sight& sight) {
+  const auto degraded = [&](const char* reason, const std::string& what) {
+    return Degraded(reason, absl::StrCat(function.address.ToString(), " ", what,
+                                         "; stop the VM and run \"gpupartctl repair ", record.id,
+                                         "\", or release the allocation"));
+  };
+  const Device* device = sight.topology->Find(function.address);
+  const PartMatch match =
+      device != nullptr ? ComparePart(function.part, sight.PartAt(*device)) : PartMatch::kDifferent;
+  if (match == PartMatch::kDifferent) {
+    if (const auto moved = sight.Locate(function.part)) {
+      return degraded(condition::kDeviceMoved, "is now at " + moved->ToString());
+    }
+    return device == nullptr ? degraded(condition::kDeviceMissing, "has left the PCI bus")
+                             : degraded(condition::kDeviceReplaced, "is now another part");
+  }
+  if (record.kind == Record::Kind::kPassthrough && device->iommu_group != function.iommu_group) {
+    return degraded(condition::kDeviceMoved,
+                    device->iommu_group
+                        ? absl::StrCat("is now in IOMMU group ", *device->iommu_group)
+                        : "no longer has an IOMMU group");
+  }
+  if (match == PartMatch::kUnconfirmed && record.boot_id != sight.boot_id) {
+    return Waiting(condition::kIdentityUnconfirmed,
+                   absl::StrCat("NVML has not yet confirmed that ", function.address.ToString(),
+                                " is the GPU it was before the reboot; if it cannot, accept it with "
+                                "\"gpupartctl repair ",
+                                record.id, "\""));
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Condition> FindMismatch(const Record& record, const Sight& sight) {
+  std::optional<Condition> doubt;
+  for (const UnitRecord& unit : record.units) {
+    for (const FunctionRecord& function : unit.functions) {
+      std::optional<Condition> found = FunctionMismatch(record, function, sight);
+      if (found && found->type == Condition::Type::kDegraded) return found;
+      if (!doubt) doubt = std::move(found);
+    }
+    const PciAddress gpu = FirstGpu(unit).address;
+    const std::optional<size_t> index = sight.topology->UnitOf(gpu);
+    if (record.kind == Record::Kind::kPassthrough &&
+        (!index || sight.topology->units()[*index].functions.size() != unit.functions.size())) {
+      return Degraded(condition::kDeviceMoved,
+                      absl::StrCat("other functions now belong with ", gpu.ToString(),
+                                   "; stop the VM and run \"gpupartctl repair ", record.id, "\""));
+    }
+  }
+  return doubt;
+}
+
+bool CordonCovers(const Cordon& cordon, const Sight& sight, const PciAddress& gpu) {
+  if (!cordon.address) return false;
+  const std::optional<uint32_t> module_id = sight.ModuleAt(gpu);
+  return cordon.module_id && module_id ? cordon.module_id == module_id : cordon.address == gpu;
+}
+
+HostView::HostView(Sight sight, LedgerSnapshot ledger, const LifecycleOptions& options)
+    : sight_(std::move(sight)), ledger_(std::move(ledger)), units_(topology().units().size()) {
+  PlaceClaims();
+  PlacePartitions();
+  PlaceObservations(options);
+  PlaceCordons();
+}
+
+std::optional<size_t> HostView::Locate(const Record& record, const UnitRecord& unit) const {
+  const FunctionRecord& gpu = FirstGpu(unit);
+  if (record.boot_id == sight_.boot_id) return topology().UnitOf(gpu.address);
+  if (const auto found = sight_.Locate(gpu.part)) return topology().UnitOf(*found);
+  const Device* device = topology().Find(gpu.address);
+  if (device == nullptr || ComparePart(gpu.part, sight_.PartAt(*device)) == PartMatch::kDifferent) {
+    return std::nullopt;
+  }
+  return topology().UnitOf(gpu.address);
+}
+
+void HostView::PlaceClaims() {
+  for (const auto& [id, record] : ledger_.records) {
+    const bool this_boot = record->boot_id == sight_.boot_id;
+    const bool displaced = !this_boot && record->IsAllocation() && FindMismatch(*record, sight_);
+    std::map<size_t, Claim::Strength> places;
+    for (const UnitRecord& unit : record->units) {
+      for (const FunctionRecord& function : unit.functions) {
+        if (const auto at = topology().UnitOf(function.address); at && (this_boot || record->IsAllocation())) {
+          places.emplace(*at, displaced ? Claim::kByAddress : Claim::kFirm);
+        }
+        const auto part = this_boot ? std::nullopt : sight_.Locate(function.part);
+        if (part) places[*topology().UnitOf(*part)] = displaced ? Claim::kByPart : Claim::kFirm;
+      }
+      if (const auto at = Locate(*record, unit)) {
+        places[*at] = displaced ? Claim::kByPart : Claim::kFirm;
+      }
+    }
+    for (const auto& [unit, strength] : places) units_[unit].claims.push_back({record, strength});
+  }
+  for (UnitStatus& status : units_) {
+    std::stable_sort(status.claims.begin(), status.claims.end(),
+                     [](const Claim& a, const Claim& b) { return a.strength < b.strength; });
+  }
+}
+
+bool HostView::FreedSince(const std::vector<PciAddress>& gpus, Instant time) const {
+  return std::any_of(gpus.begin(), gpus.end(), [&](const PciAddress& gpu) {
+    const auto freed = ledger_.freed.find(gpu);
+    return freed != ledger_.freed.end() && freed->second >= time;
+  });
+}
+
+void HostView::PlacePartitions() {
+  std::map<uint32_t, PciAddress> gpu_by_module;
+  for (const auto& [gpu, module_id] : sight_.modules.ids) gpu_by_module[module_id] = gpu;
+  for (const FabricPartition& row : sight_.fabric.value.table) {
+    PartitionStatus status{{.id = row.id, .active = row.active}};
+    Partition& partition = status.partition;
+    for (const FabricGpu& gpu : row.gpus) {
+      partition.module_ids.push_back(gpu.module_id);
+      if (gpu_by_module.contains(gpu.module_id)) {
+        partition.gpus.push_back(gpu_by_module[gpu.module_id]);
+      }
+    }
+    std::sort(partition.gpus.begin(), partition.gpus.end());
+    for (const auto& [id, record] : ledger_.records) {
+      if (record->partition_id == row.id) status.owner = record;
+    }
+    if (!status.owner && FreedSince(partition.gpus, sight_.fabric.time)) partition.active = false;
+    for (const PciAddress& gpu : partition.gpus) {
+      if (!partition.active || status.owner) break;
+      units_[*topology().UnitOf(gpu)].foreign_partition =
+          absl::StrCat("in partition ", row.id,
+                       ", which someone else activated (record it with \"gpupartctl adopt\")");
+    }
+    partitions_.push_back(std::move(status));
+  }
+}
+
+void HostView::PlaceObservations(const LifecycleOptions& options) {
+  for (size_t index = 0; index < units_.size(); ++index) {
+    const Unit& unit = topology().units()[index];
+    UnitStatus& status = units_[index];
+    std::string vfio_driver;
+    for (const PciAddress& address : unit.functions) {
+      const std::string& driver = sight_.drivers.value.at(address);
+      if (IsVfioDriver(driver)) vfio_driver = driver;
+      const auto holders = sight_.holders.value.find(address);
+      if (holders == sight_.holders.value.end() || FreedSince(unit.gpus, sight_.holders.time)) {
+        continue;
+      }
+      std::remove_copy_if(holders->second.begin(), holders->second.end(),
+                          std::back_inserter(status.holders), IsPersistenceDaemon);
+    }
+    if (vfio_driver.empty() || !status.claims.empty() || FreedSince(unit.gpus, sight_.drivers.time)) {
+      continue;
+    }
+    if (!status.holders.empty()) {
+      status.foreign_driver = absl::StrCat("in use by ", DescribeHolders(status.holders),
+                                           " (record it with \"gpupartctl adopt\")");
+    } else if (!options.idle_vfio_is_free) {
+      status.foreign_driver =
+          absl::StrCat("on ", vfio_driver,
+                       ", where a stopped VM may own it (record it with \"gpupartctl adopt\", or "
+                       "set vfio.idle_gpus_are_free)");
+    }
+  }
+}
+
+void HostView::PlaceCordons() {
+  for (const Cordon& cordon : ledger_.cordons) {
+    for (size_t index = 0; index < units_.size(); ++index) {
+      for (const PciAddress& gpu : topology().units()[index].gpus) {
+        if (cordon.address && !CordonCovers(cordon, sight_, gpu)) continue;
+        units_[index].cordon = absl::StrCat(
+            cordon.address ? "cordoned" : "cordoned with the host",
+            cordon.reason.empty() ? "" : ": " + Quote(cordon.reason),
+            " (lift that with \"gpupartctl uncordon\")");
+      }
+    }
+  }
+}
+
+const Cordon* HostView::host_cordon() const {
+  const auto found = std::find_if(ledger_.cordons.begin(), ledger_.cordons.end(),
+                                  [](const Cordon& cordon) { return !cordon.address; });
+  return found == ledger_.cordons.end() ? nullptr : &*found;
+}
+
+bool HostView::ModuleMapComplete() const {
+  return sight_.modules.ids.size() == topology().board_gpus().size();
+}
+
+std::optional<Obstacle> HostView::ObstacleOf(size_t unit) const {
+  return FirstObstacle(units_[unit]);
+}
+
+Supply HostView::SupplyWith(const std::function<void(UnitStatus&)>& relax) const {
+  Supply supply{&topology(), sight_.fabric.value.status};
+  for (const PartitionStatus& status : partitions_) supply.partitions.push_back(status.partition);
+  for (size_t index = 0; index < units_.size(); ++index) {
+    UnitStatus status = units_[index];
+    relax(status);
+    if (auto obstacle = FirstObstacle(status)) supply.obstacles.emplace(index, *std::move(obstacle));
+  }
+  return supply;
+}
+
+Supply HostView::SupplyFor(Purpose purpose) const {
+  return SupplyWith([&](UnitStatus& status) {
+    if (purpose == Purpose::kPassthrough) return;
+    // The caller manages drivers itself, so only a running VM is in the way.
+    status.foreign_driver.clear();
+    std::erase_if(status.holders, std::not_fn(HoldsThroughVfio));
+  });
+}
+
+UnitRecord HostView::Describe(size_t unit) const {
+  UnitRecord record;
+  for (const PciAddress& address : topology().units()[unit].functions) {
+    const Device& device = topology().At(address);
+    record.functions.push_back({address, device.kind, sight_.PartAt(device), device.iommu_group,
+                                sight_.ModuleAt(address), {sight_.drivers.value.at(address)}});
+  }
+  return record;
+}
+
+}  // namespace gpupart

@@ -1,0 +1,216 @@
+#include "gpupart/lifecycle/inventory.h"
+
+#include <algorithm>
+
+#include "gpupart/backend/discovery.h"
+#include "gpupart/backend/sysfs.h"
+#include "gpupart/base/log.h"
+#include "gpupart/base/parallel.h"
+
+namespace gpupart {
+namespace {
+
+constexpr Milliseconds kLongestIdentifyPause = std::chrono::minutes(5);
+
+}  // namespace
+
+const FabricPartition* FabricReport::Find(uint32_t id) const {
+  const auto found = std::find_if(table.begin(), table.end(),
+                                  [&](const FabricPartition& row) { return row.id == id; });
+  return found == table.end() ? nullptr : &*found;
+}
+
+PartIdentity Sight::PartAt(const Device& device) const {
+  const auto found = gpu_parts.find(device.address);
+  return found != gpu_parts.end() ? found->second : PartIdentity{device.Ids()};
+}
+
+std::optional<uint32_t> Sight::ModuleAt(const PciAddress& address) const {
+  const auto found = modules.ids.find(address);
+  if (found == modules.ids.end()) return std::nullopt;
+  return found->second;
+}
+
+std::optional<PciAddress> Sight::Locate(const PartIdentity& part) const {
+  for (const auto& [address, present] : gpu_parts) {
+    if (ComparePart(part, present) == PartMatch::kSame) return address;
+  }
+  return std::nullopt;
+}
+
+template <typename Edit>
+void Inventory::EditNotes(const Edit& edit) {
+  const std::lock_guard notes_lock(notes_mutex_);
+  edit();
+  ModuleMap modules = ResolveModules(notes_, *notes_topology_, options_.module_map);
+  {
+    const std::lock_guard lock(sight_mutex_);
+    sight_.topology = notes_topology_;
+    sight_.modules = std::move(modules);
+    sight_.gpu_parts.clear();
+    for (const GpuNote& note : notes_.gpus) sight_.gpu_parts[note.address] = note.part;
+  }
+  if (notes_ != stored_notes_ && store_.Commit({.gpu_notes = notes_}).ok()) stored_notes_ = notes_;
+}
+
+Inventory::Inventory(Hardware& hardware, Store& store, const LifecycleOptions& options,
+                     GpuNotes notes)
+    : hardware_(hardware), store_(store), options_(options), stored_notes_(std::move(notes)) {
+  sight_.boot_id = BootId(hardware_.root());
+  EditNotes([&] {
+    notes_topology_ = DiscoverHost(nullptr);
+    notes_ = AlignNotes(stored_notes_, *notes_topology_, sight_.boot_id);
+  });
+  if (sight_.topology->fabric_mode() == FabricMode::kShared) {
+    sight_.fabric.value.status =
+        Error(Reason::kFabricUnavailable, "Fabric Manager has not answered yet; try again shortly");
+  }
+}
+
+std::shared_ptr<const Topology> Inventory::DiscoverHost(const Topology* previous) {
+  return std::make_shared<const Topology>(
+      Discover({hardware_.root(), options_.policy, previous,
+                [&](const PciAddress& address) { return hardware_.IsBusy(address); }}));
+}
+
+std::shared_ptr<const Topology> Inventory::CurrentTopology() const {
+  const std::lock_guard lock(sight_mutex_);
+  return sight_.topology;
+}
+
+Sight Inventory::Look() const {
+  std::unique_lock lock(sight_mutex_);
+  Sight sight = sight_;
+  lock.unlock();
+  sight.drivers.time = Clock::now();
+  for (const Unit& unit : sight.topology->units()) {
+    for (const PciAddress& address : unit.functions) {
+      sight.drivers.value[address] = BoundDriver(hardware_.root(), address);
+    }
+  }
+  return sight;
+}
+
+void Inventory::RefreshTopology() {
+  const std::lock_guard lock(discovery_mutex_);
+  const std::shared_ptr<const Topology> previous = CurrentTopology();
+  if (!TopologyChanged(hardware_.root(), *previous)) return;
+  const std::shared_ptr<const Topology> topology = DiscoverHost(previous.get());
+  EditNotes([&] {
+    notes_topology_ = topology;
+    notes_ = AlignNotes(notes_, *topology, notes_.boot_id);
+  });
+}
+
+absl::StatusOr<NvmlReport> Inventory::QueryGpu(const PciAddress& gpu) {
+  ASSIGN_OR_RETURN(const NvmlReport report, hardware_.QueryGpu(gpu));
+  EditNotes([&] {
+    for (GpuNote& note : notes_.gpus) {
+      if (note.address != gpu) continue;
+      note.confirmed = true;
+      note.part.uuid = report.uuid;
+      if (report.module_id && note.module_source != GpuNote::Source::kFabricManager) {
+        note.module_id = report.module_id;
+        note.module_source = GpuNote::Source::kNvml;
+      }
+    }
+  });
+  return report;
+}
+
+void Inventory::IdentifyGpus() {
+  const std::lock_guard lock(identify_mutex_);
+  std::vector<PciAddress> gpus;
+  {
+    const std::lock_guard notes_lock(notes_mutex_);
+    for (const GpuNote& note : notes_.gpus) {
+      if (!note.confirmed) gpus.push_back(note.address);
+    }
+  }
+  std::erase_if(gpus, [&](const PciAddress& gpu) {
+    return Clock::now() < identify_backoff_[gpu].next ||
+           BoundDriver(hardware_.root(), gpu) != "nvidia" || hardware_.IsBusy(gpu);
+  });
+  InParallel(gpus.size(), [&](size_t index) {
+    const Instant start = Clock::now();
+    const absl::Status status = QueryGpu(gpus[index]).status();
+    Backoff& backoff = identify_backoff_.at(gpus[index]);
+    if (status.ok()) {
+      backoff = {};
+      return;
+    }
+    if (backoff.pause.count() == 0 && ReasonOf(status) != Reason::kUnsupported) {
+      Log(LogLevel::kWarning, status.message());
+    }
+    // Allocations wait for this, so a slow failure is retried far less often than it takes.
+    const auto spent = std::chrono::ceil<Milliseconds>(Clock::now() - start);
+    backoff.pause = std::min(std::max({backoff.pause * 2, options_.monitor_interval, spent * 5}),
+                             kLongestIdentifyPause);
+    backoff.next = Clock::now() + backoff.pause;
+  });
+}
+
+void Inventory::RefreshHolders() {
+  const Instant start = Clock::now();
+  const std::shared_ptr<const Topology> topology = CurrentTopology();
+  std::vector<PciAddress> functions;
+  for (const Unit& unit : topology->units()) {
+    for (const PciAddress& address : unit.functions) {
+      if (!hardware_.IsBusy(address)) functions.push_back(address);
+    }
+  }
+  absl::StatusOr<HolderMap> holders = hardware_.FindHolders(functions);
+  if (!holders.ok()) return Log(LogLevel::kDebug, holders.status().message());
+  const std::lock_guard lock(sight_mutex_);
+  if (start > sight_.holders.time) sight_.holders = {*std::move(holders), start};
+}
+
+// In a service VM, Fabric Manager reports that VM's addresses.
+bool Inventory::FabricSeesHostAddresses(const Topology& topology) const {
+  const std::vector<PciAddress> switches = topology.AddressesOf(DeviceKind::kNvSwitch);
+  return IsLocalFabricAddress(hardware_.options().fabric.address) &&
+         std::none_of(switches.begin(), switches.end(), [&](const PciAddress& address) {
+           return IsVfioDriver(BoundDriver(hardware_.root(), address));
+         });
+}
+
+FabricReport Inventory::RefreshFabric() {
+  const Instant start = Clock::now();
+  const std::shared_ptr<const Topology> topology = CurrentTopology();
+  FabricReport report;
+  if (topology->fabric_mode() == FabricMode::kShared) {
+    absl::StatusOr<FabricListing> listing = hardware_.ListPartitions();
+    if (!listing.ok()) {
+      report.status = Error(ReasonOf(listing.status()) == Reason::kFabricWrongMode
+                                ? Reason::kFabricWrongMode
+                                : Reason::kFabricUnavailable,
+                            listing.status().message());
+    } else if (listing->refusal) {
+      report.refuses = true;
+      report.status = Error(Reason::kFabricUnavailable, "Fabric Manager answers: ", *listing->refusal,
+                            "; it may be starting, which can take minutes, so try again");
+    } else if (listing->partitions.empty()) {
+      report.status = Error(Reason::kFabricUnavailable,
+                            "Fabric Manager lists no partitions; see /var/log/fabricmanager.log");
+    } else {
+      report.table = std::move(listing->partitions);
+    }
+  }
+  if (!report.table.empty() && FabricSeesHostAddresses(*topology)) {
+    EditNotes([&] { LearnFromFabric(notes_, *notes_topology_, report.table); });
+  }
+
+  const std::lock_guard lock(sight_mutex_);
+  if (!report.status.ok()) report.table = sight_.fabric.value.table;
+  if (start > sight_.fabric.time) sight_.fabric = {report, start};
+  return report;
+}
+
+void Inventory::RefreshAll() {
+  RefreshTopology();
+  IdentifyGpus();
+  RefreshHolders();
+  RefreshFabric();
+}
+
+}  // namespace gpupart

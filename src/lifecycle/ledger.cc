@@ -1,0 +1,151 @@
+#include "gpupart/lifecycle/ledger.h"
+
+namespace gpupart {
+namespace {
+
+void ForgetEarlierBoot(Record& record) {
+  record.steps.clear();
+  for (UnitRecord& unit : record.units) {
+    unit.steps.clear();
+    for (FunctionRecord& function : unit.functions) function.reset_method.clear();
+  }
+  if (!record.IsAllocation()) return;
+  record.conditions.clear();
+  if (record.phase == Record::Phase::kReady) record.phase = Record::Phase::kPreparing;
+}
+
+}  // namespace
+
+Lease::Lease(Lease&& other) noexcept
+    : ledger_(std::exchange(other.ledger_, nullptr)), record_(std::move(other.record_)) {}
+
+Lease::~Lease() {
+  if (ledger_ == nullptr) return;
+  const std::lock_guard lock(ledger_->mutex_);
+  // Whatever was never stored has touched no hardware.
+  if (ledger_->never_stored_.contains(record_.id)) ledger_->EraseLocked(record_.id);
+  ledger_->leased_.erase(record_.id);
+  ledger_->lease_ended_.notify_all();
+}
+
+absl::Status Lease::Commit(Change also) {
+  also.put.push_back(record_);
+  return ledger_->Commit(also);
+}
+
+absl::Status Lease::CommitRemoval(Change also) {
+  also.erase.push_back(record_.id);
+  return ledger_->Commit(also);
+}
+
+void Lease::Publish() {
+  const std::lock_guard lock(ledger_->mutex_);
+  ledger_->PutLocked(record_);
+}
+
+absl::Status Lease::Revise(
+    const std::function<absl::Status(const LedgerSnapshot&, Record&)>& revise) {
+  const std::lock_guard lock(ledger_->mutex_);
+  RETURN_IF_ERROR(revise(ledger_->state_, record_));
+  ledger_->PutLocked(record_);
+  return absl::OkStatus();
+}
+
+Ledger::Ledger(Store& store, std::vector<Record> records, std::vector<Cordon> cordons,
+               const std::string& boot_id)
+    : store_(store) {
+  state_.cordons = std::move(cordons);
+  for (Record& record : records) {
+    if (record.boot_id != boot_id) ForgetEarlierBoot(record);
+    // An interrupted call leaves the host as it was, and the caller's retry starts afresh.
+    if (record.IsAllocation() && record.phase == Record::Phase::kPreparing && !record.acknowledged) {
+      record.phase = Record::Phase::kRollingBack;
+    }
+    record.watched_since = Clock::now();
+    PutLocked(record);
+  }
+}
+
+LedgerSnapshot Ledger::Snapshot() const {
+  const std::lock_guard lock(mutex_);
+  return state_;
+}
+
+RecordPtr Ledger::Find(const std::string& id) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = state_.records.find(id);
+  return found == state_.records.end() ? nullptr : found->second;
+}
+
+absl::StatusOr<std::optional<Lease>> Ledger::Reserve(
+    const std::string& id,
+    const std::function<absl::StatusOr<Record>(const LedgerSnapshot&)>& plan) {
+  std::unique_lock lock(mutex_);
+  // The lease on a removed record lasts a moment longer than the record.
+  lease_ended_.wait(lock, [&] { return state_.records.contains(id) || !leased_.contains(id); });
+  if (state_.records.contains(id)) return std::optional<Lease>();
+  ASSIGN_OR_RETURN(const Record record, plan(state_));
+  PutLocked(record);
+  never_stored_.insert(id);
+  return LeaseLocked(id);
+}
+
+std::optional<Lease> Ledger::Acquire(const std::string& id) {
+  std::unique_lock lock(mutex_);
+  lease_ended_.wait(lock, [&] { return !leased_.contains(id); });
+  return LeaseLocked(id);
+}
+
+std::optional<Lease> Ledger::TryAcquire(const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  return LeaseLocked(id);
+}
+
+std::optional<Lease> Ledger::LeaseLocked(const std::string& id) {
+  const auto found = state_.records.find(id);
+  if (found == state_.records.end() || !leased_.insert(id).second) return std::nullopt;
+  return Lease(this, *found->second);
+}
+
+bool Ledger::WaitUntilIdle(Instant deadline) {
+  std::unique_lock lock(mutex_);
+  return lease_ended_.wait_until(lock, deadline, [&] { return leased_.empty(); });
+}
+
+void Ledger::PutLocked(const Record& record) {
+  RecordPtr& slot = state_.records[record.id];
+  if (slot && (slot->Gpus() != record.Gpus() || (slot->HasSteps() && !record.HasSteps()))) {
+    for (const PciAddress& gpu : slot->Gpus()) state_.freed[gpu] = Clock::now();
+  }
+  slot = std::make_shared<const Record>(record);
+}
+
+void Ledger::EraseLocked(const std::string& id) {
+  const auto found = state_.records.find(id);
+  if (found == state_.records.end()) return;
+  for (const PciAddress& gpu : found->second->Gpus()) state_.freed[gpu] = Clock::now();
+  state_.records.erase(found);
+  never_stored_.erase(id);
+}
+
+absl::Status Ledger::Commit(const Change& change) {
+  RETURN_IF_ERROR(store_.Commit(change));
+  const std::lock_guard lock(mutex_);
+  for (const std::string& id : change.erase) EraseLocked(id);
+  for (const Record& record : change.put) {
+    PutLocked(record);
+    never_stored_.erase(record.id);
+  }
+  if (change.cordons) state_.cordons = *change.cordons;
+  return absl::OkStatus();
+}
+
+absl::Status Ledger::EditCordons(
+    const std::function<std::optional<Event>(std::vector<Cordon>&)>& edit) {
+  const std::lock_guard lock(cordon_mutex_);
+  std::vector<Cordon> cordons = Snapshot().cordons;
+  const std::optional<Event> event = edit(cordons);
+  return event ? Commit({.cordons = cordons, .events = {*event}}) : absl::OkStatus();
+}
+
+}  // namespace gpupart

@@ -1,0 +1,206 @@
+#include "gpupart/lifecycle/maintenance.h"
+
+#include <algorithm>
+
+#include "gpupart/backend/sysfs.h"
+#include "gpupart/base/text.h"
+#include "gpupart/lifecycle/reports.h"
+#include "gpupart/lifecycle/steps.h"
+#include "transitions.h"
+
+namespace gpupart {
+namespace {
+
+absl::Status NotAGpu(const Topology& topology, const PciAddress& address) {
+  return Error(Reason::kUnknownDevice, address.ToString(), " is not a GPU of this host; its GPUs are: ",
+               JoinAddresses(topology.AddressesOf(DeviceKind::kGpu)));
+}
+
+bool IsGpu(const Topology& topology, const PciAddress& address) {
+  return topology.Find(address) != nullptr && topology.At(address).kind == DeviceKind::kGpu;
+}
+
+Event CordonEvent(const char* type, const std::optional<PciAddress>& gpu, const std::string& reason,
+                  const std::string& caller) {
+  Event event{.type = type,
+              .message = absl::StrCat(gpu ? gpu->ToString() : "the host",
+                                      reason.empty() ? "" : ": " + Quote(reason)),
+              .requested_by = caller};
+  if (gpu) event.addresses = {*gpu};
+  return event;
+}
+
+size_t EraseCordons(std::vector<Cordon>& cordons, const Sight& sight,
+                    const std::optional<PciAddress>& gpu) {
+  return std::erase_if(cordons, [&](const Cordon& cordon) {
+    return gpu ? CordonCovers(cordon, sight, *gpu) : !cordon.address;
+  });
+}
+
+// Refuses unless the unit is free, or claimed by the quarantine `own_id` alone. An allocation that
+// is waiting for that quarantine to end does not count.
+absl::Status RefuseIfTaken(const HostView& view, const PciAddress& address, const std::string& own_id,
+                           bool quarantined) {
+  const std::optional<size_t> unit = view.topology().UnitOf(address);
+  if (!unit) return NotAGpu(view.topology(), address);
+  const Supply supply = view.SupplyWith([&](UnitStatus& status) {
+    std::erase_if(status.claims, [&](const Claim& claim) {
+      const Record& record = *claim.record;
+      const bool waiting = record.IsAllocation() && record.acknowledged && !record.HasSteps();
+      return record.id == own_id || (quarantined && (waiting || !record.IsAllocation()));
+    });
+    status.cordon.clear();
+  });
+  for (const Blocker& blocker : view.topology().units()[*unit].blockers) {
+    return Error(blocker.cause == Blocker::kNoIommu ? Reason::kNoIommu : Reason::kDeviceNotAssignable,
+                 blocker.message);
+  }
+  const auto obstacle = supply.obstacles.find(*unit);
+  if (obstacle == supply.obstacles.end()) return absl::OkStatus();
+  const Obstacle::Kind kind = obstacle->second.kind;
+  return Error(kind == Obstacle::kAllocated ? Reason::kDeviceAllocated
+               : kind == Obstacle::kHeld    ? Reason::kDeviceHeld
+                                            : Reason::kDeviceUnavailable,
+               "cannot reset ", address.ToString(), ": it is ", obstacle->second.detail);
+}
+
+absl::Status Lift(Lease& lease, const std::string& message, const std::string& caller) {
+  return lease.CommitRemoval(
+      {.events = {EventAbout(lease.record(), event::kQuarantineLifted, message, caller)}});
+}
+
+// Clears the leftover steps of every quarantine on the unit, the partition's first. Returns one of
+// the unit's own, a broken one if there is one, and lifts the rest.
+absl::StatusOr<std::optional<Lease>> ClearQuarantines(Host& host, std::vector<Claim> claims,
+                                                      const std::string& caller) {
+  std::erase_if(claims, [](const Claim& claim) { return claim.record->IsAllocation(); });
+  const auto rank = [](const Claim& claim) {
+    return std::pair(!claim.record->partition_id, claim.record->conditions.at(0).type ==
+                                                      Condition::Type::kDegraded);
+  };
+  std::stable_sort(claims.begin(), claims.end(),
+                   [&](const Claim& a, const Claim& b) { return rank(a) < rank(b); });
+  for (const Claim& claim : claims) {
+    std::optional<Lease> lease = host.ledger.Acquire(claim.record->id);
+    if (!lease) continue;
+    RETURN_IF_ERROR(ClearQuarantineSteps(host, *lease));
+    if (&claim == &claims.back() && !lease->record().partition_id) return lease;
+    RETURN_IF_ERROR(Lift(*lease, "what was left undone is done", caller));
+  }
+  return std::optional<Lease>();
+}
+
+absl::Status CheckOut(Host& host, Lease& lease, const std::string& caller) {
+  Record& record = lease.record();
+  RETURN_IF_ERROR(InspectUnits(host, record, /*accept_vfio=*/true));
+  const Record unplanned = record;
+  PlanSteps(record, *host.inventory.CurrentTopology());
+  const absl::Status intent = lease.Commit(
+      {.events = {EventAbout(record, event::kResetting, JoinAddresses(record.Gpus()), caller)}});
+  if (!intent.ok()) {
+    record = unplanned;
+    return intent;
+  }
+  return ApplySteps(host, record);
+}
+
+absl::Status ConfirmThroughNvml(Host& host, const Record& record) {
+  for (const PciAddress& gpu : record.Gpus()) {
+    if (BoundDriver(host.hardware.root(), gpu) != "nvidia") continue;
+    const absl::Status status = host.inventory.QueryGpu(gpu).status();
+    if (ReasonOf(status) != Reason::kUnsupported) RETURN_IF_ERROR(status);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<UnitRecord> ResetLeased(Host& host, Lease& lease, const std::string& caller) {
+  Record& record = lease.record();
+  absl::Status status = CheckOut(host, lease, caller);
+  const UnitRecord result = record.units.at(0);
+  status.Update(UndoSteps(host, record, ExcludeVms(host, record)).FirstError());
+  if (status.ok()) status = ConfirmThroughNvml(host, record);
+  if (status.ok()) {
+    RETURN_IF_ERROR(Lift(lease, JoinAddresses(record.Gpus()) + " was reset and checks out", caller));
+    return result;
+  }
+
+  const std::optional<Condition> fault = std::exchange(record.units[0].fault, std::nullopt);
+  Change change;
+  if (fault || IsHardwareFault(status)) {
+    record.conditions = {QuarantineCause(record, fault.value_or(ConditionFor(status)))};
+    change.events = {EventAbout(record, event::kQuarantined, record.conditions[0].message, caller,
+                                Event::Severity::kError)};
+  }
+  const bool as_it_was = !record.HasSteps() && record.FindCondition(Condition::Type::kWaiting);
+  if (!(as_it_was ? lease.CommitRemoval() : lease.Commit(change)).ok()) lease.Publish();
+  return status;
+}
+
+}  // namespace
+
+absl::Status SetCordon(Host& host, std::optional<PciAddress> gpu, const std::string& reason,
+                       const std::string& caller) {
+  const Sight sight = host.inventory.Look();
+  if (gpu && !IsGpu(*sight.topology, *gpu)) return NotAGpu(*sight.topology, *gpu);
+  return host.ledger.EditCordons([&](std::vector<Cordon>& cordons) {
+    EraseCordons(cordons, sight, gpu);
+    cordons.push_back({gpu, gpu ? sight.ModuleAt(*gpu) : std::nullopt, reason});
+    return CordonEvent(event::kCordoned, gpu, reason, caller);
+  });
+}
+
+absl::Status LiftCordon(Host& host, std::optional<PciAddress> gpu, const std::string& caller) {
+  const Sight sight = host.inventory.Look();
+  bool lifted = false;
+  RETURN_IF_ERROR(host.ledger.EditCordons([&](std::vector<Cordon>& cordons) -> std::optional<Event> {
+    lifted = EraseCordons(cordons, sight, gpu) > 0;
+    if (!lifted) return std::nullopt;
+    return CordonEvent(event::kUncordoned, gpu, "", caller);
+  }));
+  // The slot of a GPU that has been taken out can still be uncordoned.
+  return lifted || !gpu || IsGpu(*sight.topology, *gpu) ? absl::OkStatus()
+                                                        : NotAGpu(*sight.topology, *gpu);
+}
+
+absl::StatusOr<UnitRecord> ResetDevice(Host& host, const PciAddress& address,
+                                       const std::string& caller) {
+  host.inventory.RefreshAll();
+  const HostView first = host.View();
+  const std::optional<size_t> unit = first.topology().UnitOf(address);
+  if (!unit) return NotAGpu(first.topology(), address);
+  const std::vector<Claim>& claims = first.units()[*unit].claims;
+  const bool quarantined = std::any_of(claims.begin(), claims.end(), [](const Claim& claim) {
+    return !claim.record->IsAllocation();
+  });
+  RETURN_IF_ERROR(RefuseIfTaken(first, address, "", quarantined));
+  for (const PciAddress& function : first.topology().units()[*unit].functions) {
+    const bool broken = quarantined && claims.back().record->FindCondition(Condition::Type::kDegraded);
+    if (!broken || !host.hardware.IsBusy(function)) continue;
+    return Error(Reason::kDeviceUnavailable, "an operation on ", function.ToString(),
+                 " is still stuck in the kernel; free whatever blocks it (see dmesg), or reboot");
+  }
+
+  ASSIGN_OR_RETURN(std::optional<Lease> existing, ClearQuarantines(host, claims, caller));
+  const Sight sight = host.inventory.Look();
+  const auto take = [&](const LedgerSnapshot& ledger, Record& record) {
+    const HostView view(sight, ledger, host.options);
+    RETURN_IF_ERROR(RefuseIfTaken(view, address, record.id, existing.has_value()));
+    TakeUnits(record, view, {.units = {*view.topology().UnitOf(address)}});
+    return absl::OkStatus();
+  };
+  if (existing) {
+    RETURN_IF_ERROR(existing->Revise(take));
+    return ResetLeased(host, *existing, caller);
+  }
+
+  Record record = NewQuarantine(sight.boot_id, {}, Waiting("RESETTING", "it is being reset"));
+  ASSIGN_OR_RETURN(std::optional<Lease> lease,
+                   host.ledger.Reserve(record.id,
+                                       [&](const LedgerSnapshot& ledger) -> absl::StatusOr<Record> {
+                                         RETURN_IF_ERROR(take(ledger, record));
+                                         return record;
+                                       }));
+  return ResetLeased(host, lease.value(), caller);
+}
+
+}  // namespace gpupart

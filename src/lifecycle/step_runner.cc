@@ -1,0 +1,157 @@
+#include "gpupart/lifecycle/step_runner.h"
+
+#include <algorithm>
+
+#include "gpupart/base/parallel.h"
+#include "gpupart/lifecycle/reports.h"
+#include "gpupart/lifecycle/steps.h"
+
+namespace gpupart {
+namespace {
+
+bool Has(const std::vector<Step>& steps, Step step) {
+  return std::find(steps.begin(), steps.end(), step) != steps.end();
+}
+
+void NoteFaults(Record& record, const StepResults& results) {
+  for (size_t index = 0; index < record.units.size(); ++index) {
+    if (IsHardwareFault(results.units[index]) && !record.units[index].fault) {
+      record.units[index].fault = ConditionFor(results.units[index]);
+    }
+  }
+}
+
+// Calls `action(unit, index)` wherever the record has the step and has not failed yet.
+template <typename Action>
+void RunStep(Record& record, Step step, StepResults& results, const Action& action) {
+  if (IsRecordStep(step)) {
+    if (Has(record.steps, step) && results.record.ok()) results.record = action(nullptr, 0);
+    return;
+  }
+  std::vector<size_t> due;
+  for (size_t index = 0; index < record.units.size(); ++index) {
+    if (Has(record.units[index].steps, step) && results.units[index].ok()) due.push_back(index);
+  }
+  InParallel(due.size(), [&](size_t task) {
+    const size_t index = due[task];
+    results.units[index] = action(&record.units[index], index);
+  });
+}
+
+absl::Status InspectFunction(Host& host, FunctionRecord& function, bool accept_vfio) {
+  ASSIGN_OR_RETURN(function.host, host.hardware.ReadSetup(function.address));
+  if (IsVfioDriver(*function.host.driver) && !host.options.idle_vfio_is_free) {
+    if (!accept_vfio) {
+      return Error(Reason::kDeviceUnavailable, function.address.ToString(),
+                   " was just bound to VFIO by someone else; try again for other GPUs");
+    }
+    function.host.driver.reset();
+    function.host.driver_override.clear();
+  }
+  if (function.kind != DeviceKind::kGpu || function.host.driver != "nvidia") {
+    return absl::OkStatus();
+  }
+  const absl::StatusOr<NvmlReport> report = host.inventory.QueryGpu(function.address);
+  // Without NVML, nvidia-persistenced is found and named as a holder instead.
+  if (ReasonOf(report.status()) == Reason::kUnsupported) return absl::OkStatus();
+  RETURN_IF_ERROR(report.status());
+  function.host.persistence_mode = report->persistence_mode;
+  function.part.uuid = report->uuid;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<GroupHold> HoldUnit(Host& host, const Record& record, const UnitRecord& unit) {
+  const std::vector<VfioFunction> functions = FunctionsOf(unit);
+  if (unit.steps.empty()) {
+    // Only the record's own steps are at stake, and a group that a helper holds is not a VM's.
+    const bool busy = std::any_of(functions.begin(), functions.end(), [&](const auto& function) {
+      return host.hardware.IsBusy(function.address);
+    });
+    return record.steps.empty() || busy ? GroupHold() : host.hardware.HoldGroups(functions);
+  }
+  // Waiting for it a second time would double the caller's wait.
+  if (unit.fault && unit.fault->reason == ReasonName(Reason::kHardwareHung)) {
+    return Error(Reason::kHardwareHung, unit.fault->message);
+  }
+  RETURN_IF_ERROR(host.hardware.WaitUntilIdle(functions));
+  return host.hardware.HoldGroups(functions);
+}
+
+}  // namespace
+
+absl::Status StepResults::FirstError() const {
+  const auto fault = std::find_if(units.begin(), units.end(), IsHardwareFault);
+  if (fault != units.end()) return *fault;
+  absl::Status first = record;
+  for (const absl::Status& status : units) first.Update(status);
+  return first;
+}
+
+absl::Status InspectUnits(Host& host, Record& record, bool accept_vfio) {
+  if (record.kind == Record::Kind::kFabricOnly) return absl::OkStatus();
+  StepResults results(record);
+  InParallel(record.units.size(), [&](size_t index) {
+    for (FunctionRecord& function : record.units[index].functions) {
+      if (results.units[index].ok()) results.units[index] = InspectFunction(host, function, accept_vfio);
+    }
+  });
+  NoteFaults(record, results);
+  return results.FirstError();
+}
+
+absl::Status ApplySteps(Host& host, Record& record) {
+  StepResults results(record);
+  for (const Step step : ApplyOrder(*host.inventory.CurrentTopology())) {
+    RunStep(record, step, results,
+            [&](UnitRecord* unit, size_t) { return ApplyStep(host, record, unit, step); });
+    if (!results.FirstError().ok()) break;
+  }
+  NoteFaults(record, results);
+  return results.FirstError();
+}
+
+absl::Status ReapplySafeSteps(Host& host, Record& record) {
+  const Sight sight = host.inventory.Look();
+  StepResults results(record);
+  for (const Step step : ApplyOrder(*sight.topology)) {
+    if (!IsSafeUnderVm(step)) continue;
+    RunStep(record, step, results, [&](UnitRecord* unit, size_t) {
+      return StepHolds(host, sight, record, unit, step) ? absl::OkStatus()
+                                                        : ApplyStep(host, record, unit, step);
+    });
+  }
+  return results.FirstError();
+}
+
+absl::Status Exclusion::Refusal() const {
+  for (const absl::Status& status : results.units) {
+    if (!IsHardwareFault(status)) RETURN_IF_ERROR(status);
+  }
+  return absl::OkStatus();
+}
+
+Exclusion ExcludeVms(Host& host, const Record& record) {
+  Exclusion exclusion{std::vector<GroupHold>(record.units.size()), StepResults(record)};
+  InParallel(record.units.size(), [&](size_t index) {
+    absl::StatusOr<GroupHold> hold = HoldUnit(host, record, record.units[index]);
+    exclusion.results.units[index] = hold.status();
+    if (hold.ok()) exclusion.holds[index] = *std::move(hold);
+  });
+  return exclusion;
+}
+
+StepResults UndoSteps(Host& host, Record& record, Exclusion exclusion) {
+  StepResults& results = exclusion.results;
+  if (!record.steps.empty()) results.record = exclusion.Refusal();
+  for (const Step step : UndoOrder()) {
+    RunStep(record, step, results, [&](UnitRecord* unit, size_t index) {
+      RETURN_IF_ERROR(UndoStep(host, record, unit, step, exclusion.holds[index]));
+      std::erase(unit != nullptr ? unit->steps : record.steps, step);
+      return absl::OkStatus();
+    });
+  }
+  NoteFaults(record, results);
+  return results;
+}
+
+}  // namespace gpupart

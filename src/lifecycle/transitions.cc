@@ -1,0 +1,285 @@
+#include "transitions.h"
+
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <random>
+
+#include "gpupart/base/text.h"
+#include "gpupart/lifecycle/reports.h"
+#include "gpupart/lifecycle/steps.h"
+
+namespace gpupart {
+namespace {
+
+using Severity = Event::Severity;
+
+std::string Summary(const Record& record) {
+  return absl::StrCat(
+      JoinAddresses(record.Gpus()),
+      record.partition_id ? absl::StrCat(" (partition ", *record.partition_id, ")") : "",
+      " for tenant ", Quote(record.request.tenant));
+}
+
+void AddQuarantine(Change& change, Record quarantine) {
+  const Condition& cause = quarantine.conditions.at(0);
+  change.events.push_back(
+      EventAbout(quarantine, event::kQuarantined, cause.message, "",
+                 cause.type == Condition::Type::kDegraded ? Severity::kError : Severity::kWarning));
+  change.put.push_back(std::move(quarantine));
+}
+
+std::vector<PciAddress> FunctionsIn(const std::vector<Record>& records) {
+  std::set<PciAddress> addresses;
+  for (const Record& record : records) {
+    for (const UnitRecord& unit : record.units) {
+      for (const FunctionRecord& function : unit.functions) addresses.insert(function.address);
+    }
+  }
+  return {addresses.begin(), addresses.end()};
+}
+
+void Append(std::vector<Event>& events, const std::vector<Event>& more) {
+  events.insert(events.end(), more.begin(), more.end());
+}
+
+// If the disk refuses, the record keeps the steps and faults that it had, and the reconciler unwinds
+// it again.
+absl::Status UnwindAndKeep(Host& host, Lease& lease, Exclusion exclusion,
+                           const std::optional<Condition>& condition) {
+  Record& record = lease.record();
+  const Record before = record;
+  Change change = Unwind(host, record, std::move(exclusion));
+  if (condition) Append(change.events, ReplaceConditions(record, {*condition}));
+  const absl::Status status = lease.Commit(std::move(change));
+  if (!status.ok()) {
+    record = before;
+    lease.Publish();
+  }
+  return status;
+}
+
+absl::Status CommitAndApply(Host& host, Lease& lease, const std::string& caller) {
+  Record& record = lease.record();
+  RETURN_IF_ERROR(InspectUnits(host, record, /*accept_vfio=*/record.acknowledged));
+
+  const Record unplanned = record;
+  PlanSteps(record, *host.inventory.CurrentTopology());
+  const absl::Status intent =
+      lease.Commit({.events = {EventAbout(record, event::kPreparing, Summary(record), caller)}});
+  if (!intent.ok()) {
+    record = unplanned;
+    return intent;
+  }
+  RETURN_IF_ERROR(ApplySteps(host, record));
+
+  const Record applied = record;
+  record.phase = Record::Phase::kReady;
+  record.acknowledged = true;
+  record.conditions.clear();
+  record.watched_since = Clock::now();
+  const absl::Status done =
+      lease.Commit({.events = {EventAbout(record, event::kReady, Summary(record), caller)}});
+  if (!done.ok()) record = applied;
+  return done;
+}
+
+bool HasFault(const Record& record) {
+  return std::any_of(record.units.begin(), record.units.end(),
+                     [](const UnitRecord& unit) { return unit.fault.has_value(); });
+}
+
+// Gives a record that is waiting to be prepared the reason, and returns `error`.
+absl::Status Defer(Lease& lease, const Condition& condition, const absl::Status& error) {
+  std::vector<Event> events = ReplaceConditions(lease.record(), {condition});
+  if (!events.empty() && !lease.Commit({.events = std::move(events)}).ok()) lease.Publish();
+  return error;
+}
+
+absl::StatusOr<Choice> ChooseSameGpus(const HostView& view, const Record& record) {
+  const Purpose purpose =
+      record.kind == Record::Kind::kFabricOnly ? Purpose::kFabricOnly : Purpose::kPassthrough;
+  ASSIGN_OR_RETURN(Choice choice, Choose(SupplyWithout(view, record, Claim::kByPart),
+                                         {.addresses = record.Gpus()}, purpose));
+  if (choice.partition_id == record.partition_id) return choice;
+  return Error(Reason::kNotAPartition, JoinAddresses(record.Gpus()),
+               " are no longer the partition that they were; run \"gpupartctl repair ", record.id,
+               "\"");
+}
+
+}  // namespace
+
+void TakeUnits(Record& record, const HostView& view, const Choice& choice) {
+  record.boot_id = view.sight().boot_id;
+  record.partition_id = choice.partition_id;
+  record.units.clear();
+  for (const size_t unit : choice.units) record.units.push_back(view.Describe(unit));
+}
+
+Condition QuarantineCause(const Record& quarantine, Condition cause) {
+  absl::StrAppend(&cause.message,
+                  cause.type == Condition::Type::kWaiting
+                      ? " (the daemon retries by itself)"
+                      : absl::StrCat(" (see dmesg, then run \"gpupartctl reset ",
+                                     quarantine.Gpus().at(0).ToString(), "\")"));
+  return cause;
+}
+
+Record NewQuarantine(const std::string& boot_id, std::vector<UnitRecord> units,
+                     const Condition& cause) {
+  std::random_device random;
+  Record quarantine{.id = absl::StrFormat("quarantine/%08x%08x", random(), random()),
+                    .kind = Record::Kind::kQuarantine,
+                    .boot_id = boot_id,
+                    .units = std::move(units),
+                    .created_unix_ms = UnixMilliseconds()};
+  quarantine.conditions = {QuarantineCause(quarantine, cause)};
+  return quarantine;
+}
+
+Change Unwind(Host& host, Record& record, Exclusion exclusion) {
+  const StepResults results = UndoSteps(host, record, std::move(exclusion));
+  Change change;
+  for (size_t index = 0; index < record.units.size(); ++index) {
+    UnitRecord& unit = record.units[index];
+    const std::optional<Condition> fault = std::exchange(unit.fault, std::nullopt);
+    if (fault || !unit.steps.empty()) {
+      AddQuarantine(change, NewQuarantine(record.boot_id, {unit},
+                                          fault.value_or(ConditionFor(results.units[index]))));
+    }
+    unit.steps.clear();
+    for (FunctionRecord& function : unit.functions) function.reset_method.clear();
+  }
+  if (!record.steps.empty()) {
+    Record quarantine = NewQuarantine(record.boot_id, record.units, ConditionFor(results.record));
+    quarantine.partition_id = record.partition_id;
+    quarantine.steps = std::exchange(record.steps, {});
+    AddQuarantine(change, std::move(quarantine));
+  }
+  return change;
+}
+
+absl::StatusOr<std::vector<PciAddress>> Finish(Host& host, Lease& lease, Exclusion exclusion,
+                                               const std::string& caller) {
+  Record& record = lease.record();
+  const Record before = record;
+  Change change = Unwind(host, record, std::move(exclusion));
+  const std::vector<PciAddress> quarantined = FunctionsIn(change.put);
+  if (record.phase == Record::Phase::kReleasing) {
+    change.events.push_back(EventAbout(record, event::kReleased, Summary(record), caller));
+  } else {
+    change.events.push_back(EventAbout(
+        record, event::kRolledBack,
+        record.conditions.empty() ? "the daemon stopped while preparing it"
+                                  : record.conditions.front().message,
+        caller, Severity::kWarning));
+  }
+  const absl::Status status = lease.CommitRemoval(std::move(change));
+  if (status.ok()) return quarantined;
+  record = before;
+  lease.Publish();
+  return status;
+}
+
+absl::Status Prepare(Host& host, Lease& lease, const std::string& caller) {
+  const absl::Status status = CommitAndApply(host, lease, caller);
+  if (status.ok()) return status;
+
+  Record& record = lease.record();
+  if (record.acknowledged) {
+    UnwindAndKeep(host, lease, ExcludeVms(host, record), ConditionFor(status)).IgnoreError();
+    return status;
+  }
+  record.phase = Record::Phase::kRollingBack;
+  record.conditions = {ConditionFor(status)};
+  lease.Publish();
+  const auto quarantined = Finish(host, lease, ExcludeVms(host, record), caller);
+  if (!quarantined.ok() || quarantined->empty()) return status;
+  return Error(ReasonOf(status), status.message(), ". Quarantined: ", JoinAddresses(*quarantined),
+               " (see \"gpupartctl check\"); the rest was rolled back, so a retry picks other GPUs");
+}
+
+absl::StatusOr<std::vector<PciAddress>> ReleaseLeased(Host& host, Lease& lease,
+                                                      std::optional<uint64_t> generation,
+                                                      const std::string& caller) {
+  Record& record = lease.record();
+  Exclusion exclusion = ExcludeVms(host, record);
+  if (const absl::Status refusal = exclusion.Refusal(); !refusal.ok()) {
+    if (ReasonOf(refusal) == Reason::kDeviceHeld && record.Expiry()) {
+      record.used = true;
+      if (!lease.Commit().ok()) lease.Publish();
+    }
+    return refusal;
+  }
+
+  record.phase = Record::Phase::kReleasing;
+  record.conditions.clear();
+  Change intent{.events = {EventAbout(record, event::kReleasing, Summary(record), caller)}};
+  if (const auto newest = std::max(generation, record.request.generation)) {
+    intent.tombstone = {record.id, *newest};
+  }
+  RETURN_IF_ERROR(lease.Commit(std::move(intent)));
+  return Finish(host, lease, std::move(exclusion), caller);
+}
+
+Supply SupplyWithout(const HostView& view, const Record& record, Claim::Strength weakest) {
+  return view.SupplyWith([&](UnitStatus& status) {
+    std::erase_if(status.claims, [&](const Claim& claim) {
+      return claim.record->id == record.id || claim.strength > weakest;
+    });
+    status.cordon.clear();
+    if (record.kind == Record::Kind::kFabricOnly) {
+      status.foreign_driver.clear();
+      status.holders.clear();
+    }
+  });
+}
+
+absl::Status PrepareAnew(Host& host, Lease& lease, Exclusion exclusion, const Chooser& choose,
+                         const std::string& caller) {
+  if (lease.record().HasSteps() || HasFault(lease.record())) {
+    RETURN_IF_ERROR(UnwindAndKeep(host, lease, std::move(exclusion), std::nullopt));
+  }
+  const Sight sight = host.inventory.Look();
+  const absl::Status revised = lease.Revise([&](const LedgerSnapshot& ledger, Record& record) {
+    const HostView view(sight, ledger, host.options);
+    ASSIGN_OR_RETURN(const Choice choice, choose(view, record));
+    TakeUnits(record, view, choice);
+    return absl::OkStatus();
+  });
+  if (revised.ok()) return Prepare(host, lease, caller);
+  Condition condition = ConditionFor(revised);
+  if (ReasonOf(revised) == Reason::kNotAPartition) condition.reason = condition::kPartitionChanged;
+  return Defer(lease, condition, revised);
+}
+
+absl::Status Restore(Host& host, Lease& lease) {
+  host.inventory.RefreshAll();
+  if (const auto mismatch = FindMismatch(lease.record(), host.inventory.Look())) {
+    const bool waiting = mismatch->type == Condition::Type::kWaiting;
+    return Defer(lease, *mismatch,
+                 Error(waiting ? Reason::kDriverUnavailable : Reason::kAllocationDegraded,
+                       mismatch->message));
+  }
+  return PrepareAnew(host, lease, ExcludeVms(host, lease.record()), ChooseSameGpus, "");
+}
+
+absl::Status ClearQuarantineSteps(Host& host, Lease& lease) {
+  Record& record = lease.record();
+  const absl::Status status = UndoSteps(host, record, ExcludeVms(host, record)).FirstError();
+  for (UnitRecord& unit : record.units) unit.fault.reset();
+  if (status.ok()) return status;
+  // A passing error must not turn a broken device into one that is freed without a check.
+  if (IsHardwareFault(status) || record.conditions.at(0).type == Condition::Type::kWaiting) {
+    const Condition cause = QuarantineCause(record, ConditionFor(status));
+    if (cause.message != record.conditions[0].message) {
+      record.conditions = {cause};
+      const Event event = EventAbout(record, event::kQuarantined, cause.message, "", Severity::kError);
+      if (lease.Commit({.events = {event}}).ok()) return status;
+    }
+  }
+  lease.Publish();
+  return status;
+}
+
+}  // namespace gpupart
