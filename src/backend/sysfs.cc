@@ -9,6 +9,18 @@
 #include "gpupart/base/files.h"
 
 namespace gpupart {
+namespace {
+
+bool SharesItsBus(const std::string& root, const PciAddress& address) {
+  return std::ranges::any_of(ListDirectory(root + DevicePath(address) + "/.."),
+                             [&](const std::string& name) {
+                               const auto other = PciAddress::Parse(name);
+                               return other.ok() && *other != address &&
+                                      other->domain == address.domain && other->bus == address.bus;
+                             });
+}
+
+}  // namespace
 
 std::string DevicePath(const PciAddress& address) {
   return "/sys/bus/pci/devices/" + address.ToString();
@@ -39,7 +51,12 @@ std::optional<std::vector<std::string>> ResetMethodsOf(const std::string& root,
                                                        const PciAddress& address) {
   const auto text = ReadAttribute(root + DevicePath(address) + "/reset_method");
   if (!text) return std::nullopt;
-  return std::vector<std::string>(absl::StrSplit(*text, ' ', absl::SkipEmpty()));
+  std::vector<std::string> methods = absl::StrSplit(*text, ' ', absl::SkipEmpty());
+  // The kernel lists "bus" for a card's function 0, which it probes before it finds the others, but
+  // then refuses both that reset and any write to reset_method that names it.
+  if (std::ranges::count(methods, "bus") > 0 && SharesItsBus(root, address))
+    std::erase(methods, "bus");
+  return methods;
 }
 
 NetworkUse NetworkUseOf(const std::string& root, const PciAddress& address) {

@@ -21,7 +21,7 @@ std::string BoundDriver(const std::string& root, const PciAddress& address);
 // Nothing without a real IOMMU.
 std::optional<int> IommuGroupOf(const std::string& root, const PciAddress& address);
 
-// The enabled reset methods in order; nothing if the kernel does not list them.
+// The enabled and usable reset methods in order; nothing if the kernel does not list them.
 std::optional<std::vector<std::string>> ResetMethodsOf(const std::string& root,
                                                        const PciAddress& address);
 
