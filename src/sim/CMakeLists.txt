@@ -31,3 +31,9 @@ function(gpupart_stand_in name file)
 endfunction()
 gpupart_stand_in(nvfm nvfm)
 gpupart_stand_in(nvml nvidia-ml)
+
+add_executable(gpupart-sim main.cc)
+target_link_libraries(gpupart-sim PRIVATE gpupart_sim CLI11::CLI11)
+# CLI11 is slow to optimise, and nothing in this file is hot.
+set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)
+install(TARGETS gpupart-sim)

@@ -1,6 +1,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
@@ -308,7 +309,8 @@ absl::StatusOr<HostDescription> ParseDescription(Text text) {
   if (absl::StartsWith(text, "\xFF\xFE") || absl::StartsWith(text, "\xFE\xFF")) {
     return Error(Reason::kBadConfiguration, "line 1: the text is UTF-16; save it as UTF-8");
   }
-  return Parser().Parse(text);
+  // Text copied from a web page is indented with no-break spaces.
+  return Parser().Parse(absl::StrReplaceAll(text, {{"\xC2\xA0", " "}}));
 }
 
 }  // namespace gpupart::sim

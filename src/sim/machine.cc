@@ -83,6 +83,7 @@ absl::StatusOr<Device> RequireDevice(const Transaction& files, const PciAddress&
 }
 
 std::vector<std::string> DescribeDifferences(const Transaction& files, const Device& device) {
+  if (!files.Exists(layout::kFunctions + device.name)) return {"is gone"};
   const FunctionDescription& spec = device.spec;
   std::vector<std::string> found;
   const auto compare = [&](const char* what, const std::string& now, const std::string& at_boot) {
@@ -91,8 +92,8 @@ std::vector<std::string> DescribeDifferences(const Transaction& files, const Dev
                                  at_boot.empty() ? "none" : at_boot));
   };
   compare("driver", DriverOf(files, device), spec.driver);
-  compare("override", OverrideOf(files, device), spec.driver_override);
-  if (files.Exists(device.path)) {
+  if (!files.Exists(layout::kRealKernel)) {
+    compare("override", OverrideOf(files, device), spec.driver_override);
     compare("reset_method", files.ReadLine(device.Attribute("reset_method")),
             absl::StrJoin(spec.reset_methods, " "));
   }
@@ -317,11 +318,11 @@ std::vector<Machine::Difference> Machine::DifferencesFromBoot() const {
     std::vector<Difference> found;
     const HostDescription host = LoadHost(files).value_or(HostDescription());
     for (const FunctionDescription& spec : host.functions) {
-      const PciAddress address = spec.address;
-      const auto device = LoadDevice(files, address.ToString());
-      const std::string what =
-          device ? absl::StrJoin(DescribeDifferences(files, *device), "; ") : "is gone";
-      if (!what.empty()) found.push_back({address, what});
+      // Through the link in the bus's folder, which saves loading the device.
+      const std::string name = spec.address.ToString();
+      const Device device{.spec = spec, .name = name, .path = layout::kPciDevices + name};
+      const std::string what = absl::StrJoin(DescribeDifferences(files, device), "; ");
+      if (!what.empty()) found.push_back({spec.address, what});
     }
     return found;
   });

@@ -1,0 +1,241 @@
+// gpupart-sim: acts on a simulated machine from outside the daemon.
+
+#include <absl/strings/str_join.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <iostream>
+#include <map>
+
+#include "gpupart/base/files.h"
+#include "gpupart/base/install_paths.h"
+#include "gpupart/sim/machine.h"
+
+namespace gpupart::sim {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kBadUsage = 2;
+
+const std::map<std::string, Effect> kEffects = {{"fail", Effect::kFail},
+                                                {"fail-after", Effect::kFailAfter},
+                                                {"ignore", Effect::kIgnore},
+                                                {"hang", Effect::kHang},
+                                                {"kill-before", Effect::kKillBefore},
+                                                {"kill-after", Effect::kKillAfter}};
+
+const std::map<std::string, FabricManagerState> kStates = {
+    {"stopped", FabricManagerState::kStopped},
+    {"starting", FabricManagerState::kStarting},
+    {"wrong-mode", FabricManagerState::kWrongMode},
+    {"running", FabricManagerState::kRunning},
+    {"restart-mode", FabricManagerState::kRestartMode}};
+
+absl::Status RunVm(const Machine& machine, const std::string& tenant,
+                   const std::vector<std::string>& words) {
+  std::vector<PciAddress> addresses;
+  for (const std::string& word : words) {
+    ASSIGN_OR_RETURN(addresses.emplace_back(), PciAddress::Parse(word));
+  }
+  sigset_t stop;
+  sigemptyset(&stop);
+  for (const int signal_number : {SIGHUP, SIGINT, SIGTERM}) sigaddset(&stop, signal_number);
+  sigprocmask(SIG_BLOCK, &stop, nullptr);
+  const auto vm = machine.StartVm(tenant, addresses);
+  if (!vm.ok()) return vm.status();
+  std::cout << "running" << std::endl;
+  int received = 0;
+  sigwait(&stop, &received);
+  return absl::OkStatus();
+}
+
+class Program {
+ public:
+  Program() {
+    app_.set_version_flag("--version", Version());
+    app_.add_option("-d,--dir", dir_, "The machine's folder, or the state directory that holds it")
+        ->envname(kMachineVariable);
+    app_.require_subcommand(1);
+    app_.fallthrough();
+    AddDescriptionCommands();
+    AddFaultCommands();
+    AddHardwareCommands();
+    AddReports();
+  }
+
+  int Run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : kBadUsage;
+    }
+    const absl::Status status = actions_.at(app_.get_subcommands().front())();
+    if (status.ok()) return 0;
+    std::cerr << "gpupart-sim: " << status.message() << "\n";
+    return ReasonOf(status) == Reason::kInvalidRequest ? kBadUsage : kFailed;
+  }
+
+ private:
+  CLI::App* Add(const char* name, const char* help, std::function<absl::Status()> action) {
+    CLI::App* command = app_.add_subcommand(name, help);
+    actions_[command] = std::move(action);
+    return command;
+  }
+
+  CLI::App* OnMachine(const char* name, const char* help,
+                      const std::function<absl::Status(const Machine&)>& action) {
+    return Add(name, help, [this, action] {
+      ASSIGN_OR_RETURN(const std::string dir, Folder());
+      ASSIGN_OR_RETURN(const Machine machine, Machine::Open(dir));
+      return action(machine);
+    });
+  }
+
+  absl::StatusOr<std::string> Folder() const {
+    if (dir_.empty()) {
+      return Error(Reason::kInvalidRequest, "name the machine with --dir or ", kMachineVariable);
+    }
+    return PathExists(dir_ + "/sim") ? dir_ + "/sim" : dir_;
+  }
+
+  void AddDescriptionCommands() {
+    Add("profile", "Print a profile, or list the profiles", [this] {
+      if (source_.empty()) {
+        std::cout << absl::StrJoin(ProfileNames(), "\n") << "\n";
+        return absl::OkStatus();
+      }
+      ASSIGN_OR_RETURN(const std::string description, LoadDescription(source_));
+      std::cout << description;
+      return absl::OkStatus();
+    })->add_option("name", source_, "A profile, or a file to check");
+
+    CLI::App* create = Add("create", "Build a machine and print its folder", [this] {
+      ASSIGN_OR_RETURN(const std::string dir, Folder());
+      ASSIGN_OR_RETURN(const std::string description, LoadDescription(source_));
+      const auto build = real_kernel_ ? Machine::CreateOnRealKernel : Machine::Create;
+      ASSIGN_OR_RETURN(const Machine machine, build(dir, description));
+      std::cout << machine.dir() << "\n";
+      return absl::OkStatus();
+    });
+    create->add_option("description", source_, "A profile or a file")->required();
+    create->add_flag("--real-kernel", real_kernel_,
+                     "Only the state behind the stand-in libraries, for the devices in /sys");
+
+    OnMachine("reboot", "Restart the machine; stop the daemon first",
+              [this](const Machine& machine) {
+                if (source_.empty()) return machine.Reboot();
+                ASSIGN_OR_RETURN(const std::string description, LoadDescription(source_));
+                return machine.Reboot(description);
+              })
+        ->add_option("description", source_, "The profile or file that it comes back as");
+  }
+
+  void AddFaultCommands() {
+    CLI::App* fault = OnMachine("fault", "Make calls go wrong", [this](const Machine& machine) {
+      fault_.effect = kEffects.at(choice_);
+      return machine.AddFault(fault_);
+    });
+    fault->add_option("operation", fault_.operation.name, "Such as unbind or activate")->required();
+    fault->add_option("effect", choice_)->required()->check(CLI::IsMember(kEffects));
+    fault->add_option("--target", fault_.operation.target,
+                      "A PCI address, group, partition id or module; any by default");
+    fault->add_option("--skip", fault_.skip, "Let this many calls pass first")
+        ->check(CLI::NonNegativeNumber);
+    fault->add_option("--times", fault_.times, "How many calls it hits (default 1); -1 for all");
+    fault->add_option("--code", fault_.code, "The errno or library code to fail with");
+    fault->add_option("--victim", fault_.victim, "The process to kill along with the caller")
+        ->check(CLI::PositiveNumber);
+
+    OnMachine("clear-faults", "Remove every fault and let hung calls finish",
+              &Machine::ClearFaults);
+
+    CLI::App* latency = OnMachine("latency", "Slow an operation", [this](const Machine& machine) {
+      return machine.SetLatency(fault_.operation.name, milliseconds_);
+    });
+    latency->add_option("operation", fault_.operation.name, "Such as reset")->required();
+    latency->add_option("milliseconds", milliseconds_)->required();
+  }
+
+  void AddDeviceSwitch(const char* name, const char* help,
+                       absl::Status (Machine::*set)(const PciAddress&, bool) const) {
+    CLI::App* command = OnMachine(name, help, [this, set](const Machine& machine) {
+      ASSIGN_OR_RETURN(const PciAddress address, PciAddress::Parse(address_));
+      return (machine.*set)(address, choice_ == "on");
+    });
+    command->add_option("address", address_)->required();
+    command->add_option("state", choice_)->required()->check(CLI::IsMember({"on", "off"}));
+  }
+
+  void AddHardwareCommands() {
+    OnMachine(
+        "fabric-manager", "Restart Fabric Manager in a state",
+        [this](const Machine& machine) { return machine.SetFabricManager(kStates.at(choice_)); })
+        ->add_option("state", choice_)
+        ->required()
+        ->check(CLI::IsMember(kStates));
+    for (const bool active : {true, false}) {
+      OnMachine(active ? "activate" : "deactivate", "Change a partition as another client would",
+                [this, active](const Machine& machine) {
+                  return machine.SetPartitionActive(partition_, active);
+                })
+          ->add_option("partition", partition_)
+          ->required();
+    }
+    AddDeviceSwitch("dead", "Make a device fall off the bus, or come back",
+                    &Machine::SetDeviceDead);
+    AddDeviceSwitch("persistence", "Set a GPU's persistence mode", &Machine::SetPersistenceMode);
+
+    CLI::App* vm =
+        OnMachine("vm", "Run a pretend VM until a signal; prints \"running\" once it does",
+                  [this](const Machine& machine) { return RunVm(machine, tenant_, addresses_); });
+    vm->add_option("tenant", tenant_)->required();
+    vm->add_option("addresses", addresses_, "Its GPUs and NICs")->required();
+  }
+
+  void AddReport(const char* name, const char* help, void (*print)(const Machine&)) {
+    OnMachine(name, help, [print](const Machine& machine) {
+      print(machine);
+      return absl::OkStatus();
+    });
+  }
+
+  void AddReports() {
+    AddReport("violations", "List the harm that was done", [](const Machine& machine) {
+      for (const std::string& violation : machine.Violations()) std::cout << violation << "\n";
+    });
+    AddReport("differences", "List what is not as it booted", [](const Machine& machine) {
+      for (const auto& [address, what] : machine.DifferencesFromBoot()) {
+        std::cout << address << " " << what << "\n";
+      }
+    });
+    AddReport("partitions", "List the active partitions and their GPUs",
+              [](const Machine& machine) {
+                for (const uint32_t id : machine.ActivePartitions()) {
+                  std::cout << id << " " << JoinAddresses(machine.PartitionGpus(id)) << "\n";
+                }
+              });
+    AddReport("operations", "List and forget the changing calls", [](const Machine& machine) {
+      for (const auto& [name, target] : machine.TakeOperations()) {
+        std::cout << name << (target.empty() ? "" : " ") << target << "\n";
+      }
+    });
+  }
+
+  CLI::App app_{"Acts on the simulated host of gpupartd --simulate.", "gpupart-sim"};
+  std::map<const CLI::App*, std::function<absl::Status()>> actions_;
+  std::string dir_;
+  std::string source_;
+  std::string choice_;
+  std::string tenant_;
+  std::string address_;
+  std::vector<std::string> addresses_;
+  Fault fault_;
+  uint32_t partition_ = 0;
+  int milliseconds_ = 0;
+  bool real_kernel_ = false;
+};
+
+}  // namespace
+}  // namespace gpupart::sim
+
+int main(int argc, char** argv) { return gpupart::sim::Program().Run(argc, argv); }
