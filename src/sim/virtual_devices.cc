@@ -90,8 +90,9 @@ std::vector<Device> EnableVfs(Transaction& files, const Device& physical, uint32
   for (const Device& vf : listed) link(vf);
   std::vector<Device> made;
   std::optional<uint32_t> group = physical.spec.iommu_group;
-  for (uint32_t id = RoutingId(physical.spec.address) + kFirstVfOffset; index < count; ++id) {
-    Device vf = MakeVf(physical, AddressOf(physical.spec.address.domain, id), index);
+  uint32_t id = RoutingId(physical.spec.address) + kFirstVfOffset;
+  while (listed.size() + made.size() < count) {
+    Device vf = MakeVf(physical, AddressOf(physical.spec.address.domain, id++), index);
     if (files.Exists(layout::kFunctions + vf.name)) continue;
     if (group) vf.spec.iommu_group = group = UnusedGroup(files, *group);
     // Linked first, so that no reader takes it for a physical function.

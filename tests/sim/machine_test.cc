@@ -182,7 +182,8 @@ TEST_F(SimMachine, AChildForkedByAnotherThreadDoesNotGetTheLock) {
   const std::jthread busy([&](const std::stop_token& stop) {
     while (!stop.stop_requested()) {
       machine_->DifferencesFromBoot();
-      std::this_thread::yield();
+      // The mutex is not fair, and would starve the thread that forks.
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
     }
   });
   for (int round = 0; round < 50; ++round) {
