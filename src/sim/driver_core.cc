@@ -42,6 +42,20 @@ bool Matches(const Transaction& files, const Device& device, const std::string& 
   return driver == (forced.empty() ? device.native_driver : forced);
 }
 
+// Without autoprobe, only an override gets a VF a driver, even on request.
+bool MayProbe(const Transaction& files, const Device& device) {
+  return !OverrideOf(files, device).empty() ||
+         files.ReadLine(device.Attribute("physfn/sriov_drivers_autoprobe")) != "0";
+}
+
+// A function 0 with siblings can list "bus" all the same: it was probed before they were found.
+bool CanResetBy(const Transaction& files, const Device& device, const std::string& method) {
+  if (std::ranges::count(device.spec.reset_methods, method) == 0) return false;
+  const std::string bus = device.name.substr(0, device.name.rfind(':') + 1);
+  const auto on_bus = [&](const std::string& name) { return name.starts_with(bus); };
+  return method != "bus" || std::ranges::count_if(files.List(layout::kFunctions), on_bus) == 1;
+}
+
 // The result of the driver's own probe function.
 int DriverVerdict(const Transaction& files, const Device& device, const std::string& driver) {
   if (IsVfioDriver(driver)) {
@@ -65,7 +79,7 @@ void Attach(Transaction& files, const Device& device, const std::string& driver)
 }
 
 // Other drivers leave them enabled.
-bool RemovesVfs(const std::string& driver) { return driver == "mlx5_core" || driver == "nvme"; }
+bool RemovesVfs(const std::string& driver) { return driver == "mlx5_core"; }
 
 // Whether all are now without a driver.
 bool UnbindVfs(Transaction& files, const Device& physical) {
@@ -127,6 +141,7 @@ int SetOverride(Transaction& files, const Device& device, const std::string& val
 int Bind(Transaction& files, const Device& device, const std::string& driver) {
   if (!Matches(files, device, driver)) return ENODEV;
   if (!DriverOf(files, device).empty()) return EBUSY;
+  if (!MayProbe(files, device)) return ENODEV;
   if (IsHostDriver(driver) && IsGroupUsedByVm(files, device.spec.iommu_group)) return EBUSY;
   const int verdict = DriverVerdict(files, device, driver);
   if (verdict == 0) Attach(files, device, driver);
@@ -136,7 +151,7 @@ int Bind(Transaction& files, const Device& device, const std::string& driver) {
 int Probe(Transaction& files, const Device& device) {
   std::string driver = OverrideOf(files, device);
   if (driver.empty()) driver = device.native_driver;
-  if (!DriverOf(files, device).empty() || !IsPlainName(driver) ||
+  if (!DriverOf(files, device).empty() || !MayProbe(files, device) || !IsPlainName(driver) ||
       !files.Exists(layout::kDrivers + driver + "/bind")) {
     return 0;
   }
@@ -162,9 +177,10 @@ bool IsUnbinding(const Transaction& files, const std::string& name) {
 
 int Reset(Transaction& files, const Device& device, const std::string& value) {
   if (ParseWrittenNumber(value) != 1) return EINVAL;
-  if (files.ReadLine(device.Attribute("reset_method")).empty() || IsDead(files, device)) {
-    return ENOTTY;
-  }
+  const std::vector<std::string> methods =
+      absl::StrSplit(files.ReadLine(device.Attribute("reset_method")), ' ');
+  const auto usable = [&](const std::string& method) { return CanResetBy(files, device, method); };
+  if (std::ranges::none_of(methods, usable) || IsDead(files, device)) return ENOTTY;
   CheckDisturbance(files, device, "reset");
   files.Remove(layout::kTenantData + device.name);
   const std::string untrained = layout::kLinksUntrained + device.name;
@@ -174,12 +190,13 @@ int Reset(Transaction& files, const Device& device, const std::string& value) {
 
 int SetResetMethods(Transaction& files, const Device& device, const std::string& value) {
   const absl::string_view text = absl::StripSuffix(value, "\n");
-  const std::vector<std::string>& supported = device.spec.reset_methods;
+  const auto unusable = [&](const std::string& name) { return !CanResetBy(files, device, name); };
   std::vector<std::string> methods = absl::StrSplit(text, ' ', absl::SkipEmpty());
-  if (text == "default") methods = supported;
-  for (const std::string& method : methods) {
-    if (std::ranges::count(supported, method) == 0) return EINVAL;
+  if (text == "default") {
+    methods = device.spec.reset_methods;
+    std::erase_if(methods, unusable);
   }
+  if (std::ranges::any_of(methods, unusable)) return EINVAL;
   ShowResetMethods(files, device, methods);
   return 0;
 }

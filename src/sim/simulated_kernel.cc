@@ -1,6 +1,7 @@
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 #include <cerrno>
 #include <climits>
@@ -80,6 +81,13 @@ std::optional<Store> FindStore(absl::string_view path, const std::string& value)
 }
 
 std::string GroupNode(int group) { return absl::StrCat(layout::kGroupNodes, group); }
+
+// Simulated nodes are plain files, so a number stands for the node that the driver makes for it.
+std::string NodePath(const DeviceNode& node) {
+  constexpr unsigned kNvidiaMajor = 195;
+  if (!node.number || major(*node.number) != kNvidiaMajor) return node.path;
+  return absl::StrCat("/dev/nvidia", minor(*node.number));
+}
 
 class SimulatedKernel final : public Kernel {
  public:
@@ -165,12 +173,12 @@ class SimulatedKernel final : public Kernel {
 
   std::vector<Holder> FindHolders(const std::vector<DeviceNode>& nodes) override {
     std::vector<Holder> holders;
-    std::vector<std::string> locked;
+    std::vector<DeviceNode> locked;
     WithHardware(dir_, [&](Transaction& files) {
       for (const DeviceNode& node : nodes) {
-        const std::string path = layout::kRoot + node.path;
-        if (IsLocked(files, path)) locked.push_back(node.path);
-        if (!node.path.starts_with("/dev/nvidia")) continue;
+        const std::string path = layout::kRoot + NodePath(node);
+        if (IsLocked(files, path)) locked.push_back(node);
+        if (!NodePath(node).starts_with("/dev/nvidia")) continue;
         const std::string gpu = files.ReadLine(path);
         if (!gpu.empty() && files.Exists(layout::kPersistence + gpu)) {
           holders.push_back({kPersistenceDaemonPid, "nvidia-persiste", node.path});
@@ -178,9 +186,9 @@ class SimulatedKernel final : public Kernel {
       }
       return absl::OkStatus();
     }).IgnoreError();
-    for (const std::string& node : locked) {
-      for (Holder& holder : FindLockers(root_ + node)) {
-        holder.node = node;
+    for (const DeviceNode& node : locked) {
+      for (Holder& holder : FindLockers(root_ + NodePath(node))) {
+        holder.node = node.path;
         holders.push_back(std::move(holder));
       }
     }
