@@ -137,7 +137,8 @@ absl::StatusOr<std::vector<size_t>> WholeUnits(const Topology& topology,
     const Unit& unit = topology.units()[index];
     if (std::includes(gpus.begin(), gpus.end(), unit.gpus.begin(), unit.gpus.end())) continue;
     const bool board = unit.on_board && topology.fabric_mode() == FabricMode::kWholeBoard;
-    return Error(Reason::kIncompleteGroup, JoinAddresses(unit.gpus), " can only go together, since ",
+    return Error(Reason::kIncompleteGroup, JoinAddresses(unit.gpus),
+                 " can only go together, since ",
                  board ? "this host is in whole_board mode" : "they share an IOMMU group or a card",
                  "; ask for all of them");
   }
@@ -146,7 +147,8 @@ absl::StatusOr<std::vector<size_t>> WholeUnits(const Topology& topology,
 
 absl::StatusOr<const Partition*> PartitionById(const Supply& supply, uint32_t id) {
   if (supply.topology->fabric_mode() != FabricMode::kShared) {
-    return Error(Reason::kNoFabric, "this host has no NVSwitch partitions; ask by count or address");
+    return Error(Reason::kNoFabric,
+                 "this host has no NVSwitch partitions; ask by count or address");
   }
   RETURN_IF_ERROR(supply.fabric);
   std::vector<uint32_t> ids;
@@ -219,7 +221,8 @@ absl::StatusOr<Choice> ChooseNamed(const Supply& supply, const GpuRequest& reque
 absl::Status RefuseModel(const Topology& topology, const std::string& model) {
   std::set<std::string> models;
   for (const Unit& unit : topology.units()) models.insert(topology.At(unit.gpus.front()).model);
-  if (models.empty()) return Error(Reason::kNoMatchingGpu, "this host has no GPU; use another host");
+  if (models.empty())
+    return Error(Reason::kNoMatchingGpu, "this host has no GPU; use another host");
   return Error(Reason::kNoMatchingGpu, "no GPU here matches the model ", Quote(model),
                "; this host has: ", absl::StrJoin(models, ", "));
 }
@@ -230,8 +233,9 @@ absl::StatusOr<Choice> ChooseByCount(const Supply& supply, const GpuRequest& req
   const UnitMask matching = Select(supply, [&](size_t, const Unit& unit) {
     return CheckModel(topology, unit.gpus, request.model).ok();
   });
-  const UnitMask offered = Select(
-      supply, [&](size_t index, const Unit& unit) { return matching[index] && unit.blockers.empty(); });
+  const UnitMask offered = Select(supply, [&](size_t index, const Unit& unit) {
+    return matching[index] && unit.blockers.empty();
+  });
   const UnitMask free = Select(supply, [&](size_t index, const Unit&) {
     return offered[index] && !supply.obstacles.contains(index);
   });
@@ -255,13 +259,14 @@ absl::StatusOr<Choice> ChooseByCount(const Supply& supply, const GpuRequest& req
                  DescribeObstacles(supply, choice->units));
   }
   if (Search(supply, offered, request.count)) {
-    return Error(Reason::kNoCapacity, "no room for ", wanted, " now (sizes that fit: ",
-                 SizesThatFit(supply, free), "); release an allocation or use another host. ",
+    return Error(Reason::kNoCapacity, "no room for ", wanted,
+                 " now (sizes that fit: ", SizesThatFit(supply, free),
+                 "); release an allocation or use another host. ",
                  DescribeObstacles(supply, candidates));
   }
 
-  const std::string never = absl::StrCat("this host cannot give ", wanted, " (sizes it offers: ",
-                                         SizesThatFit(supply, offered), ")");
+  const std::string never = absl::StrCat("this host cannot give ", wanted,
+                                         " (sizes it offers: ", SizesThatFit(supply, offered), ")");
   const bool none_offered = std::find(offered.begin(), offered.end(), true) == offered.end();
   if (none_offered || Search(supply, matching, request.count)) {
     return RefuseIfBlocked(topology, candidates, Purpose::kPassthrough, never + ": ");

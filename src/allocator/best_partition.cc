@@ -77,10 +77,10 @@ std::optional<Choice> BestPartition(const Supply& supply, const UnitMask& usable
   }
   if (best == nullptr) return std::nullopt;
 
-  const std::string why =
-      candidates == 1 ? absl::StrCat("is the only free one with ", Count(count, "GPU"))
-                      : absl::StrCat("leaves the most large partitions free, of the ", candidates,
-                                     " free ones with ", Count(count, "GPU"));
+  const std::string why = candidates == 1
+                              ? absl::StrCat("is the only free one with ", Count(count, "GPU"))
+                              : absl::StrCat("leaves the most large partitions free, of the ",
+                                             candidates, " free ones with ", Count(count, "GPU"));
   return Choice{best->units, best->partition->id,
                 absl::StrCat("Partition ", best->partition->id, " (modules ",
                              absl::StrJoin(best->partition->module_ids, ", "), ") ", why,

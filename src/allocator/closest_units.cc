@@ -83,13 +83,12 @@ std::string Explain(const Topology& topology, const Selection& selection, uint32
   for (const size_t index : selection.units) {
     widest = std::max(widest, Distance(first.location, topology.units()[index].location));
   }
-  const std::string span =
-      selection.units.size() == 1 ? "share an IOMMU group or a card"
-      : widest == 0               ? "share one PCIe switch"
-      : widest == 1               ? "share one tree of PCIe switches"
-      : widest == 2               ? "share one PCIe host bridge"
-      : widest == 3               ? "share one NUMA node"
-                                  : "span " + Count(selection.numa_nodes, "NUMA node");
+  const std::string span = selection.units.size() == 1 ? "share an IOMMU group or a card"
+                           : widest == 0               ? "share one PCIe switch"
+                           : widest == 1               ? "share one tree of PCIe switches"
+                           : widest == 2               ? "share one PCIe host bridge"
+                           : widest == 3               ? "share one NUMA node"
+                                         : "span " + Count(selection.numa_nodes, "NUMA node");
   return absl::StrCat("These ", count, " GPUs ", span, "; no free set is closer.");
 }
 

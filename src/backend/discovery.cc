@@ -42,8 +42,7 @@ std::vector<Bar> ReadBars(const std::string& device) {
 
 // The link reads like ../../../devices/pci0000:15/0000:15:01.0/0000:16:00.0.
 void ReadPlace(const std::string& device, PciFunction& function) {
-  const std::vector<std::string> parts =
-      absl::StrSplit(LinkTarget(device), '/', absl::SkipEmpty());
+  const std::vector<std::string> parts = absl::StrSplit(LinkTarget(device), '/', absl::SkipEmpty());
   for (const std::string& part : parts) {
     if (part.starts_with("pci") && absl::StrContains(part, ':')) function.root_bus = part.substr(3);
   }
@@ -141,8 +140,7 @@ Topology Discover(const DiscoveryOptions& options) {
 bool TopologyChanged(const std::string& root, const Topology& topology) {
   const std::vector<PciAddress> addresses = ListPciAddresses(root);
   if (!std::equal(addresses.begin(), addresses.end(), topology.devices().begin(),
-                  topology.devices().end(),
-                  [](const PciAddress& address, const Device& device) {
+                  topology.devices().end(), [](const PciAddress& address, const Device& device) {
                     return address == device.address;
                   })) {
     return true;

@@ -89,8 +89,8 @@ std::string Describe(nvfm::Code code) {
 }
 
 absl::Status Unreachable(const FabricEndpoint& endpoint, nvfm::Code code) {
-  return Error(Reason::kFabricUnavailable, "cannot reach Fabric Manager at ", endpoint.address, ": ",
-               Describe(code),
+  return Error(Reason::kFabricUnavailable, "cannot reach Fabric Manager at ", endpoint.address,
+               ": ", Describe(code),
                "; run \"systemctl start nvidia-fabricmanager\", and check that fabric.address "
                "matches FM_CMD_BIND_INTERFACE or FM_CMD_UNIX_SOCKET_PATH in fabricmanager.cfg");
 }
@@ -111,7 +111,8 @@ absl::StatusOr<nvfm::Code> Invoke(const FabricEndpoint& endpoint, const char* na
   const auto disconnect = library.Required<decltype(nvfm::fmDisconnect)>("fmDisconnect");
   const auto function = library.Required<Function>(name);
   if (!library.error().empty()) {
-    return Error(Reason::kFabricUnavailable, "cannot load ", endpoint.library, ": ", library.error(),
+    return Error(Reason::kFabricUnavailable, "cannot load ", endpoint.library, ": ",
+                 library.error(),
                  "; install the nvidia-fabricmanager-dev package of the driver's branch");
   }
   RETURN_IF_ERROR(ValidateFabricAddress(endpoint.address));
@@ -159,15 +160,16 @@ absl::Status ValidateFabricAddress(const std::string& address) {
 
 bool IsLocalFabricAddress(const std::string& address) {
   const auto params = ParseAddress(address);
-  return params && (params->address_type == nvfm::kUnix ||
-                    absl::StartsWith(Field(params->address), "127."));
+  return params &&
+         (params->address_type == nvfm::kUnix || absl::StartsWith(Field(params->address), "127."));
 }
 
 absl::StatusOr<FabricListing> ListFabricPartitions(const FabricEndpoint& endpoint) {
   const auto list = std::make_unique<nvfm::PartitionList>();
   list->version = nvfm::kPartitionListVersion;
-  ASSIGN_OR_RETURN(const nvfm::Code code, Invoke<decltype(nvfm::fmGetSupportedFabricPartitions)>(
-                                              endpoint, "fmGetSupportedFabricPartitions", list.get()));
+  ASSIGN_OR_RETURN(const nvfm::Code code,
+                   Invoke<decltype(nvfm::fmGetSupportedFabricPartitions)>(
+                       endpoint, "fmGetSupportedFabricPartitions", list.get()));
   if (code == nvfm::kNotSupported) {
     return Error(Reason::kFabricWrongMode,
                  "Fabric Manager is not in shared NVSwitch mode; set FABRIC_MODE=1 in "
@@ -189,8 +191,8 @@ absl::StatusOr<FabricListing> ListFabricPartitions(const FabricEndpoint& endpoin
     const nvfm::PartitionInfo& info = list->partitions[row];
     if (info.gpu_count > nvfm::kMaxGpus) return oversized;
     listing.partitions.push_back({info.id, info.is_active != 0});
-    std::transform(info.gpus, info.gpus + info.gpu_count, std::back_inserter(listing.partitions.back().gpus),
-                   Convert);
+    std::transform(info.gpus, info.gpus + info.gpu_count,
+                   std::back_inserter(listing.partitions.back().gpus), Convert);
   }
   std::sort(listing.partitions.begin(), listing.partitions.end(),
             [](const FabricPartition& a, const FabricPartition& b) { return a.id < b.id; });

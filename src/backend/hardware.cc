@@ -110,7 +110,9 @@ Hardware::Job Hardware::FabricJob(const char* name) const {
           .overdue = Reason::kFabricUnavailable};
 }
 
-bool Hardware::IsBusy(const PciAddress& address) const { return locks_.IsTaken(address.ToString()); }
+bool Hardware::IsBusy(const PciAddress& address) const {
+  return locks_.IsTaken(address.ToString());
+}
 
 absl::Status Hardware::WaitUntilIdle(const std::vector<VfioFunction>& functions) {
   const Instant deadline = Clock::now() + options_.device_limit;

@@ -5,7 +5,8 @@ namespace {
 
 Json Reply(const absl::Status& status) {
   if (status.ok()) return {{"value", nullptr}};
-  return {{"reason", static_cast<int>(ReasonOf(status))}, {"message", std::string(status.message())}};
+  return {{"reason", static_cast<int>(ReasonOf(status))},
+          {"message", std::string(status.message())}};
 }
 
 template <typename T>

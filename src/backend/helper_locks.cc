@@ -23,7 +23,8 @@ absl::StatusOr<UniqueFd> HelperLocks::TakeAny(const std::vector<std::string>& na
       if (fcntl(fd->get(), F_OFD_SETLK, &whole_file) == 0) return fd;
     }
     if (Clock::now() >= deadline) {
-      return Error(Reason::kHardwareHung, "an earlier operation on it is still stuck in the kernel");
+      return Error(Reason::kHardwareHung,
+                   "an earlier operation on it is still stuck in the kernel");
     }
     std::this_thread::sleep_for(pause);
   }

@@ -46,10 +46,8 @@ struct Envelope {
 
   iovec part;
   alignas(cmsghdr) char control[CMSG_SPACE(kMaxDescriptors * sizeof(int))] = {};
-  msghdr header{.msg_iov = &part,
-                .msg_iovlen = 1,
-                .msg_control = control,
-                .msg_controllen = sizeof control};
+  msghdr header{
+      .msg_iov = &part, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
 };
 
 absl::StatusOr<std::string> ReadReply(int fd, Instant deadline, Milliseconds limit) {
@@ -192,8 +190,9 @@ absl::StatusOr<std::string> HelperClient::Call(const std::string& request,
   std::vector<int> fds = {reply.theirs.get()};
   fds.insert(fds.end(), keep_open.begin(), keep_open.end());
   const int64_t milliseconds = limit.count();
-  RETURN_IF_ERROR(Send(
-      std::string(reinterpret_cast<const char*>(&milliseconds), sizeof milliseconds) + request, fds));
+  RETURN_IF_ERROR(
+      Send(std::string(reinterpret_cast<const char*>(&milliseconds), sizeof milliseconds) + request,
+           fds));
   reply.theirs.reset();
   return ReadReply(reply.ours.get(), deadline, limit);
 }
@@ -205,7 +204,8 @@ void ServeHelperCalls(const std::function<std::string(const std::string&)>& hand
   std::string buffer(kMaxMessageBytes, '\0');
   while (true) {
     Envelope envelope(buffer.data(), buffer.size());
-    const ssize_t size = TEMP_FAILURE_RETRY(recvmsg(kControlFd, &envelope.header, MSG_CMSG_CLOEXEC));
+    const ssize_t size =
+        TEMP_FAILURE_RETRY(recvmsg(kControlFd, &envelope.header, MSG_CMSG_CLOEXEC));
     const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
     if (size < static_cast<ssize_t>(sizeof(int64_t)) || rights == nullptr) return;
     std::vector<UniqueFd> fds;

@@ -65,7 +65,8 @@ std::vector<DeviceNode> NodesOf(const std::string& root, const PciAddress& addre
 
 // With mode setting on, nvidia_drm keeps the GPU open although no process does.
 bool HeldByModeSetting(const std::string& root, const PciAddress& address) {
-  return BoundDriver(root, address) == "nvidia" && PathExists(root + DevicePath(address) + "/drm") &&
+  return BoundDriver(root, address) == "nvidia" &&
+         PathExists(root + DevicePath(address) + "/drm") &&
          ReadAttribute(root + "/sys/module/nvidia_drm/parameters/modeset") == "Y";
 }
 
@@ -109,7 +110,8 @@ std::string DescribeHolders(const std::vector<Holder>& holders) {
                                  holder.pid > 0 ? absl::StrCat("pid ", holder.pid, ", ") : "",
                                  "through ", holder.node, ")"));
   }
-  if (seen.size() > names.size()) names.push_back(absl::StrCat(seen.size() - names.size(), " more"));
+  if (seen.size() > names.size())
+    names.push_back(absl::StrCat(seen.size() - names.size(), " more"));
   return absl::StrJoin(names, " and ");
 }
 

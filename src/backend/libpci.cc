@@ -45,7 +45,8 @@ void ReadExtended(pci_dev* device, Capabilities& capabilities) {
                         pci_read_word(device, at + PCI_ACS_CTRL)};
   }
   if (const int at = find(PCI_EXT_CAP_ID_ATS)) {
-    capabilities.ats_enabled = (pci_read_word(device, at + PCI_ATS_CTRL) & PCI_ATS_CTRL_ENABLE) != 0;
+    capabilities.ats_enabled =
+        (pci_read_word(device, at + PCI_ATS_CTRL) & PCI_ATS_CTRL_ENABLE) != 0;
   }
   if (const int at = find(PCI_EXT_CAP_ID_DSN)) {
     const uint64_t serial =
@@ -102,8 +103,9 @@ std::string LibPci::ModelName(const PciFunction& function) {
   char buffer[256];
   const char* found = nullptr;
   try {
-    found = pci_lookup_name(access_, buffer, sizeof buffer, PCI_LOOKUP_DEVICE | PCI_LOOKUP_NO_NUMBERS,
-                            function.vendor_id, function.device_id);
+    found =
+        pci_lookup_name(access_, buffer, sizeof buffer, PCI_LOOKUP_DEVICE | PCI_LOOKUP_NO_NUMBERS,
+                        function.vendor_id, function.device_id);
   } catch (const LibPciFailure&) {
     found = nullptr;
   }

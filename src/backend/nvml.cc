@@ -40,7 +40,8 @@ class Session {
       return Error(Reason::kUnsupported, "cannot load NVML: ", library_.error());
     }
     // Attaching every GPU would be slow, and would block other tenants' unbinds.
-    RETURN_IF_ERROR(Check(init_(nvml::kInitTolerateNoGpus | nvml::kInitNoAttach), gpu_, "start for"));
+    RETURN_IF_ERROR(
+        Check(init_(nvml::kInitTolerateNoGpus | nvml::kInitNoAttach), gpu_, "start for"));
     open_ = true;
     const std::string bus_id =
         absl::StrFormat("%08X:%02X:%02X.%X", gpu_.domain, gpu_.bus, gpu_.device, gpu_.function);
@@ -79,12 +80,21 @@ class Session {
   nvml::Device device_ = nullptr;
   bool open_ = false;
 
-  decltype(&nvml::nvmlInitWithFlags) init_ = library_.Required<decltype(nvml::nvmlInitWithFlags)>("nvmlInitWithFlags");
-  decltype(&nvml::nvmlShutdown) shutdown_ = library_.Required<decltype(nvml::nvmlShutdown)>("nvmlShutdown");
-  decltype(&nvml::nvmlDeviceGetHandleByPciBusId_v2) find_ = library_.Required<decltype(nvml::nvmlDeviceGetHandleByPciBusId_v2)>("nvmlDeviceGetHandleByPciBusId_v2");
-  decltype(&nvml::nvmlDeviceGetUUID) get_uuid_ = library_.Required<decltype(nvml::nvmlDeviceGetUUID)>("nvmlDeviceGetUUID");
-  decltype(&nvml::nvmlDeviceGetPersistenceMode) get_persistence_ = library_.Required<decltype(nvml::nvmlDeviceGetPersistenceMode)>("nvmlDeviceGetPersistenceMode");
-  decltype(&nvml::nvmlDeviceSetPersistenceMode) set_persistence_ = library_.Required<decltype(nvml::nvmlDeviceSetPersistenceMode)>("nvmlDeviceSetPersistenceMode");
+  decltype(&nvml::nvmlInitWithFlags) init_ =
+      library_.Required<decltype(nvml::nvmlInitWithFlags)>("nvmlInitWithFlags");
+  decltype(&nvml::nvmlShutdown) shutdown_ =
+      library_.Required<decltype(nvml::nvmlShutdown)>("nvmlShutdown");
+  decltype(&nvml::nvmlDeviceGetHandleByPciBusId_v2) find_ =
+      library_.Required<decltype(nvml::nvmlDeviceGetHandleByPciBusId_v2)>(
+          "nvmlDeviceGetHandleByPciBusId_v2");
+  decltype(&nvml::nvmlDeviceGetUUID) get_uuid_ =
+      library_.Required<decltype(nvml::nvmlDeviceGetUUID)>("nvmlDeviceGetUUID");
+  decltype(&nvml::nvmlDeviceGetPersistenceMode) get_persistence_ =
+      library_.Required<decltype(nvml::nvmlDeviceGetPersistenceMode)>(
+          "nvmlDeviceGetPersistenceMode");
+  decltype(&nvml::nvmlDeviceSetPersistenceMode) set_persistence_ =
+      library_.Required<decltype(nvml::nvmlDeviceSetPersistenceMode)>(
+          "nvmlDeviceSetPersistenceMode");
   // Older drivers lack it.
   decltype(&nvml::nvmlDeviceGetModuleId) get_module_id_ =
       library_.Optional<decltype(nvml::nvmlDeviceGetModuleId)>("nvmlDeviceGetModuleId");

@@ -77,7 +77,8 @@ absl::Status CheckViable(Kernel& kernel, const PciAddress& member, int group) {
     return Error(Reason::kDeviceHeld, member.ToString(), " is held through /dev/vfio/", group,
                  "; stop the VM that uses it and try again");
   }
-  const absl::StatusOr<bool> viable = fd.ok() ? kernel.IsGroupViable(group, fd->get()) : fd.status();
+  const absl::StatusOr<bool> viable =
+      fd.ok() ? kernel.IsGroupViable(group, fd->get()) : fd.status();
   if (viable.value_or(false)) return absl::OkStatus();
   return DeviceFailure(member, absl::StrCat("is in IOMMU group ", group, ", which is not viable"),
                        viable.status());
@@ -162,7 +163,8 @@ absl::Status BindToVfio(Kernel& kernel, const std::vector<VfioFunction>& functio
     if (!group) return DeviceFailure(address, "has left the PCI bus or its IOMMU group");
     groups.emplace(*group, address);
     if (IsVfioDriver(BoundDriver(kernel.root(), address))) continue;
-    ASSIGN_OR_RETURN(drivers[address], LoadVfioDriver(kernel, VfioModuleFor(kernel.root(), address)));
+    ASSIGN_OR_RETURN(drivers[address],
+                     LoadVfioDriver(kernel, VfioModuleFor(kernel.root(), address)));
   }
   RETURN_IF_ERROR(RefuseIfHeld(kernel, addresses));
 

@@ -39,7 +39,8 @@ absl::StatusOr<std::string> TryMethods(Kernel& kernel, const VfioFunction& funct
     }
     const absl::Status answer = kernel.Write(DevicePath(function.address) + "/reset", "1");
     if (answer.ok()) return method;
-    if (ErrnoOf(answer) != ENOTTY) return DeviceFailure(function.address, "failed to reset", answer);
+    if (ErrnoOf(answer) != ENOTTY)
+      return DeviceFailure(function.address, "failed to reset", answer);
   }
   return "";
 }
@@ -91,8 +92,9 @@ absl::Status SuppressResets(Kernel& kernel, const std::vector<VfioFunction>& fun
   for (const VfioFunction& function : functions) {
     if (!function.is_gpu) continue;
     if (!function.host.reset_methods) {
-      return Error(Reason::kUnsupported, "this board's GPUs must not be reset once their partition "
-                                         "is active, which needs Linux 5.15 or later");
+      return Error(Reason::kUnsupported,
+                   "this board's GPUs must not be reset once their partition "
+                   "is active, which needs Linux 5.15 or later");
     }
     RETURN_IF_ERROR(SetResetMethods(kernel, function.address, std::vector<std::string>()));
   }

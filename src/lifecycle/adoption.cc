@@ -26,8 +26,9 @@ absl::Status PlanAdoption(const HostView& view, Record& record) {
     const Partition& partition = status.partition;
     if (partition.id == record.partition_id) {
       active = partition.active;
-    } else if (partition.active && std::find_first_of(gpus.begin(), gpus.end(), partition.gpus.begin(),
-                                                      partition.gpus.end()) != gpus.end()) {
+    } else if (partition.active &&
+               std::find_first_of(gpus.begin(), gpus.end(), partition.gpus.begin(),
+                                  partition.gpus.end()) != gpus.end()) {
       return Error(Reason::kNotAdoptable, "the active partition ", partition.id, " (",
                    JoinAddresses(partition.gpus), ") overlaps these GPUs; adopt exactly that one");
     }

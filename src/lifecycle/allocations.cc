@@ -16,8 +16,8 @@ absl::Status RefuseIfStale(Host& host, const std::string& id, const AllocationRe
   if (!request.generation) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::optional<uint64_t> released, host.store.ReleasedGeneration(id));
   if (released < request.generation) return absl::OkStatus();
-  return Error(Reason::kStaleGeneration, "the allocation ", Quote(id), " was released at generation ",
-               *released, "; use a later generation than that");
+  return Error(Reason::kStaleGeneration, "the allocation ", Quote(id),
+               " was released at generation ", *released, "; use a later generation than that");
 }
 
 absl::Status BeingReleased(const std::string& id) {
@@ -89,7 +89,8 @@ GpuRequest Successors(const HostView& view, const Record& record) {
 
 absl::StatusOr<Choice> ChooseForRepair(const HostView& view, const Record& record,
                                        const std::vector<PciAddress>& named) {
-  const GpuRequest request = named.empty() ? Successors(view, record) : GpuRequest{.addresses = named};
+  const GpuRequest request =
+      named.empty() ? Successors(view, record) : GpuRequest{.addresses = named};
   // A partition is a set of slots, and named GPUs are the operator's word. Only a guess must leave
   // another degraded allocation its parts.
   const bool guessed = named.empty() && !request.partition_id;
@@ -149,7 +150,8 @@ absl::StatusOr<Record> Allocate(Host& host, const std::string& id, const Allocat
   }
 }
 
-absl::StatusOr<Record> Preview(Host& host, const std::string& id, const AllocationRequest& request) {
+absl::StatusOr<Record> Preview(Host& host, const std::string& id,
+                               const AllocationRequest& request) {
   RETURN_IF_ERROR(RefuseIfStale(host, id, request));
   const RecordPtr existing = host.ledger.Find(id);
   if (existing && existing->phase != Record::Phase::kRollingBack) {
@@ -181,8 +183,8 @@ absl::StatusOr<Released> Release(Host& host, const std::string& id,
   return Released{true, std::move(quarantined)};
 }
 
-absl::StatusOr<Record> Repair(Host& host, const std::string& id, const std::vector<PciAddress>& gpus,
-                              const std::string& caller) {
+absl::StatusOr<Record> Repair(Host& host, const std::string& id,
+                              const std::vector<PciAddress>& gpus, const std::string& caller) {
   std::optional<Lease> lease = host.ledger.Acquire(id);
   if (!lease) return AllocationNotFound(id);
   Record& record = lease->record();

@@ -20,10 +20,10 @@ std::optional<Condition> DeviceTrouble(Host& host, const Sight& sight, const Rec
   if (auto mismatch = FindMismatch(record, sight)) return mismatch;
   for (const UnitRecord& unit : record.units) {
     if (UnitStepsHold(host, sight, record, unit, /*safe_under_vm=*/false)) continue;
-    return Degraded(condition::kDriverChanged,
-                    absl::StrCat("someone else took ", unit.functions.front().address.ToString(),
-                                 " off VFIO; stop the VM and run \"gpupartctl repair ", record.id,
-                                 "\""));
+    return Degraded(
+        condition::kDriverChanged,
+        absl::StrCat("someone else took ", unit.functions.front().address.ToString(),
+                     " off VFIO; stop the VM and run \"gpupartctl repair ", record.id, "\""));
   }
   return std::nullopt;
 }
@@ -39,18 +39,20 @@ std::vector<Condition> CurrentConditions(Host& host, const Sight& sight, const R
   if (auto trouble = DeviceTrouble(host, sight, record)) conditions.push_back(*std::move(trouble));
   const bool lost = PartitionLost(host, sight, record);
   if (lost) {
-    conditions.push_back(Waiting(
-        condition::kPartitionInactive,
-        absl::StrCat("partition ", *record.partition_id, " is not active; the daemon is activating it")));
+    conditions.push_back(Waiting(condition::kPartitionInactive,
+                                 absl::StrCat("partition ", *record.partition_id,
+                                              " is not active; the daemon is activating it")));
   }
   const bool newly_lost = lost && !record.HasCondition(condition::kPartitionInactive);
-  if (record.HasCondition(condition::kNvlinkUnverified) || (newly_lost && record.Gpus().size() > 1)) {
+  if (record.HasCondition(condition::kNvlinkUnverified) ||
+      (newly_lost && record.Gpus().size() > 1)) {
     conditions.push_back(Degraded(
         condition::kNvlinkUnverified,
-        absl::StrCat("Fabric Manager lost partition ", *record.partition_id,
-                     " for a time, and NVLink may not have recovered; check it in the guest, or stop "
-                     "the VM and run \"gpupartctl repair ",
-                     record.id, "\"")));
+        absl::StrCat(
+            "Fabric Manager lost partition ", *record.partition_id,
+            " for a time, and NVLink may not have recovered; check it in the guest, or stop "
+            "the VM and run \"gpupartctl repair ",
+            record.id, "\"")));
   }
   return conditions;
 }

@@ -13,7 +13,8 @@ namespace {
 bool KeepsPartitionActive(const Record& record) {
   const bool unfinished = record.IsAllocation() && (record.phase == Record::Phase::kPreparing ||
                                                     record.phase == Record::Phase::kRollingBack);
-  return !record.steps.empty() && !unfinished && !record.HasCondition(condition::kPartitionInactive);
+  return !record.steps.empty() && !unfinished &&
+         !record.HasCondition(condition::kPartitionInactive);
 }
 
 }  // namespace
@@ -31,7 +32,8 @@ bool FabricWatch::Poll() {
   }
   said_no_record_ = false;
   if (!report.table.empty()) RecordForeignPartitions();
-  if (was_out) host_.store.Announce({.type = event::kFabricReady, .message = "Fabric Manager answers"});
+  if (was_out)
+    host_.store.Announce({.type = event::kFabricReady, .message = "Fabric Manager answers"});
   return was_out;
 }
 
@@ -50,9 +52,9 @@ std::vector<uint32_t> FabricWatch::ActiveSet(const HostView& view) const {
   for (const uint32_t id : recorded_->ids) {
     // One that overlaps the ledger's own has ended since it was recorded.
     const FabricPartition* row = view.sight().fabric.value.Find(id);
-    if (row == nullptr || std::none_of(row->gpus.begin(), row->gpus.end(), [&](const FabricGpu& gpu) {
-          return own_modules.contains(gpu.module_id);
-        })) {
+    if (row == nullptr ||
+        std::none_of(row->gpus.begin(), row->gpus.end(),
+                     [&](const FabricGpu& gpu) { return own_modules.contains(gpu.module_id); })) {
       ids.insert(id);
     }
   }
@@ -66,9 +68,10 @@ bool FabricWatch::OfferActiveSet() {
     host_.store.Announce(
         {.type = event::kFabricNoRecord,
          .severity = Event::Severity::kWarning,
-         .message = "Fabric Manager is starting or is in restart mode. The daemon has never seen its "
-                    "partitions, and a wrong set would cut off live VMs, so it sends none. In "
-                    "restart mode, send the set yourself or restart Fabric Manager plainly"});
+         .message =
+             "Fabric Manager is starting or is in restart mode. The daemon has never seen its "
+             "partitions, and a wrong set would cut off live VMs, so it sends none. In "
+             "restart mode, send the set yourself or restart Fabric Manager plainly"});
     return false;
   }
   const std::vector<uint32_t> ids = ActiveSet(host_.View());

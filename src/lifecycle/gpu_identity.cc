@@ -74,8 +74,9 @@ GpuNotes AlignNotes(const GpuNotes& known, const Topology& topology, const std::
   GpuNotes notes{boot_id, BlankNotes(topology)};
   const bool same_layout = SameLayout(known.gpus, notes.gpus);
   for (GpuNote& note : notes.gpus) {
-    const auto old = std::find_if(known.gpus.begin(), known.gpus.end(),
-                                  [&](const GpuNote& each) { return each.address == note.address; });
+    const auto old = std::find_if(known.gpus.begin(), known.gpus.end(), [&](const GpuNote& each) {
+      return each.address == note.address;
+    });
     if (old == known.gpus.end()) continue;
     const PartMatch match = ComparePart(old->part, note.part);
     if (known.boot_id == boot_id && match != PartMatch::kDifferent) {

@@ -39,9 +39,10 @@ HostCheck CheckGpus(const Topology& topology) {
     ++counts[topology.At(gpu).model];
   }
   if (counts.empty()) {
-    return Fail("there is no NVIDIA, AMD or Intel GPU on the PCI bus",
-                "look for them with \"lspci -nn\"; to try gpupart without any, start the daemon with "
-                "--simulate hgx-h100");
+    return Fail(
+        "there is no NVIDIA, AMD or Intel GPU on the PCI bus",
+        "look for them with \"lspci -nn\"; to try gpupart without any, start the daemon with "
+        "--simulate hgx-h100");
   }
   return Pass(absl::StrJoin(counts, ", ", [](std::string* out, const auto& entry) {
     absl::StrAppend(out, entry.second, " x ", entry.first);
@@ -123,7 +124,8 @@ HostCheck CheckFabricManager(const HostView& view) {
     return Pass("not needed on the host: the VM that gets the board runs it");
   }
   if (!fabric.status.ok()) return FailWith(fabric.status);
-  const std::string detail = "in shared NVSwitch mode, with " + Count(fabric.table.size(), "partition");
+  const std::string detail =
+      "in shared NVSwitch mode, with " + Count(fabric.table.size(), "partition");
   if (view.topology().board_generation() != HgxGeneration::kAmpereOrOlder) return Pass(detail);
   return Warn(detail + "; support for A100 and older boards is experimental",
               "confirm NVLink in a test VM before serving tenants");

@@ -59,11 +59,12 @@ std::optional<Condition> FunctionMismatch(const Record& record, const FunctionRe
                         : "no longer has an IOMMU group");
   }
   if (match == PartMatch::kUnconfirmed && record.boot_id != sight.boot_id) {
-    return Waiting(condition::kIdentityUnconfirmed,
-                   absl::StrCat("NVML has not yet confirmed that ", function.address.ToString(),
-                                " is the GPU it was before the reboot; if it cannot, accept it with "
-                                "\"gpupartctl repair ",
-                                record.id, "\""));
+    return Waiting(
+        condition::kIdentityUnconfirmed,
+        absl::StrCat("NVML has not yet confirmed that ", function.address.ToString(),
+                     " is the GPU it was before the reboot; if it cannot, accept it with "
+                     "\"gpupartctl repair ",
+                     record.id, "\""));
   }
   return std::nullopt;
 }
@@ -122,7 +123,8 @@ void HostView::PlaceClaims() {
     std::map<size_t, Claim::Strength> places;
     for (const UnitRecord& unit : record->units) {
       for (const FunctionRecord& function : unit.functions) {
-        if (const auto at = topology().UnitOf(function.address); at && (this_boot || record->IsAllocation())) {
+        if (const auto at = topology().UnitOf(function.address);
+            at && (this_boot || record->IsAllocation())) {
           places.emplace(*at, displaced ? Claim::kByAddress : Claim::kFirm);
         }
         const auto part = this_boot ? std::nullopt : sight_.Locate(function.part);
@@ -189,7 +191,8 @@ void HostView::PlaceObservations(const LifecycleOptions& options) {
       std::remove_copy_if(holders->second.begin(), holders->second.end(),
                           std::back_inserter(status.holders), IsPersistenceDaemon);
     }
-    if (vfio_driver.empty() || !status.claims.empty() || FreedSince(unit.gpus, sight_.drivers.time)) {
+    if (vfio_driver.empty() || !status.claims.empty() ||
+        FreedSince(unit.gpus, sight_.drivers.time)) {
       continue;
     }
     if (!status.holders.empty()) {
@@ -209,10 +212,10 @@ void HostView::PlaceCordons() {
     for (size_t index = 0; index < units_.size(); ++index) {
       for (const PciAddress& gpu : topology().units()[index].gpus) {
         if (cordon.address && !CordonCovers(cordon, sight_, gpu)) continue;
-        units_[index].cordon = absl::StrCat(
-            cordon.address ? "cordoned" : "cordoned with the host",
-            cordon.reason.empty() ? "" : ": " + Quote(cordon.reason),
-            " (lift that with \"gpupartctl uncordon\")");
+        units_[index].cordon =
+            absl::StrCat(cordon.address ? "cordoned" : "cordoned with the host",
+                         cordon.reason.empty() ? "" : ": " + Quote(cordon.reason),
+                         " (lift that with \"gpupartctl uncordon\")");
       }
     }
   }
@@ -238,7 +241,8 @@ Supply HostView::SupplyWith(const std::function<void(UnitStatus&)>& relax) const
   for (size_t index = 0; index < units_.size(); ++index) {
     UnitStatus status = units_[index];
     relax(status);
-    if (auto obstacle = FirstObstacle(status)) supply.obstacles.emplace(index, *std::move(obstacle));
+    if (auto obstacle = FirstObstacle(status))
+      supply.obstacles.emplace(index, *std::move(obstacle));
   }
   return supply;
 }
@@ -256,8 +260,12 @@ UnitRecord HostView::Describe(size_t unit) const {
   UnitRecord record;
   for (const PciAddress& address : topology().units()[unit].functions) {
     const Device& device = topology().At(address);
-    record.functions.push_back({address, device.kind, sight_.PartAt(device), device.iommu_group,
-                                sight_.ModuleAt(address), {sight_.drivers.value.at(address)}});
+    record.functions.push_back({address,
+                                device.kind,
+                                sight_.PartAt(device),
+                                device.iommu_group,
+                                sight_.ModuleAt(address),
+                                {sight_.drivers.value.at(address)}});
   }
   return record;
 }

@@ -181,14 +181,15 @@ FabricReport Inventory::RefreshFabric() {
   if (topology->fabric_mode() == FabricMode::kShared) {
     absl::StatusOr<FabricListing> listing = hardware_.ListPartitions();
     if (!listing.ok()) {
-      report.status = Error(ReasonOf(listing.status()) == Reason::kFabricWrongMode
-                                ? Reason::kFabricWrongMode
-                                : Reason::kFabricUnavailable,
-                            listing.status().message());
+      report.status =
+          Error(ReasonOf(listing.status()) == Reason::kFabricWrongMode ? Reason::kFabricWrongMode
+                                                                       : Reason::kFabricUnavailable,
+                listing.status().message());
     } else if (listing->refusal) {
       report.refuses = true;
-      report.status = Error(Reason::kFabricUnavailable, "Fabric Manager answers: ", *listing->refusal,
-                            "; it may be starting, which can take minutes, so try again");
+      report.status =
+          Error(Reason::kFabricUnavailable, "Fabric Manager answers: ", *listing->refusal,
+                "; it may be starting, which can take minutes, so try again");
     } else if (listing->partitions.empty()) {
       report.status = Error(Reason::kFabricUnavailable,
                             "Fabric Manager lists no partitions; see /var/log/fabricmanager.log");

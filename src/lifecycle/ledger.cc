@@ -58,7 +58,8 @@ Ledger::Ledger(Store& store, std::vector<Record> records, std::vector<Cordon> co
   for (Record& record : records) {
     if (record.boot_id != boot_id) ForgetEarlierBoot(record);
     // An interrupted call leaves the host as it was, and the caller's retry starts afresh.
-    if (record.IsAllocation() && record.phase == Record::Phase::kPreparing && !record.acknowledged) {
+    if (record.IsAllocation() && record.phase == Record::Phase::kPreparing &&
+        !record.acknowledged) {
       record.phase = Record::Phase::kRollingBack;
     }
     record.watched_since = Clock::now();

@@ -12,7 +12,8 @@ namespace gpupart {
 namespace {
 
 absl::Status NotAGpu(const Topology& topology, const PciAddress& address) {
-  return Error(Reason::kUnknownDevice, address.ToString(), " is not a GPU of this host; its GPUs are: ",
+  return Error(Reason::kUnknownDevice, address.ToString(),
+               " is not a GPU of this host; its GPUs are: ",
                JoinAddresses(topology.AddressesOf(DeviceKind::kGpu)));
 }
 
@@ -39,8 +40,8 @@ size_t EraseCordons(std::vector<Cordon>& cordons, const Sight& sight,
 
 // Refuses unless the unit is free, or claimed by the quarantine `own_id` alone. An allocation that
 // is waiting for that quarantine to end does not count.
-absl::Status RefuseIfTaken(const HostView& view, const PciAddress& address, const std::string& own_id,
-                           bool quarantined) {
+absl::Status RefuseIfTaken(const HostView& view, const PciAddress& address,
+                           const std::string& own_id, bool quarantined) {
   const std::optional<size_t> unit = view.topology().UnitOf(address);
   if (!unit) return NotAGpu(view.topology(), address);
   const Supply supply = view.SupplyWith([&](UnitStatus& status) {
@@ -52,8 +53,9 @@ absl::Status RefuseIfTaken(const HostView& view, const PciAddress& address, cons
     status.cordon.clear();
   });
   for (const Blocker& blocker : view.topology().units()[*unit].blockers) {
-    return Error(blocker.cause == Blocker::kNoIommu ? Reason::kNoIommu : Reason::kDeviceNotAssignable,
-                 blocker.message);
+    return Error(
+        blocker.cause == Blocker::kNoIommu ? Reason::kNoIommu : Reason::kDeviceNotAssignable,
+        blocker.message);
   }
   const auto obstacle = supply.obstacles.find(*unit);
   if (obstacle == supply.obstacles.end()) return absl::OkStatus();
@@ -75,8 +77,8 @@ absl::StatusOr<std::optional<Lease>> ClearQuarantines(Host& host, std::vector<Cl
                                                       const std::string& caller) {
   std::erase_if(claims, [](const Claim& claim) { return claim.record->IsAllocation(); });
   const auto rank = [](const Claim& claim) {
-    return std::pair(!claim.record->partition_id, claim.record->conditions.at(0).type ==
-                                                      Condition::Type::kDegraded);
+    return std::pair(!claim.record->partition_id,
+                     claim.record->conditions.at(0).type == Condition::Type::kDegraded);
   };
   std::stable_sort(claims.begin(), claims.end(),
                    [&](const Claim& a, const Claim& b) { return rank(a) < rank(b); });
@@ -120,7 +122,8 @@ absl::StatusOr<UnitRecord> ResetLeased(Host& host, Lease& lease, const std::stri
   status.Update(UndoSteps(host, record, ExcludeVms(host, record)).FirstError());
   if (status.ok()) status = ConfirmThroughNvml(host, record);
   if (status.ok()) {
-    RETURN_IF_ERROR(Lift(lease, JoinAddresses(record.Gpus()) + " was reset and checks out", caller));
+    RETURN_IF_ERROR(
+        Lift(lease, JoinAddresses(record.Gpus()) + " was reset and checks out", caller));
     return result;
   }
 
@@ -152,11 +155,12 @@ absl::Status SetCordon(Host& host, std::optional<PciAddress> gpu, const std::str
 absl::Status LiftCordon(Host& host, std::optional<PciAddress> gpu, const std::string& caller) {
   const Sight sight = host.inventory.Look();
   bool lifted = false;
-  RETURN_IF_ERROR(host.ledger.EditCordons([&](std::vector<Cordon>& cordons) -> std::optional<Event> {
-    lifted = EraseCordons(cordons, sight, gpu) > 0;
-    if (!lifted) return std::nullopt;
-    return CordonEvent(event::kUncordoned, gpu, "", caller);
-  }));
+  RETURN_IF_ERROR(
+      host.ledger.EditCordons([&](std::vector<Cordon>& cordons) -> std::optional<Event> {
+        lifted = EraseCordons(cordons, sight, gpu) > 0;
+        if (!lifted) return std::nullopt;
+        return CordonEvent(event::kUncordoned, gpu, "", caller);
+      }));
   // The slot of a GPU that has been taken out can still be uncordoned.
   return lifted || !gpu || IsGpu(*sight.topology, *gpu) ? absl::OkStatus()
                                                         : NotAGpu(*sight.topology, *gpu);
@@ -174,7 +178,8 @@ absl::StatusOr<UnitRecord> ResetDevice(Host& host, const PciAddress& address,
   });
   RETURN_IF_ERROR(RefuseIfTaken(first, address, "", quarantined));
   for (const PciAddress& function : first.topology().units()[*unit].functions) {
-    const bool broken = quarantined && claims.back().record->FindCondition(Condition::Type::kDegraded);
+    const bool broken =
+        quarantined && claims.back().record->FindCondition(Condition::Type::kDegraded);
     if (!broken || !host.hardware.IsBusy(function)) continue;
     return Error(Reason::kDeviceUnavailable, "an operation on ", function.ToString(),
                  " is still stuck in the kernel; free whatever blocks it (see dmesg), or reboot");
@@ -194,12 +199,12 @@ absl::StatusOr<UnitRecord> ResetDevice(Host& host, const PciAddress& address,
   }
 
   Record record = NewQuarantine(sight.boot_id, {}, Waiting("RESETTING", "it is being reset"));
-  ASSIGN_OR_RETURN(std::optional<Lease> lease,
-                   host.ledger.Reserve(record.id,
-                                       [&](const LedgerSnapshot& ledger) -> absl::StatusOr<Record> {
-                                         RETURN_IF_ERROR(take(ledger, record));
-                                         return record;
-                                       }));
+  ASSIGN_OR_RETURN(
+      std::optional<Lease> lease,
+      host.ledger.Reserve(record.id, [&](const LedgerSnapshot& ledger) -> absl::StatusOr<Record> {
+        RETURN_IF_ERROR(take(ledger, record));
+        return record;
+      }));
   return ResetLeased(host, lease.value(), caller);
 }
 

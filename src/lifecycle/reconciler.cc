@@ -116,8 +116,9 @@ void Reconciler::CollectAttempts(const HostView& view, bool retry_now) {
         attempt.running.wait_for(Milliseconds(0)) == std::future_status::ready) {
       const absl::Status status = attempt.running.get();
       if (!status.ok()) Log(LogLevel::kDebug, status.message(), id);
-      attempt.pause = status.ok() ? Milliseconds(0)
-                                  : std::clamp(attempt.pause * 2, interval, interval * kLongestPauseInPasses);
+      attempt.pause =
+          status.ok() ? Milliseconds(0)
+                      : std::clamp(attempt.pause * 2, interval, interval * kLongestPauseInPasses);
       attempt.next = Clock::now() + attempt.pause;
     }
     if (retry_now) {

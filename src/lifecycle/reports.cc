@@ -26,8 +26,12 @@ bool IsHardwareFault(const absl::Status& error) {
 
 Event EventAbout(const Record& record, const char* type, std::string message,
                  std::string requested_by, Event::Severity severity) {
-  return {type,          severity, std::move(message), record.IsAllocation() ? record.id : "",
-          record.Gpus(), std::move(requested_by)};
+  return {type,
+          severity,
+          std::move(message),
+          record.IsAllocation() ? record.id : "",
+          record.Gpus(),
+          std::move(requested_by)};
 }
 
 std::vector<Event> ReplaceConditions(Record& record, std::vector<Condition> conditions) {

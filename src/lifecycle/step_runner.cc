@@ -92,7 +92,8 @@ absl::Status InspectUnits(Host& host, Record& record, bool accept_vfio) {
   StepResults results(record);
   InParallel(record.units.size(), [&](size_t index) {
     for (FunctionRecord& function : record.units[index].functions) {
-      if (results.units[index].ok()) results.units[index] = InspectFunction(host, function, accept_vfio);
+      if (results.units[index].ok())
+        results.units[index] = InspectFunction(host, function, accept_vfio);
     }
   });
   NoteFaults(record, results);

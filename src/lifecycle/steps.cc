@@ -48,12 +48,13 @@ absl::Status SetOwner(Host& host, const UnitRecord& unit, uid_t owner, bool must
   Kernel& kernel = host.hardware.kernel();
   for (const int group : GroupsOf(unit)) {
     const absl::StatusOr<uid_t> before = kernel.GroupOwner(group);
-    if (before.ok() ? *before == owner : !must_exist && ErrnoOf(before.status()) == ENOENT) continue;
+    if (before.ok() ? *before == owner : !must_exist && ErrnoOf(before.status()) == ENOENT)
+      continue;
     const absl::Status answer = kernel.SetGroupOwner(group, owner);
     const absl::StatusOr<uid_t> after = kernel.GroupOwner(group);
     if (after.ok() && *after == owner) continue;
-    return Error(Reason::kDriverUnavailable, "cannot give /dev/vfio/", group, " to uid ", owner, " (",
-                 answer.ok() ? "it did not change" : answer.message(),
+    return Error(Reason::kDriverUnavailable, "cannot give /dev/vfio/", group, " to uid ", owner,
+                 " (", answer.ok() ? "it did not change" : answer.message(),
                  "); the daemon needs CAP_CHOWN");
   }
   return absl::OkStatus();
@@ -102,9 +103,10 @@ std::vector<Step> ApplyOrder(const Topology& topology) {
 }
 
 const std::vector<Step>& UndoOrder() {
-  static const std::vector<Step> kOrder = {
-      Step::kGrantAccess, Step::kActivatePartition, Step::kSuppressResets, Step::kReset,
-      Step::kResetOnHost, Step::kBind,              Step::kPersistenceOff};
+  static const std::vector<Step> kOrder = {Step::kGrantAccess,    Step::kActivatePartition,
+                                           Step::kSuppressResets, Step::kReset,
+                                           Step::kResetOnHost,    Step::kBind,
+                                           Step::kPersistenceOff};
   return kOrder;
 }
 

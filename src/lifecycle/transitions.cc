@@ -43,8 +43,8 @@ void Append(std::vector<Event>& events, const std::vector<Event>& more) {
   events.insert(events.end(), more.begin(), more.end());
 }
 
-// If the disk refuses, the record keeps the steps and faults that it had, and the reconciler unwinds
-// it again.
+// If the disk refuses, the record keeps the steps and faults that it had, and the reconciler
+// unwinds it again.
 absl::Status UnwindAndKeep(Host& host, Lease& lease, Exclusion exclusion,
                            const std::optional<Condition>& condition) {
   Record& record = lease.record();
@@ -117,11 +117,10 @@ void TakeUnits(Record& record, const HostView& view, const Choice& choice) {
 }
 
 Condition QuarantineCause(const Record& quarantine, Condition cause) {
-  absl::StrAppend(&cause.message,
-                  cause.type == Condition::Type::kWaiting
-                      ? " (the daemon retries by itself)"
-                      : absl::StrCat(" (see dmesg, then run \"gpupartctl reset ",
-                                     quarantine.Gpus().at(0).ToString(), "\")"));
+  absl::StrAppend(&cause.message, cause.type == Condition::Type::kWaiting
+                                      ? " (the daemon retries by itself)"
+                                      : absl::StrCat(" (see dmesg, then run \"gpupartctl reset ",
+                                                     quarantine.Gpus().at(0).ToString(), "\")"));
   return cause;
 }
 
@@ -168,11 +167,11 @@ absl::StatusOr<std::vector<PciAddress>> Finish(Host& host, Lease& lease, Exclusi
   if (record.phase == Record::Phase::kReleasing) {
     change.events.push_back(EventAbout(record, event::kReleased, Summary(record), caller));
   } else {
-    change.events.push_back(EventAbout(
-        record, event::kRolledBack,
-        record.conditions.empty() ? "the daemon stopped while preparing it"
-                                  : record.conditions.front().message,
-        caller, Severity::kWarning));
+    change.events.push_back(EventAbout(record, event::kRolledBack,
+                                       record.conditions.empty()
+                                           ? "the daemon stopped while preparing it"
+                                           : record.conditions.front().message,
+                                       caller, Severity::kWarning));
   }
   const absl::Status status = lease.CommitRemoval(std::move(change));
   if (status.ok()) return quarantined;
@@ -195,8 +194,9 @@ absl::Status Prepare(Host& host, Lease& lease, const std::string& caller) {
   lease.Publish();
   const auto quarantined = Finish(host, lease, ExcludeVms(host, record), caller);
   if (!quarantined.ok() || quarantined->empty()) return status;
-  return Error(ReasonOf(status), status.message(), ". Quarantined: ", JoinAddresses(*quarantined),
-               " (see \"gpupartctl check\"); the rest was rolled back, so a retry picks other GPUs");
+  return Error(
+      ReasonOf(status), status.message(), ". Quarantined: ", JoinAddresses(*quarantined),
+      " (see \"gpupartctl check\"); the rest was rolled back, so a retry picks other GPUs");
 }
 
 absl::StatusOr<std::vector<PciAddress>> ReleaseLeased(Host& host, Lease& lease,
@@ -274,7 +274,8 @@ absl::Status ClearQuarantineSteps(Host& host, Lease& lease) {
     const Condition cause = QuarantineCause(record, ConditionFor(status));
     if (cause.message != record.conditions[0].message) {
       record.conditions = {cause};
-      const Event event = EventAbout(record, event::kQuarantined, cause.message, "", Severity::kError);
+      const Event event =
+          EventAbout(record, event::kQuarantined, cause.message, "", Severity::kError);
       if (lease.Commit({.events = {event}}).ok()) return status;
     }
   }

@@ -1,11 +1,11 @@
-// The member names and enum spellings here are the file format. Every member is required, so adding,
-// renaming or removing one takes a migration in schema.cc.
+// The member names and enum spellings here are the file format. Every member is required, so
+// adding, renaming or removing one takes a migration in schema.cc.
 
 #include "codec.h"
 
 #include "gpupart/base/json.h"
-#include "gpupart/topology/host_setup_json.h"
 #include "gpupart/store/records.h"
+#include "gpupart/topology/host_setup_json.h"
 
 namespace gpupart {
 namespace {
@@ -23,12 +23,12 @@ Enum ParseEnum(const Json& json, std::initializer_list<const char*> names) {
 
 // The spellings follow the order of the enum, up to its `last` member.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define GPUPART_STORED_ENUM(Enum, last, ...)                                       \
-  void to_json(Json& json, Enum value) {                                           \
-    constexpr const char* kNames[] = {__VA_ARGS__};                                \
-    static_assert(std::size(kNames) == static_cast<size_t>(Enum::last) + 1);       \
-    json = kNames[static_cast<size_t>(value)];                                     \
-  }                                                                                \
+#define GPUPART_STORED_ENUM(Enum, last, ...)                                 \
+  void to_json(Json& json, Enum value) {                                     \
+    constexpr const char* kNames[] = {__VA_ARGS__};                          \
+    static_assert(std::size(kNames) == static_cast<size_t>(Enum::last) + 1); \
+    json = kNames[static_cast<size_t>(value)];                               \
+  }                                                                          \
   void from_json(const Json& json, Enum& value) { value = ParseEnum<Enum>(json, {__VA_ARGS__}); }
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -48,8 +48,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PartIdentity, ids, serial, uuid)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GpuRequest, count, model, addresses, partition_id)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AllocationRequest, call, tenant, gpus, generation, owner_uid,
                                    ttl_ms)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FunctionRecord, address, kind, part, iommu_group, module_id, host,
-                                   reset_method)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FunctionRecord, address, kind, part, iommu_group, module_id,
+                                   host, reset_method)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Condition, type, reason, message, since_unix_ms)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(UnitRecord, functions, steps, fault)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, id, kind, phase, boot_id, units, partition_id, steps,

@@ -72,12 +72,13 @@ const std::vector<std::string>& SchemaMigrations() {
 
 absl::Status StateFileError(const std::string& path, const absl::Status& cause) {
   if (ReasonOf(cause) == Reason::kStateUnreadable) {
-    return Error(Reason::kStateUnreadable, "the state file ", path, " is damaged: ", cause.message(),
+    return Error(Reason::kStateUnreadable, "the state file ", path,
+                 " is damaged: ", cause.message(),
                  ". It was left as it is. Restore it from a backup, or move it and its -wal file "
                  "away and record the GPUs in use with \"gpupartctl adopt\"");
   }
-  return Error(Reason::kStateUnwritable, "cannot write the state file ", path, ": ", cause.message(),
-               "; make room on its disk, or fix its permissions, and try again");
+  return Error(Reason::kStateUnwritable, "cannot write the state file ", path, ": ",
+               cause.message(), "; make room on its disk, or fix its permissions, and try again");
 }
 
 absl::StatusOr<Database> OpenStateFile(const std::string& path,
@@ -88,8 +89,8 @@ absl::StatusOr<Database> OpenStateFile(const std::string& path,
   if (!version.ok()) return StateFileError(path, version.status());
   const auto newest = static_cast<int64_t>(migrations.size());
   if (*version > newest || *version < 1) {
-    return Error(Reason::kStateUnreadable, "the state file ", path, " has format version ", *version,
-                 ", and this release reads up to version ", newest,
+    return Error(Reason::kStateUnreadable, "the state file ", path, " has format version ",
+                 *version, ", and this release reads up to version ", newest,
                  ". It was left as it is. Install the newer release that wrote it");
   }
   absl::Status status = database->RunScript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");

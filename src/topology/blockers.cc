@@ -71,8 +71,9 @@ Blocker SharesGroup(const Device& gpu, const Device& bystander) {
 void Topology::FindBlockers(const HostPolicy& policy) {
   for (Device& device : devices_) {
     const std::optional<size_t> unit = UnitOf(device.address);
-    const bool travels = unit && !std::binary_search(units_[*unit].bystanders.begin(),
-                                                     units_[*unit].bystanders.end(), device.address);
+    const bool travels =
+        unit && !std::binary_search(units_[*unit].bystanders.begin(),
+                                    units_[*unit].bystanders.end(), device.address);
     device.blockers = OwnBlockers(device, travels, fabric_mode_, policy);
   }
   for (Unit& unit : units_) {

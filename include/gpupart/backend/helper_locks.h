@@ -10,8 +10,8 @@
 namespace gpupart {
 
 // Named locks that outlive the daemon: files in a folder, locked through descriptors that are
-// handed to a helper. While a helper might still act on something, from this daemon or from one that
-// was killed long ago, its lock is held.
+// handed to a helper. While a helper might still act on something, from this daemon or from one
+// that was killed long ago, its lock is held.
 class HelperLocks {
  public:
   explicit HelperLocks(std::string folder) : folder_(std::move(folder)) {}

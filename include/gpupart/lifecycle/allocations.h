@@ -33,8 +33,8 @@ absl::StatusOr<Released> Release(Host& host, const std::string& id,
 
 // Prepares an allocation afresh on `gpus`, or if that is empty on the GPUs that now stand for its
 // own. One that is ready, has no condition and is on those GPUs is left alone.
-absl::StatusOr<Record> Repair(Host& host, const std::string& id, const std::vector<PciAddress>& gpus,
-                              const std::string& caller);
+absl::StatusOr<Record> Repair(Host& host, const std::string& id,
+                              const std::vector<PciAddress>& gpus, const std::string& caller);
 
 absl::Status AllocationNotFound(const std::string& id);
 

@@ -68,9 +68,11 @@ class Ledger {
   // Adds, in memory, the record that `plan` makes from the ledger as it is under the lock. Gives
   // nothing if the id is taken.
   absl::StatusOr<std::optional<Lease>> Reserve(
-      const std::string& id, const std::function<absl::StatusOr<Record>(const LedgerSnapshot&)>& plan);
+      const std::string& id,
+      const std::function<absl::StatusOr<Record>(const LedgerSnapshot&)>& plan);
 
-  // Nothing if there is no such record. Acquire waits for another lease to end; TryAcquire does not.
+  // Nothing if there is no such record. Acquire waits for another lease to end; TryAcquire does
+  // not.
   std::optional<Lease> Acquire(const std::string& id);
   std::optional<Lease> TryAcquire(const std::string& id);
 

@@ -16,9 +16,9 @@
 namespace gpupart {
 
 // Keeps the hardware and the ledger in agreement, in the background: finishes what a crash
-// interrupted, prepares allocations again after a reboot, mends drift, retries quarantines that were
-// only waiting, and frees what has outlived its ttl. Each record is worked on in a thread of its
-// own, so a hung device delays no other.
+// interrupted, prepares allocations again after a reboot, mends drift, retries quarantines that
+// were only waiting, and frees what has outlived its ttl. Each record is worked on in a thread of
+// its own, so a hung device delays no other.
 class Reconciler {
  public:
   Reconciler(Host& host, std::optional<ForeignPartitions> foreign_partitions);

@@ -1,0 +1,293 @@
+#include "host_service.h"
+
+#include "google/rpc/error_details.pb.h"
+#include "google/rpc/status.pb.h"
+#include "gpupart/base/install_paths.h"
+#include "gpupart/base/log.h"
+#include "gpupart/base/text.h"
+#include "gpupart/lifecycle/allocations.h"
+#include "gpupart/lifecycle/maintenance.h"
+#include "gpupart/v1/host_service.grpc.pb.h"
+#include "requests.h"
+#include "responses.h"
+
+namespace gpupart {
+namespace {
+
+// The message travels twice in the trailers, and clients drop trailers over 8 KiB.
+constexpr size_t kMaxErrorBytes = 1500;
+constexpr int kEventsPerRead = 100;
+// How soon an idle watcher notices that its client or the daemon is going.
+constexpr Milliseconds kWatchPatience(200);
+
+grpc::Status ToWire(const absl::Status& status) {
+  if (status.ok()) return grpc::Status::OK;
+  google::rpc::ErrorInfo info;
+  info.set_reason(ReasonName(ReasonOf(status)));
+  info.set_domain("gpupart");
+  google::rpc::Status details;
+  details.set_code(status.raw_code());
+  details.set_message(Printable(status.message().substr(0, kMaxErrorBytes)) +
+                      (status.message().size() > kMaxErrorBytes ? "..." : ""));
+  details.add_details()->PackFrom(info);
+  return {static_cast<grpc::StatusCode>(status.raw_code()), details.message(),
+          details.SerializeAsString()};
+}
+
+using Context = grpc::ServerContext;
+using Caller = const std::string&;
+using Body = std::function<absl::Status(Caller)>;
+
+class HostService final : public v1::HostService::Service {
+ public:
+  HostService(Host& host, const Reconciler& reconciler, Gate& gate, const ServerOptions& options)
+      : host_(host), reconciler_(reconciler), gate_(gate), options_(options) {}
+
+  grpc::Status GetHost(Context* context, const v1::GetHostRequest*,
+                       v1::GetHostResponse* response) override {
+    return Read(*context, Lane::kQuick, [&](Caller) {
+      v1::Host& host = *response->mutable_host() = DescribeHost(host_.View());
+      host.set_name(Printable(options_.host_name));
+      host.set_version(Version());
+      host.set_simulated(options_.simulated);
+      host.set_ready(reconciler_.Ready());
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status CheckHost(Context* context, const v1::CheckHostRequest*,
+                         v1::CheckHostResponse* response) override {
+    return Read(*context, Lane::kSlow, [&](Caller) {
+      for (const HostCheck& check : gpupart::CheckHost(host_)) {
+        *response->add_checks() = DescribeCheck(check);
+      }
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status GetTopology(Context* context, const v1::GetTopologyRequest*,
+                           v1::GetTopologyResponse* response) override {
+    return Read(*context, Lane::kQuick, [&](Caller) {
+      *response = DescribeTopology(host_.View());
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status ListPartitions(Context* context, const v1::ListPartitionsRequest*,
+                              v1::ListPartitionsResponse* response) override {
+    return Read(*context, Lane::kQuick, [&](Caller) {
+      const HostView view = host_.View();
+      // An empty list would say that the host has no NVSwitch.
+      if (view.partitions().empty()) RETURN_IF_ERROR(view.sight().fabric.value.status);
+      *response = DescribePartitions(view);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Allocate(Context* context, const v1::AllocateRequest* request,
+                        v1::AllocateResponse* response) override {
+    const std::string& id = request->allocation_id();
+    const Body body = [&](Caller caller) {
+      ASSIGN_OR_RETURN(const AllocationRequest parsed, ParseRequest(*request));
+      ASSIGN_OR_RETURN(const Record record, request->validate_only()
+                                                ? Preview(host_, id, parsed)
+                                                : gpupart::Allocate(host_, id, parsed, caller));
+      *response->mutable_allocation() = DescribeAllocation(host_.View(), record);
+      response->set_explanation(record.explanation);
+      if (!record.acknowledged && request->validate_only()) {
+        response->mutable_allocation()->clear_state();
+        response->mutable_allocation()->clear_create_time();
+      }
+      return absl::OkStatus();
+    };
+    return request->validate_only() ? Read(*context, Lane::kSlow, body)
+                                    : Change(*context, "Allocate", id, body);
+  }
+
+  grpc::Status Release(Context* context, const v1::ReleaseRequest* request,
+                       v1::ReleaseResponse* response) override {
+    return Change(*context, "Release", request->allocation_id(), [&](Caller caller) {
+      RETURN_IF_ERROR(ValidateId(request->allocation_id()));
+      const auto generation =
+          request->has_generation() ? std::optional(request->generation()) : std::nullopt;
+      ASSIGN_OR_RETURN(const Released result,
+                       gpupart::Release(host_, request->allocation_id(), generation, caller));
+      response->set_released(result.released);
+      AddQuarantined(result, *response);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status GetAllocation(Context* context, const v1::GetAllocationRequest* request,
+                             v1::GetAllocationResponse* response) override {
+    return Read(*context, Lane::kQuick, [&](Caller) {
+      RETURN_IF_ERROR(ValidateId(request->allocation_id()));
+      const RecordPtr record = host_.ledger.Find(request->allocation_id());
+      if (!record) return AllocationNotFound(request->allocation_id());
+      *response->mutable_allocation() = DescribeAllocation(host_.View(), *record);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status ListAllocations(Context* context, const v1::ListAllocationsRequest*,
+                               v1::ListAllocationsResponse* response) override {
+    return Read(*context, Lane::kQuick, [&](Caller) {
+      // The records come first, so that a ready one is never shown with its earlier drivers.
+      const LedgerSnapshot ledger = host_.ledger.Snapshot();
+      const HostView view = host_.View();
+      for (const auto& [id, record] : ledger.records) {
+        if (record->IsAllocation())
+          *response->add_allocations() = DescribeAllocation(view, *record);
+      }
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status ActivatePartition(Context* context, const v1::ActivatePartitionRequest* request,
+                                 v1::ActivatePartitionResponse* response) override {
+    return Create(*context, "ActivatePartition", *request, *response);
+  }
+
+  grpc::Status DeactivatePartition(Context* context, const v1::DeactivatePartitionRequest* request,
+                                   v1::DeactivatePartitionResponse* response) override {
+    return Change(*context, "DeactivatePartition", request->allocation_id(), [&](Caller caller) {
+      RETURN_IF_ERROR(ValidateId(request->allocation_id()));
+      ASSIGN_OR_RETURN(const Released result,
+                       gpupart::Release(host_, request->allocation_id(), std::nullopt, caller,
+                                        Record::Kind::kFabricOnly));
+      AddQuarantined(result, *response);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Adopt(Context* context, const v1::AdoptRequest* request,
+                     v1::AdoptResponse* response) override {
+    return Create(*context, "Adopt", *request, *response);
+  }
+
+  grpc::Status Repair(Context* context, const v1::RepairRequest* request,
+                      v1::RepairResponse* response) override {
+    return Change(*context, "Repair", request->allocation_id(), [&](Caller caller) {
+      RETURN_IF_ERROR(ValidateId(request->allocation_id()));
+      ASSIGN_OR_RETURN(const std::vector<PciAddress> gpus, ParseAddresses(request->addresses()));
+      ASSIGN_OR_RETURN(const Record record,
+                       gpupart::Repair(host_, request->allocation_id(), gpus, caller));
+      *response->mutable_allocation() = DescribeAllocation(host_.View(), record);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status Cordon(Context* context, const v1::CordonRequest* request,
+                      v1::CordonResponse*) override {
+    return Change(*context, "Cordon", "", [&](Caller caller) {
+      RETURN_IF_ERROR(ValidateText("reason", request->reason()));
+      ASSIGN_OR_RETURN(const auto gpu, ParseCordonTarget(request->address(), request->host()));
+      return SetCordon(host_, gpu, request->reason(), caller);
+    });
+  }
+
+  grpc::Status Uncordon(Context* context, const v1::UncordonRequest* request,
+                        v1::UncordonResponse*) override {
+    return Change(*context, "Uncordon", "", [&](Caller caller) {
+      ASSIGN_OR_RETURN(const auto gpu, ParseCordonTarget(request->address(), request->host()));
+      return LiftCordon(host_, gpu, caller);
+    });
+  }
+
+  grpc::Status ResetDevice(Context* context, const v1::ResetDeviceRequest* request,
+                           v1::ResetDeviceResponse* response) override {
+    return Change(*context, "ResetDevice", "", [&](Caller caller) {
+      ASSIGN_OR_RETURN(const PciAddress address, PciAddress::Parse(request->address()));
+      ASSIGN_OR_RETURN(const UnitRecord unit, gpupart::ResetDevice(host_, address, caller));
+      const HostView view = host_.View();
+      for (const FunctionRecord& function : unit.functions) {
+        v1::Device& device = *response->add_devices() = DescribeDevice(view, function.address);
+        device.set_reset_method(function.reset_method);
+      }
+      return absl::OkStatus();
+    });
+  }
+
+  // Each watcher reads the store at its own pace, so a slow one holds up nothing but itself.
+  grpc::Status WatchEvents(Context* context, const v1::WatchEventsRequest* request,
+                           grpc::ServerWriter<v1::WatchEventsResponse>* stream) override {
+    return Read(*context, Lane::kWatch, [&](Caller) {
+      const uint64_t newest = host_.store.LastEvent();
+      uint64_t sent = request->has_after_sequence() ? request->after_sequence() : newest;
+      if (sent > newest) {
+        return Error(Reason::kInvalidRequest, "after_sequence is ", sent,
+                     " but the newest event is ", newest,
+                     "; if the state directory was replaced, start again from 0");
+      }
+      stream->SendInitialMetadata();
+      while (!context->IsCancelled() && !(request->stop_at_end() && sent >= newest)) {
+        if (gate_.closed()) return ShuttingDown();
+        ASSIGN_OR_RETURN(const std::vector<Event> events,
+                         host_.store.EventsAfter(sent, kEventsPerRead, kWatchPatience));
+        for (const Event& event : events) {
+          v1::WatchEventsResponse response;
+          *response.mutable_event() = DescribeEvent(event);
+          response.set_missed(event.sequence - std::exchange(sent, event.sequence) - 1);
+          if (!stream->Write(response)) return absl::OkStatus();
+        }
+      }
+      return absl::OkStatus();
+    });
+  }
+
+ private:
+  grpc::Status Read(const Context& context, Lane lane, const Body& body) {
+    const auto pass = gate_.Admit(context, Access::kRead, lane);
+    return ToWire(pass.ok() ? body((*pass)->caller()) : pass.status());
+  }
+
+  // Changes that happen are logged as events; this logs the ones that do not.
+  grpc::Status Change(const Context& context, const char* rpc, const std::string& id,
+                      const Body& body) {
+    const auto pass = gate_.Admit(context, Access::kChange, Lane::kSlow);
+    if (!pass.ok()) return ToWire(pass.status());
+    const absl::Status status = body((*pass)->caller());
+    if (!status.ok()) {
+      Log(absl::IsInternal(status) ? LogLevel::kError : LogLevel::kInfo,
+          absl::StrCat(rpc, " failed with ", ReasonName(ReasonOf(status)), ": ", status.message(),
+                       " (asked by ", (*pass)->caller(), ")"),
+          ValidateId(id).ok() ? id : "");
+    }
+    return ToWire(status);
+  }
+
+  template <typename Request, typename Response>
+  grpc::Status Create(const Context& context, const char* rpc, const Request& request,
+                      Response& response) {
+    return Change(context, rpc, request.allocation_id(), [&](Caller caller) {
+      ASSIGN_OR_RETURN(const AllocationRequest parsed, ParseRequest(request));
+      ASSIGN_OR_RETURN(const Record record,
+                       gpupart::Allocate(host_, request.allocation_id(), parsed, caller));
+      *response.mutable_allocation() = DescribeAllocation(host_.View(), record);
+      return absl::OkStatus();
+    });
+  }
+
+  template <typename Response>
+  void AddQuarantined(const Released& result, Response& response) {
+    if (result.quarantined.empty()) return;
+    const HostView view = host_.View();
+    for (const PciAddress& address : result.quarantined) {
+      *response.add_quarantined_devices() = DescribeDevice(view, address);
+    }
+  }
+
+  Host& host_;
+  const Reconciler& reconciler_;
+  Gate& gate_;
+  const ServerOptions& options_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeHostService(Host& host, const Reconciler& reconciler, Gate& gate,
+                                               const ServerOptions& options) {
+  return std::make_unique<HostService>(host, reconciler, gate, options);
+}
+
+}  // namespace gpupart

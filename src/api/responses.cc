@@ -1,0 +1,303 @@
+#include "responses.h"
+
+#include <absl/strings/str_format.h>
+#include <google/protobuf/util/time_util.h>
+
+#include <algorithm>
+
+#include "gpupart/base/text.h"
+
+namespace gpupart {
+namespace {
+
+// `values` follows the order of the daemon's enum.
+template <typename Enum, typename Value, size_t N>
+Value Translate(Enum from, const Value (&values)[N]) {
+  return std::to_array(values).at(static_cast<size_t>(from));
+}
+
+google::protobuf::Timestamp Timestamp(int64_t unix_ms) {
+  return google::protobuf::util::TimeUtil::MillisecondsToTimestamp(unix_ms);
+}
+
+v1::DeviceKind KindOf(DeviceKind kind) {
+  return Translate(kind, {v1::DEVICE_KIND_GPU, v1::DEVICE_KIND_NIC, v1::DEVICE_KIND_NVSWITCH,
+                          v1::DEVICE_KIND_BRIDGE, v1::DEVICE_KIND_STORAGE,
+                          v1::DEVICE_KIND_NVLINK_MANAGEMENT, v1::DEVICE_KIND_OTHER});
+}
+
+v1::PciFunction DescribePci(const Device& device) {
+  v1::PciFunction pci;
+  pci.set_vendor_id(absl::StrFormat("%04x", device.vendor_id));
+  pci.set_device_id(absl::StrFormat("%04x", device.device_id));
+  pci.set_class_code(absl::StrFormat("%06x", device.class_code));
+  pci.set_subsystem_vendor_id(absl::StrFormat("%04x", device.subsystem_vendor_id));
+  pci.set_subsystem_device_id(absl::StrFormat("%04x", device.subsystem_device_id));
+  pci.set_root_bus(Printable(device.root_bus));
+  for (const Bar& bar : device.bars) {
+    v1::Bar& out = *pci.add_bars();
+    out.set_index(bar.index);
+    out.set_size_bytes(bar.size);
+    out.set_is_64_bit(bar.is_64_bit);
+    out.set_prefetchable(bar.prefetchable);
+  }
+  pci.set_link_speed_gts(device.link_speed_gts);
+  pci.set_link_width(device.link_width);
+  for (const std::string& method : device.reset_methods) pci.add_reset_methods(method);
+  pci.set_boot_vga(device.boot_vga);
+  if (device.total_vfs > 0) {
+    pci.mutable_sriov()->set_total_vfs(device.total_vfs);
+    pci.mutable_sriov()->set_enabled_vfs(device.enabled_vfs);
+  }
+  if (device.physical_function) pci.set_physical_function(device.physical_function->ToString());
+  for (const std::string& name : device.network_interfaces) {
+    pci.add_network_interfaces(Printable(name));
+  }
+  for (const std::string& name : device.rdma_devices) pci.add_rdma_devices(Printable(name));
+
+  const Capabilities& capabilities = device.capabilities;
+  pci.set_port_type(Translate(capabilities.port_type,
+                              {v1::PORT_TYPE_UNSPECIFIED, v1::PORT_TYPE_ROOT,
+                               v1::PORT_TYPE_SWITCH_UPSTREAM, v1::PORT_TYPE_SWITCH_DOWNSTREAM}));
+  pci.set_extended_config_known(capabilities.extended_known);
+  if (capabilities.acs) {
+    pci.mutable_acs()->set_capability(capabilities.acs->capability);
+    pci.mutable_acs()->set_control(capabilities.acs->control);
+  }
+  if (capabilities.ats_enabled) pci.mutable_ats()->set_enabled(*capabilities.ats_enabled);
+  pci.set_serial_number(capabilities.serial);
+  return pci;
+}
+
+v1::DeviceState StateOf(const HostView& view, size_t unit) {
+  const std::optional<Obstacle> obstacle = view.ObstacleOf(unit);
+  if (view.units()[unit].claims.empty() && !view.topology().units()[unit].blockers.empty()) {
+    return v1::DEVICE_STATE_BLOCKED;
+  }
+  if (!obstacle) return v1::DEVICE_STATE_FREE;
+  return Translate(obstacle->kind,
+                   {v1::DEVICE_STATE_ALLOCATED, v1::DEVICE_STATE_QUARANTINED,
+                    v1::DEVICE_STATE_FOREIGN, v1::DEVICE_STATE_CORDONED, v1::DEVICE_STATE_HELD});
+}
+
+void AddRecorded(const FunctionRecord& function, v1::Device& out) {
+  out.set_host_driver(function.host.driver.value_or(""));
+  out.set_reset_method(function.reset_method);
+}
+
+void AddUnitStatus(const HostView& view, size_t unit, const PciAddress& address, v1::Device& out) {
+  const UnitStatus& status = view.units()[unit];
+  out.set_state(StateOf(view, unit));
+  out.set_cordoned(!status.cordon.empty());
+  if (out.state() == v1::DEVICE_STATE_BLOCKED) {
+    out.set_state_detail(view.topology().units()[unit].blockers.front().message);
+  } else if (const std::optional<Obstacle> obstacle = view.ObstacleOf(unit)) {
+    out.set_state_detail(obstacle->detail);
+  }
+  // Backwards, so that the strongest claim has the last word.
+  for (auto claim = status.claims.rbegin(); claim != status.claims.rend(); ++claim) {
+    if (claim->record->IsAllocation()) out.set_allocation_id(claim->record->id);
+    for (const UnitRecord& recorded : claim->record->units) {
+      for (const FunctionRecord& function : recorded.functions) {
+        if (function.address == address) AddRecorded(function, out);
+      }
+    }
+  }
+}
+
+// A part that has left its address is described from the record, never as the part that is there.
+v1::Device DescribeMember(const HostView& view, const Record& record,
+                          const FunctionRecord& function) {
+  const Device* device = view.topology().Find(function.address);
+  v1::Device out;
+  if (device != nullptr &&
+      ComparePart(function.part, view.sight().PartAt(*device)) != PartMatch::kDifferent) {
+    out = DescribeDevice(view, function.address);
+  } else {
+    out.set_address(function.address.ToString());
+    out.set_kind(KindOf(function.kind));
+    out.set_numa_node(-1);
+    out.set_uuid(function.part.uuid);
+    out.set_state(v1::DEVICE_STATE_ALLOCATED);
+    out.set_state_detail("no longer at this address");
+    out.set_allocation_id(record.id);
+  }
+  AddRecorded(function, out);
+  return out;
+}
+
+v1::Fabric DescribeFabric(const HostView& view) {
+  const FabricMode mode = view.topology().fabric_mode();
+  const absl::Status& status = view.sight().fabric.value.status;
+  v1::Fabric fabric;
+  fabric.set_mode(
+      Translate(mode, {v1::FABRIC_MODE_NONE, v1::FABRIC_MODE_SHARED, v1::FABRIC_MODE_WHOLE_BOARD}));
+  fabric.set_state(mode != FabricMode::kShared                    ? v1::FABRIC_STATE_NOT_USED
+                   : status.ok()                                  ? v1::FABRIC_STATE_READY
+                   : ReasonOf(status) == Reason::kFabricWrongMode ? v1::FABRIC_STATE_WRONG_MODE
+                                                                  : v1::FABRIC_STATE_UNAVAILABLE);
+  fabric.set_detail(Printable(status.message()));
+  fabric.set_module_map_complete(view.ModuleMapComplete());
+  fabric.set_experimental(mode == FabricMode::kShared &&
+                          view.topology().board_generation() == HgxGeneration::kAmpereOrOlder);
+  return fabric;
+}
+
+v1::GpuCounts CountGpus(const HostView& view) {
+  std::map<v1::DeviceState, uint32_t> gpus;
+  v1::GpuCounts counts;
+  for (size_t unit = 0; unit < view.units().size(); ++unit) {
+    const auto count = static_cast<uint32_t>(view.topology().units()[unit].gpus.size());
+    gpus[StateOf(view, unit)] += count;
+    counts.set_total(counts.total() + count);
+  }
+  counts.set_free(gpus[v1::DEVICE_STATE_FREE]);
+  counts.set_allocated(gpus[v1::DEVICE_STATE_ALLOCATED]);
+  counts.set_quarantined(gpus[v1::DEVICE_STATE_QUARANTINED]);
+  counts.set_foreign(gpus[v1::DEVICE_STATE_FOREIGN]);
+  counts.set_cordoned(gpus[v1::DEVICE_STATE_CORDONED]);
+  counts.set_held(gpus[v1::DEVICE_STATE_HELD]);
+  counts.set_blocked(gpus[v1::DEVICE_STATE_BLOCKED]);
+  return counts;
+}
+
+}  // namespace
+
+v1::Device DescribeDevice(const HostView& view, const PciAddress& address) {
+  v1::Device out;
+  out.set_address(address.ToString());
+  const Device* device = view.topology().Find(address);
+  out.set_numa_node(device != nullptr ? device->numa_node : -1);
+  if (device == nullptr) return out;
+
+  out.set_kind(KindOf(device->kind));
+  if (device->iommu_group) out.set_iommu_group(*device->iommu_group);
+  out.set_uuid(view.sight().PartAt(*device).uuid);
+  if (const auto module_id = view.sight().ModuleAt(address)) out.set_module_id(*module_id);
+  out.set_model(device->model);
+  if (device->parent) out.set_parent_address(device->parent->ToString());
+  *out.mutable_pci() = DescribePci(*device);
+  for (const Blocker& blocker : device->blockers) {
+    v1::Blocker& entry = *out.add_blockers();
+    entry.set_reason(blocker.Name());
+    entry.set_message(blocker.message);
+  }
+  const std::optional<size_t> unit = view.topology().UnitOf(address);
+  out.set_driver(Printable(unit ? view.sight().drivers.value.at(address) : device->driver));
+  if (unit) AddUnitStatus(view, *unit, address, out);
+  return out;
+}
+
+v1::GetTopologyResponse DescribeTopology(const HostView& view) {
+  v1::GetTopologyResponse response;
+  for (const Device& device : view.topology().devices()) {
+    *response.add_devices() = DescribeDevice(view, device.address);
+  }
+  for (const auto& [id, members] : view.topology().groups()) {
+    v1::IommuGroup& group = *response.add_iommu_groups();
+    group.set_id(id);
+    for (const PciAddress& member : members) group.add_addresses(member.ToString());
+  }
+  for (const NumaNode& node : view.topology().numa_nodes()) {
+    v1::NumaNode& out = *response.add_numa_nodes();
+    out.set_id(node.id);
+    out.set_cpus(Printable(node.cpus));
+  }
+  return response;
+}
+
+v1::Allocation DescribeAllocation(const HostView& view, const Record& record) {
+  v1::Allocation out;
+  out.set_allocation_id(record.id);
+  out.set_tenant(record.request.tenant);
+  out.set_state(
+      Translate(record.phase, {v1::ALLOCATION_STATE_PREPARING, v1::ALLOCATION_STATE_READY,
+                               v1::ALLOCATION_STATE_RELEASING, v1::ALLOCATION_STATE_RELEASING}));
+  for (const Condition& condition : record.conditions) {
+    v1::Condition& entry = *out.add_conditions();
+    entry.set_type(
+        Translate(condition.type, {v1::CONDITION_TYPE_DEGRADED, v1::CONDITION_TYPE_WAITING}));
+    entry.set_reason(condition.reason);
+    entry.set_message(Printable(condition.message));
+    *entry.mutable_since() = Timestamp(condition.since_unix_ms);
+  }
+  if (record.partition_id) out.set_partition_id(*record.partition_id);
+  std::map<PciAddress, const FunctionRecord*> members;
+  for (const UnitRecord& unit : record.units) {
+    for (const FunctionRecord& function : unit.functions) members[function.address] = &function;
+  }
+  for (const auto& [address, function] : members) {
+    *out.add_devices() = DescribeMember(view, record, *function);
+  }
+  out.set_kind(record.kind == Record::Kind::kFabricOnly ? v1::ALLOCATION_KIND_FABRIC_ONLY
+                                                        : v1::ALLOCATION_KIND_PASSTHROUGH);
+  if (record.request.generation) out.set_generation(*record.request.generation);
+  if (record.request.owner_uid) out.set_owner_uid(*record.request.owner_uid);
+  *out.mutable_create_time() = Timestamp(record.created_unix_ms);
+  if (const std::optional<Instant> expiry = record.Expiry()) {
+    const auto left = std::chrono::ceil<Milliseconds>(*expiry - Clock::now());
+    *out.mutable_expire_time() = Timestamp(UnixMilliseconds() + left.count());
+  }
+  out.set_requested_by(record.requested_by);
+  return out;
+}
+
+v1::Host DescribeHost(const HostView& view) {
+  v1::Host host;
+  *host.mutable_fabric() = DescribeFabric(view);
+  for (const Capacity& capacity : CapacityBySize(view.SupplyFor(Purpose::kPassthrough))) {
+    v1::Capacity& out = *host.add_capacity();
+    out.set_gpu_count(capacity.gpu_count);
+    out.set_free(capacity.free);
+    out.set_total(capacity.total);
+  }
+  *host.mutable_gpus() = CountGpus(view);
+  if (const Cordon* cordon = view.host_cordon()) {
+    host.set_cordoned(true);
+    host.set_cordon_reason(cordon->reason);
+  }
+  return host;
+}
+
+v1::ListPartitionsResponse DescribePartitions(const HostView& view) {
+  const Supply supply = view.SupplyFor(Purpose::kPassthrough);
+  v1::ListPartitionsResponse response;
+  for (const auto& [partition, owner] : view.partitions()) {
+    v1::Partition& out = *response.add_partitions();
+    out.set_partition_id(partition.id);
+    for (const PciAddress& gpu : partition.gpus) out.add_gpu_addresses(gpu.ToString());
+    for (const uint32_t module_id : partition.module_ids) out.add_module_ids(module_id);
+    out.set_active(partition.active);
+    if (owner) out.set_allocation_id(owner->id);
+    const absl::Status verdict = Choose(supply, {.partition_id = partition.id}).status();
+    out.set_available(verdict.ok());
+    out.set_unavailable_reason(Printable(verdict.message()));
+  }
+  return response;
+}
+
+v1::Check DescribeCheck(const HostCheck& check) {
+  v1::Check out;
+  out.set_name(check.name);
+  out.set_result(Translate(check.result,
+                           {v1::CHECK_RESULT_PASS, v1::CHECK_RESULT_WARN, v1::CHECK_RESULT_FAIL}));
+  out.set_detail(Printable(check.detail));
+  out.set_remedy(Printable(check.remedy));
+  return out;
+}
+
+v1::Event DescribeEvent(const Event& event) {
+  v1::Event out;
+  out.set_sequence(event.sequence);
+  *out.mutable_time() = Timestamp(event.unix_ms);
+  out.set_type(event.type);
+  out.set_severity(Translate(event.severity, {v1::EVENT_SEVERITY_INFO, v1::EVENT_SEVERITY_WARNING,
+                                              v1::EVENT_SEVERITY_ERROR}));
+  out.set_message(Printable(event.message));
+  out.set_allocation_id(event.allocation_id);
+  for (const PciAddress& address : event.addresses) out.add_addresses(address.ToString());
+  out.set_requested_by(event.requested_by);
+  return out;
+}
+
+}  // namespace gpupart

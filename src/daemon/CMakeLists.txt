@@ -1,0 +1,18 @@
+gpupart_module(daemon
+  SOURCES config.cc config_reader.cc daemon.cc settings.cc
+  PUBLIC gpupart_api gpupart_log
+  PRIVATE gpupart_sim nlohmann_json::nlohmann_json PkgConfig::SYSTEMD)
+
+add_executable(gpupart-helper helper_main.cc)
+target_link_libraries(gpupart-helper PRIVATE gpupart_backend gpupart_sim)
+set_target_properties(gpupart-helper PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${GPUPART_PRIVATE_DIR})
+
+add_executable(gpupartd main.cc)
+target_link_libraries(gpupartd PRIVATE gpupart_daemon gpupart_sim CLI11::CLI11)
+add_dependencies(gpupartd gpupart-helper gpupart_sim_nvfm gpupart_sim_nvml)
+# It runs once, and optimising CLI11's templates takes longer than any other file.
+set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)
+
+install(TARGETS gpupartd)
+install(TARGETS gpupart-helper DESTINATION ${GPUPART_PRIVATE_DIR})

@@ -1,0 +1,222 @@
+#include "gpupart/daemon/config.h"
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/strip.h>
+
+#include <cmath>
+
+#include "config_reader.h"
+#include "gpupart/backend/nvfm_abi.h"
+#include "gpupart/base/files.h"
+#include "gpupart/base/text.h"
+
+namespace gpupart {
+namespace {
+
+using Reader = ConfigValue::Reader;
+using Value = const ConfigValue&;
+
+constexpr size_t kMaxConfigBytes = 1 << 20;
+constexpr double kShortestSeconds = 0.01;
+constexpr double kLongestSeconds = 3600;
+
+template <typename T>
+absl::StatusOr<T> Placed(Value value, absl::StatusOr<T> result) {
+  if (result.ok()) return result;
+  return value.Problem(result.status().message());
+}
+
+Reader Text(std::string& target) {
+  return [&target](Value value) {
+    ASSIGN_OR_RETURN(target, value.Text());
+    return absl::OkStatus();
+  };
+}
+
+std::string Anchored(const std::string& path, const std::string& folder) {
+  return path.starts_with('/') ? path : folder + path;
+}
+
+Reader Path(std::string& target, const std::string& folder) {
+  return [&target, &folder](Value value) {
+    ASSIGN_OR_RETURN(const std::string path, value.Text());
+    target = Anchored(path, folder);
+    return absl::OkStatus();
+  };
+}
+
+Reader Seconds(Milliseconds& target, double least = kShortestSeconds) {
+  return [&target, least](Value value) {
+    ASSIGN_OR_RETURN(const double seconds, value.Number(least, kLongestSeconds));
+    target = Milliseconds(std::llround(seconds * 1000));
+    return absl::OkStatus();
+  };
+}
+
+Reader Names(std::set<std::string>& target) {
+  return [&target](Value list) {
+    return list.Each([&](Value value) {
+      ASSIGN_OR_RETURN(const std::string name, value.Text());
+      target.insert(name);
+      return absl::OkStatus();
+    });
+  };
+}
+
+absl::Status ReadListen(Value list, const std::string& folder, std::vector<ListenAddress>& target) {
+  return list.Each([&](Value value) {
+    ASSIGN_OR_RETURN(const std::string text, value.Text());
+    ASSIGN_OR_RETURN(ListenAddress address, Placed(value, ListenAddress::Parse(text)));
+    if (!address.tcp) address.where = Anchored(address.where, folder);
+    target.push_back(std::move(address));
+    return absl::OkStatus();
+  });
+}
+
+absl::Status ReadReserved(Value list, std::set<PciAddress>& target) {
+  return list.Each([&](Value value) {
+    ASSIGN_OR_RETURN(const std::string text, value.Text());
+    ASSIGN_OR_RETURN(const PciAddress address, Placed(value, PciAddress::Parse(text)));
+    target.insert(address);
+    return absl::OkStatus();
+  });
+}
+
+absl::Status ReadTls(Value section, const std::string& folder, TlsFiles& tls) {
+  RETURN_IF_ERROR(section.Fields({{"certificate", Path(tls.certificate, folder)},
+                                  {"key", Path(tls.key, folder)},
+                                  {"client_ca", Path(tls.client_ca, folder)},
+                                  {"admins", Names(tls.admins)},
+                                  {"readers", Names(tls.readers)}}));
+  if (tls.certificate.empty() || tls.key.empty() || tls.client_ca.empty()) {
+    return section.Problem("mutual TLS needs all of certificate, key and client_ca");
+  }
+  if (tls.admins.empty() && tls.readers.empty()) {
+    return section.Problem("nobody could call; list certificate names under admins or readers");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadModuleMap(Value section, std::map<PciAddress, uint32_t>& target) {
+  return section.Entries([&](const std::string& key, Value value) {
+    ASSIGN_OR_RETURN(const PciAddress address, Placed(value, PciAddress::Parse(key)));
+    ASSIGN_OR_RETURN(const double number, value.Number(1, nvfm::kMaxGpus));
+    if (number != std::floor(number)) return value.Problem("a module id is a whole number");
+    const auto id = static_cast<uint32_t>(number);
+    for (const auto& [other, other_id] : target) {
+      if (other == address) return value.Problem(address.ToString() + " is listed twice; keep one");
+      if (other_id == id) {
+        return value.Problem(absl::StrCat(other.ToString(), " is module ", id,
+                                          " too; each GPU has a module id of its own"));
+      }
+    }
+    target[address] = id;
+    return absl::OkStatus();
+  });
+}
+
+absl::Status ReadFabric(Value section, Config& config) {
+  FabricEndpoint& endpoint = config.hardware.fabric;
+  return section.Fields({
+      {"mode",
+       [&](Value value) {
+         constexpr std::optional<FabricMode> kModes[] = {
+             std::nullopt, FabricMode::kShared, FabricMode::kWholeBoard, FabricMode::kNone};
+         ASSIGN_OR_RETURN(const size_t index,
+                          value.OneOf({"auto", "shared", "whole_board", "none"}));
+         config.lifecycle.policy.fabric_mode = kModes[index];
+         return absl::OkStatus();
+       }},
+      {"address",
+       [&](Value value) {
+         ASSIGN_OR_RETURN(endpoint.address, value.Text());
+         const absl::Status status = ValidateFabricAddress(endpoint.address);
+         return status.ok() ? status : value.Problem(status.message());
+       }},
+      {"library", Text(endpoint.library)},
+      {"module_map",
+       [&](Value value) { return ReadModuleMap(value, config.lifecycle.module_map); }},
+  });
+}
+
+absl::Status ReadVfio(Value section, Config& config) {
+  return section.Fields({
+      {"idle_gpus_are_free",
+       [&](Value value) {
+         ASSIGN_OR_RETURN(config.lifecycle.idle_vfio_is_free, value.Flag());
+         return absl::OkStatus();
+       }},
+      {"reset",
+       [&](Value value) {
+         ASSIGN_OR_RETURN(const size_t index, value.OneOf({"bus", "kernel"}));
+         config.hardware.prefer_bus_reset = index == 0;
+         return absl::OkStatus();
+       }},
+  });
+}
+
+absl::Status ReadTimeouts(Value section, Config& config) {
+  return section.Fields({{"device_seconds", Seconds(config.hardware.device_limit)},
+                         {"nvml_seconds", Seconds(config.hardware.nvml_limit)},
+                         {"fabric_seconds", Seconds(config.hardware.fabric_limit)},
+                         {"ready_seconds", Seconds(config.lifecycle.ready_wait, 0)}});
+}
+
+}  // namespace
+
+absl::StatusOr<ListenAddress> ListenAddress::Parse(absl::string_view text) {
+  absl::string_view rest = text;
+  if (absl::ConsumePrefix(&rest, "unix:") || absl::StartsWith(rest, "/")) {
+    if (absl::StartsWith(rest, "///")) rest.remove_prefix(2);
+    if (!rest.empty()) return ListenAddress{false, std::string(rest)};
+  } else {
+    absl::ConsumePrefix(&rest, "tcp:");
+    const size_t colon = rest.rfind(':');
+    int port = 0;
+    if (colon != absl::string_view::npos && colon > 0 && !absl::StrContains(rest, '/') &&
+        absl::SimpleAtoi(rest.substr(colon + 1), &port) && port > 0 && port < 65536) {
+      return ListenAddress{true, std::string(rest)};
+    }
+  }
+  return Error(Reason::kBadConfiguration, Quote(text),
+               " is not an address to listen on; write unix:/path or tcp:HOST:PORT");
+}
+
+absl::StatusOr<Config> ParseConfig(const std::string& text, const std::string& file) {
+  ASSIGN_OR_RETURN(const ConfigDocument document, ConfigDocument::Parse(text, file));
+  const std::string folder = file.substr(0, file.rfind('/') + 1);
+  Config config;
+  RETURN_IF_ERROR(ConfigValue(document).Fields({
+      {"state_dir", Path(config.state_dir, folder)},
+      {"listen", [&](Value value) { return ReadListen(value, folder, config.listen); }},
+      {"socket_group", Text(config.socket_group)},
+      {"tls", [&](Value value) { return ReadTls(value, folder, config.tls.emplace()); }},
+      {"log_level",
+       [&](Value value) {
+         ASSIGN_OR_RETURN(const size_t index, value.OneOf({"debug", "info", "warning", "error"}));
+         config.log_level = static_cast<LogLevel>(index);
+         return absl::OkStatus();
+       }},
+      {"reserved",
+       [&](Value value) { return ReadReserved(value, config.lifecycle.policy.reserved); }},
+      {"fabric", [&](Value value) { return ReadFabric(value, config); }},
+      {"nvml",
+       [&](Value value) {
+         return value.Fields({{"library", Text(config.hardware.nvml_library)}});
+       }},
+      {"vfio", [&](Value value) { return ReadVfio(value, config); }},
+      {"timeouts", [&](Value value) { return ReadTimeouts(value, config); }},
+      {"monitor_interval_seconds", Seconds(config.lifecycle.monitor_interval)},
+  }));
+  return config;
+}
+
+absl::StatusOr<Config> LoadConfig(const std::string& file) {
+  const absl::StatusOr<std::string> text = ReadFile(file, kMaxConfigBytes);
+  if (!text.ok()) {
+    return Error(Reason::kBadConfiguration, "cannot read the config: ", text.status().message());
+  }
+  return ParseConfig(*text, file);
+}
+
+}  // namespace gpupart

@@ -1,0 +1,58 @@
+#include <absl/strings/str_join.h>
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "gpupart/base/install_paths.h"
+#include "gpupart/base/text.h"
+#include "gpupart/daemon/daemon.h"
+#include "gpupart/sim/machine.h"
+
+int main(int argc, char** argv) {
+  constexpr int kFailure = 1;
+  constexpr int kUsage = 2;
+
+  gpupart::Flags flags;
+  bool check_config = false;
+  // An unset shell variable must not turn a rehearsal into the real thing.
+  const CLI::Validator not_empty(
+      [](const std::string& value) { return value.empty() ? "the value is empty" : ""; }, "");
+  CLI::App app("Partitions this host's GPUs among tenants. Flags override the config file.",
+               "gpupartd");
+  app.set_version_flag("--version", "gpupartd " + gpupart::Version());
+  app.add_option("--config", flags.config,
+                 std::string("Config file (default: ") + gpupart::kDefaultConfigPath + ", if any)")
+      ->type_name("FILE")
+      ->check(not_empty);
+  app.add_flag("--check-config", check_config, "Check the config and the flags, and exit");
+  app.add_option("--state-dir", flags.state_dir, "Where allocations are recorded")
+      ->type_name("DIR")
+      ->check(not_empty);
+  app.add_option("--listen", flags.listen, "Where to serve; may be repeated")
+      ->type_name("unix:PATH|tcp:HOST:PORT");
+  CLI::Option* simulate = app.add_option("--simulate", flags.simulate,
+                                         "Serve a simulated host: a description file, or one of " +
+                                             absl::StrJoin(gpupart::sim::ProfileNames(), ", "))
+                              ->type_name("PROFILE|FILE")
+                              ->check(not_empty);
+  app.add_option("--root", flags.root, "Read /sys, /proc and /dev under this folder")
+      ->type_name("DIR")
+      ->check(not_empty)
+      ->excludes(simulate);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kUsage;
+  }
+
+  absl::StatusOr<gpupart::Settings> settings = gpupart::ResolveSettings(flags);
+  absl::Status status = settings.status();
+  if (status.ok() && check_config) {
+    std::cout << "The configuration is valid.\n";
+  } else if (status.ok()) {
+    status = gpupart::RunDaemon(*std::move(settings));
+  }
+  if (status.ok()) return 0;
+  std::cerr << "gpupartd: " << gpupart::Printable(status.message()) << "\n";
+  return kFailure;
+}

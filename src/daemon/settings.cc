@@ -1,0 +1,154 @@
+#include "gpupart/daemon/settings.h"
+
+#include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
+#include <grp.h>
+
+#include <filesystem>
+
+#include "gpupart/backend/nvfm_abi.h"
+#include "gpupart/backend/nvml_abi.h"
+#include "gpupart/base/files.h"
+#include "gpupart/base/install_paths.h"
+#include "gpupart/base/text.h"
+#include "gpupart/sim/description.h"
+#include "gpupart/sim/machine.h"
+
+namespace gpupart {
+namespace {
+
+constexpr char kDefaultStateDir[] = "/var/lib/gpupart";
+constexpr char kDefaultSocket[] = "/run/gpupart/gpupart.sock";
+constexpr char kDefaultFabricAddress[] = "127.0.0.1:6666";
+
+std::string Absolute(const std::string& path) {
+  std::error_code ignored;
+  std::string absolute = std::filesystem::absolute(path, ignored);
+  while (absolute.ends_with('/')) absolute.pop_back();
+  return absolute;
+}
+
+absl::StatusOr<std::string> UserStateDir(const std::string& subject) {
+  const char* state_home = getenv("XDG_STATE_HOME");
+  const char* home = getenv("HOME");
+  if (state_home == nullptr && home == nullptr) {
+    return Error(Reason::kBadConfiguration, "HOME is not set; give --state-dir");
+  }
+  return absl::StrCat(state_home != nullptr ? state_home : std::string(home) + "/.local/state",
+                      "/gpupart/", subject.substr(subject.rfind('/') + 1));
+}
+
+absl::StatusOr<std::string> ReadPem(const char* key, const std::string& path, const char* label) {
+  absl::StatusOr<std::string> pem = ReadFile(path);
+  if (!pem.ok()) return Error(Reason::kBadConfiguration, "tls.", key, ": ", pem.status().message());
+  if (absl::StrContains(*pem, absl::StrCat(label, "-----"))) return pem;
+  return Error(Reason::kBadConfiguration, "tls.", key, ": ", path, " holds no ", label,
+               " in PEM form; convert it with openssl");
+}
+
+absl::StatusOr<TlsOptions> LoadTls(const TlsFiles& files) {
+  TlsOptions tls{.admins = files.admins, .readers = files.readers};
+  ASSIGN_OR_RETURN(tls.certificate_pem, ReadPem("certificate", files.certificate, "CERTIFICATE"));
+  ASSIGN_OR_RETURN(tls.key_pem, ReadPem("key", files.key, "PRIVATE KEY"));
+  ASSIGN_OR_RETURN(tls.client_ca_pem, ReadPem("client_ca", files.client_ca, "CERTIFICATE"));
+  return tls;
+}
+
+absl::StatusOr<gid_t> FindGroup(const std::string& name) {
+  if (const group* entry = getgrnam(name.c_str())) return entry->gr_gid;
+  gid_t number = 0;
+  if (absl::SimpleAtoi(name, &number)) return number;
+  return Error(Reason::kBadConfiguration, "socket_group: there is no group ", Quote(name),
+               "; create it with groupadd");
+}
+
+absl::StatusOr<ServerOptions> ResolveServer(const Flags& flags, const Config& config,
+                                            const std::string& default_socket) {
+  std::vector<ListenAddress> listen =
+      flags.listen.empty() ? config.listen : std::vector<ListenAddress>();
+  for (const std::string& text : flags.listen) {
+    ASSIGN_OR_RETURN(listen.emplace_back(), ListenAddress::Parse(text));
+  }
+  if (listen.empty()) listen.push_back({false, default_socket});
+
+  ServerOptions server;
+  for (const ListenAddress& address : listen) {
+    (address.tcp ? server.tcp_addresses : server.unix_paths).push_back(address.where);
+  }
+  if (!server.tcp_addresses.empty() && !config.tls) {
+    return Error(
+        Reason::kBadConfiguration, "listening on ", server.tcp_addresses.front(),
+        " needs mutual TLS, since callers control the host's GPUs; add the \"tls\" section "
+        "to the config, or listen on a unix socket");
+  }
+  if (config.tls) {
+    ASSIGN_OR_RETURN(server.tls, LoadTls(*config.tls));
+  }
+  if (!config.socket_group.empty()) {
+    ASSIGN_OR_RETURN(server.socket_group, FindGroup(config.socket_group));
+  }
+  return server;
+}
+
+void ResolveHardware(Settings& settings) {
+  HardwareOptions& hardware = settings.hardware;
+  FabricEndpoint& fabric = hardware.fabric;
+  hardware.lock_folder = settings.state_dir + "/locks";
+  hardware.helper.program = PrivatePath(kHelperName);
+  if (settings.simulation) {
+    hardware.helper.arguments = {"--simulated", settings.MachineDir()};
+    hardware.helper.environment = {absl::StrCat(sim::kMachineVariable, "=", settings.MachineDir())};
+    fabric.library = PrivatePath("sim/") + nvfm::kLibrary;
+    hardware.nvml_library = PrivatePath("sim/") + nvml::kLibrary;
+  } else {
+    hardware.helper.arguments = {"--root", settings.root};
+    const bool real = settings.root.empty();
+    if (fabric.library.empty() && (real || !fabric.address.empty()))
+      fabric.library = nvfm::kLibrary;
+    if (hardware.nvml_library.empty() && real) hardware.nvml_library = nvml::kLibrary;
+  }
+  if (fabric.address.empty()) fabric.address = kDefaultFabricAddress;
+}
+
+}  // namespace
+
+std::string Settings::HostKind() const {
+  return simulation ? "a simulated host" : root.empty() ? "a real host" : "a tree under --root";
+}
+
+absl::StatusOr<Settings> ResolveSettings(const Flags& flags) {
+  Settings settings;
+  if (!flags.root.empty()) settings.root = Absolute(flags.root);
+  if (!flags.root.empty() &&
+      (settings.root.empty() || !PathExists(settings.root + "/sys/bus/pci"))) {
+    return Error(Reason::kBadConfiguration, "--root ", flags.root,
+                 " is not a copy of a host; give a folder other than / that holds sys/bus/pci");
+  }
+  if (!flags.simulate.empty()) {
+    ASSIGN_OR_RETURN(settings.simulation, sim::LoadDescription(flags.simulate));
+    RETURN_IF_ERROR(sim::ParseDescription(*settings.simulation).status());
+  }
+  const bool real = !settings.simulation && settings.root.empty();
+
+  Config config;
+  if (!flags.config.empty() || (real && PathExists(kDefaultConfigPath))) {
+    ASSIGN_OR_RETURN(config, LoadConfig(flags.config.empty() ? kDefaultConfigPath : flags.config));
+  }
+  settings.state_dir = flags.state_dir.empty() ? config.state_dir : flags.state_dir;
+  if (settings.state_dir.empty()) {
+    ASSIGN_OR_RETURN(settings.state_dir,
+                     real ? kDefaultStateDir : UserStateDir(flags.simulate + settings.root));
+  }
+  settings.state_dir = Absolute(settings.state_dir);
+  settings.log_level = config.log_level;
+  settings.lifecycle = config.lifecycle;
+  settings.hardware = config.hardware;
+  ResolveHardware(settings);
+  ASSIGN_OR_RETURN(
+      settings.server,
+      ResolveServer(flags, config, real ? kDefaultSocket : settings.state_dir + "/gpupart.sock"));
+  settings.server.simulated = settings.simulation.has_value();
+  return settings;
+}
+
+}  // namespace gpupart

@@ -1,0 +1,84 @@
+#include "support/daemon.h"
+
+#include <absl/strings/match.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <csignal>
+#include <stdexcept>
+
+namespace gpupart::testing {
+namespace {
+
+bool Answers(const std::string& path) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  path.copy(address.sun_path, sizeof address.sun_path - 1);
+  const UniqueFd probe(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  return connect(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+}
+
+}  // namespace
+
+Daemon::Daemon(std::vector<std::string> host, std::string config)
+    : host_(std::move(host)), config_(std::move(config)) {
+  if (absl::StrContains(host_.at(1), '\n')) host_[1] = dir_.Write("host.pci", host_[1]);
+}
+
+std::unique_ptr<Daemon> Daemon::Simulating(const std::string& host, const std::string& config) {
+  auto daemon = std::make_unique<Daemon>(std::vector<std::string>{"--simulate", host}, config);
+  daemon->Start();
+  return daemon;
+}
+
+std::vector<std::string> Daemon::CommandLine() const {
+  const std::string pace = absl::StrContains(config_, "monitor_interval_seconds")
+                               ? ""
+                               : R"("monitor_interval_seconds": 0.05)";
+  const std::string config =
+      absl::StrCat("{", config_, config_.empty() || pace.empty() ? "" : ",", pace, "}");
+  return {BuildPath("bin/gpupartd"),
+          host_[0],
+          host_[1],
+          "--config",
+          dir_.Write("config.json", config),
+          "--state-dir",
+          state_dir(),
+          "--listen",
+          address()};
+}
+
+bool Daemon::TryStart(const std::vector<std::string>& environment) {
+  process_.emplace(CommandLine(), environment);
+  return Eventually([&] { return !process_->Running() || Answers(socket_path()); }) &&
+         process_->Running();
+}
+
+void Daemon::Start(const std::vector<std::string>& environment) {
+  if (!TryStart(environment)) throw std::runtime_error("gpupartd did not start: " + Log());
+}
+
+int Daemon::Stop() {
+  process_->Signal(SIGTERM);
+  return process_->Wait();
+}
+
+void Daemon::Kill() {
+  process_->Signal(SIGKILL);
+  process_->Wait();
+}
+
+void Daemon::Reboot(const std::optional<std::string>& description) {
+  Kill();
+  const absl::Status status = machine().Reboot(description);
+  if (!status.ok()) throw std::runtime_error(status.ToString());
+  Start();
+}
+
+sim::Machine Daemon::machine() const {
+  const std::string dir = state_dir() + "/sim";
+  absl::StatusOr<sim::Machine> machine = sim::Machine::Open(dir);
+  if (!machine.ok()) machine = sim::Machine::Create(dir, sim::LoadDescription(host_[1]).value());
+  return machine.value();
+}
+
+}  // namespace gpupart::testing
