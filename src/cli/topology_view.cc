@@ -1,5 +1,6 @@
 #include "gpupart/cli/topology_view.h"
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
@@ -72,8 +73,14 @@ std::string RoleWords(const v1::Device& device) {
   }
 }
 
+// An NVSwitch or the host's own NIC has blockers on a healthy host, so they get no alarming words.
+bool StaysOnHost(const v1::Device& device) {
+  return device.state() == v1::DEVICE_STATE_UNSPECIFIED && !device.blockers().empty();
+}
+
 std::string StateWords(const v1::Device& device) {
   std::string words = Words(device.state());
+  if (StaysOnHost(device)) words = "stays on the host (" + device.blockers(0).reason() + ")";
   if (!device.allocation_id().empty()) {
     absl::StrAppend(&words, device.state() == v1::DEVICE_STATE_ALLOCATED ? " to " : ", in ",
                     device.allocation_id());
@@ -163,28 +170,29 @@ void AddChildren(const Node& parent, const std::string& indent, const Connectors
   }
 }
 
-// Each cause once, under the devices that it applies to.
+// A line for each cause. One that the functions of a group share is given once.
 std::string RenderCauses(const std::vector<const v1::Device*>& shown) {
-  using Cause = std::pair<std::string, std::string>;
-  std::map<Cause, std::vector<std::string>> addresses;
+  std::vector<std::string> lines;
+  const auto add = [&lines](const v1::Device& device, const std::string& label,
+                            const std::string& message) {
+    const bool named = absl::StrContains(message, device.address());
+    const std::string line =
+        Printable(absl::StrCat(label, ": ", named ? "" : device.address() + ": ", message));
+    if (std::ranges::count(lines, line) == 0) lines.push_back(line);
+  };
   for (const v1::Device* device : shown) {
+    if (StaysOnHost(*device)) continue;
     for (const v1::Blocker& blocker : device->blockers()) {
-      addresses[{"blocked (" + blocker.reason() + ")", blocker.message()}].push_back(
-          device->address());
+      add(*device, "blocked (" + blocker.reason() + ")", blocker.message());
     }
     const bool explained =
         device->state() == v1::DEVICE_STATE_ALLOCATED ||
         (device->state() == v1::DEVICE_STATE_BLOCKED && !device->blockers().empty());
     if (!explained && !device->state_detail().empty()) {
-      addresses[{Words(device->state()), device->state_detail()}].push_back(device->address());
+      add(*device, Words(device->state()), device->state_detail());
     }
   }
-  std::string text;
-  for (const auto& [cause, devices] : addresses) {
-    absl::StrAppend(&text, "\n", Printable(absl::StrJoin(devices, ", ") + ": " + cause.first),
-                    "\n  ", Printable(cause.second), "\n");
-  }
-  return text;
+  return lines.empty() ? "" : absl::StrCat("\n", absl::StrJoin(lines, "\n"), "\n");
 }
 
 }  // namespace
