@@ -10,5 +10,6 @@ set(GPUPART_REFERENCE_DATA ${PROJECT_SOURCE_DIR}/../shared CACHE PATH
 
 add_subdirectory(support)
 add_subdirectory(base)
+add_subdirectory(daemon)
 add_subdirectory(cli)
 add_subdirectory(sim)

@@ -4,8 +4,12 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <csignal>
 #include <stdexcept>
+
+#include "gpupart/backend/helper_locks.h"
+#include "gpupart/base/files.h"
 
 namespace gpupart::testing {
 namespace {
@@ -47,8 +51,12 @@ std::vector<std::string> Daemon::CommandLine() const {
           address()};
 }
 
-bool Daemon::TryStart(const std::vector<std::string>& environment) {
+void Daemon::Launch(const std::vector<std::string>& environment) {
   process_.emplace(CommandLine(), environment);
+}
+
+bool Daemon::TryStart(const std::vector<std::string>& environment) {
+  Launch(environment);
   return Eventually([&] { return !process_->Running() || Answers(socket_path()); }) &&
          process_->Running();
 }
@@ -67,8 +75,19 @@ void Daemon::Kill() {
   process_->Wait();
 }
 
+bool Daemon::HelpersIdle() const {
+  const HelperLocks locks(state_dir() + "/locks");
+  const std::vector<std::string> names = ListDirectory(state_dir() + "/locks");
+  return std::none_of(names.begin(), names.end(),
+                      [&](const std::string& name) { return locks.IsTaken(name); });
+}
+
 void Daemon::Reboot(const std::optional<std::string>& description) {
   Kill();
+  // A real reboot would end the helpers too.
+  if (!machine().ClearFaults().ok() || !Eventually([&] { return HelpersIdle(); })) {
+    throw std::runtime_error("a helper process is still running");
+  }
   const absl::Status status = machine().Reboot(description);
   if (!status.ok()) throw std::runtime_error(status.ToString());
   Start();

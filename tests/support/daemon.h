@@ -26,12 +26,16 @@ class Daemon {
   void SetConfig(std::string config) { config_ = std::move(config); }
   std::vector<std::string> CommandLine() const;
 
-  // Returns once its socket answers. TryStart returns false if the daemon ends before that.
+  // Returns once its socket answers. TryStart returns false if the daemon ends before that, and
+  // Launch does not wait.
   void Start(const std::vector<std::string>& environment = {});
   bool TryStart(const std::vector<std::string>& environment = {});
+  void Launch(const std::vector<std::string>& environment = {});
   // SIGTERM; returns the exit status.
   int Stop();
   void Kill();
+  // Whether no helper process holds a lock.
+  bool HelpersIdle() const;
   // Kills it, reboots the simulated machine, perhaps as another description, and starts it again.
   void Reboot(const std::optional<std::string>& description = std::nullopt);
 

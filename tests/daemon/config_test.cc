@@ -1,0 +1,129 @@
+#include "gpupart/daemon/config.h"
+
+#include <absl/strings/str_replace.h>
+
+#include <random>
+
+#include "gpupart/base/text.h"
+#include "support/status_matchers.h"
+#include "support/test_files.h"
+
+namespace gpupart::testing {
+namespace {
+
+const std::string kFull = R"({
+  // Everything that can be set.
+  "state_dir": "state", /* relative */
+  "listen": ["unix:/run/a.sock", "tcp:[::1]:7443"],
+  "socket_group": "kvm",
+  "tls": {"certificate": "/c", "key": "k", "client_ca": "/ca", "admins": "cp", "readers": ["a", "b"]},
+  "reserved": ["3B:00.0"],
+  "fabric": {"mode": "whole_board", "address": "unix:/run/fm", "library": "/l",
+             "module_map": {"00000000:19:00.0": 2}},
+  "nvml": {"library": "/n"},
+  "vfio": {"idle_gpus_are_free": true, "reset": "kernel"},
+  "timeouts": {"device_seconds": 1.5, "nvml_seconds": 2, "fabric_seconds": 3, "ready_seconds": 0},
+  "monitor_interval_seconds": 4,
+  "log_level": "debug"
+}
+)";
+
+TEST(Config, EveryKeyIsReadHoweverTheFileWasSaved) {
+  for (const std::string& text :
+       {kFull, "\xef\xbb\xbf" + kFull, absl::StrReplaceAll(kFull, {{"\n", "\r\n"}})}) {
+    const auto config = ParseConfig(text, "/etc/x/config.json");
+    ASSERT_OK(config);
+    EXPECT_EQ(config->state_dir, "/etc/x/state");
+    ASSERT_EQ(config->listen.size(), 2);
+    EXPECT_EQ(config->listen[0].where, "/run/a.sock");
+    EXPECT_TRUE(config->listen[1].tcp);
+    EXPECT_EQ(config->listen[1].where, "[::1]:7443");
+    EXPECT_EQ(config->socket_group, "kvm");
+    EXPECT_EQ(config->tls->key, "/etc/x/k");
+    EXPECT_EQ(config->tls->admins, std::set<std::string>{"cp"});
+    EXPECT_EQ(config->lifecycle.policy.reserved, (std::set<PciAddress>{{0, 0x3b, 0, 0}}));
+    EXPECT_EQ(config->lifecycle.policy.fabric_mode, FabricMode::kWholeBoard);
+    EXPECT_EQ(config->lifecycle.module_map.at({0, 0x19, 0, 0}), 2);
+    EXPECT_TRUE(config->lifecycle.idle_vfio_is_free);
+    EXPECT_EQ(config->hardware.fabric.address, "unix:/run/fm");
+    EXPECT_EQ(config->hardware.nvml_library, "/n");
+    EXPECT_FALSE(config->hardware.prefer_bus_reset);
+    EXPECT_EQ(config->hardware.device_limit, Milliseconds(1500));
+    EXPECT_EQ(config->hardware.nvml_limit, Milliseconds(2000));
+    EXPECT_EQ(config->hardware.fabric_limit, Milliseconds(3000));
+    EXPECT_EQ(config->lifecycle.ready_wait, Milliseconds(0));
+    EXPECT_EQ(config->lifecycle.monitor_interval, Milliseconds(4000));
+    EXPECT_EQ(config->log_level, LogLevel::kDebug);
+  }
+}
+
+TEST(Config, TheExampleStatesTheDefaults) {
+  const auto example = LoadConfig(SourcePath("config/config.json"));
+  ASSERT_OK(example);
+  const Config defaults;
+  EXPECT_EQ(example->hardware.device_limit, defaults.hardware.device_limit);
+  EXPECT_EQ(example->hardware.nvml_limit, defaults.hardware.nvml_limit);
+  EXPECT_EQ(example->hardware.fabric_limit, defaults.hardware.fabric_limit);
+  EXPECT_EQ(example->hardware.prefer_bus_reset, defaults.hardware.prefer_bus_reset);
+  EXPECT_EQ(example->lifecycle.ready_wait, defaults.lifecycle.ready_wait);
+  EXPECT_EQ(example->lifecycle.monitor_interval, defaults.lifecycle.monitor_interval);
+  EXPECT_EQ(example->lifecycle.idle_vfio_is_free, defaults.lifecycle.idle_vfio_is_free);
+  EXPECT_EQ(example->lifecycle.policy.fabric_mode, defaults.lifecycle.policy.fabric_mode);
+}
+
+TEST(Config, MistakesAreNamedWithTheirPlaceAndFix) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"{\n\"fabric\": {\n\"adress\": 1}}", "c.json:3: fabric.adress: unknown key; did you mean \"address\"?"},
+      {R"({"stateDir": "/x"})", "did you mean \"state_dir\"?"},
+      {"{\n\"vfio\": {\"idle_gpus_are_free\": \"true\"}}", "c.json:2: vfio.idle_gpus_are_free: expected true or false"},
+      {R"({"timeouts": {"device_seconds": "90"}})", "expected a number from 0.01 to 3600"},
+      {R"({"timeouts": {"device_seconds": 0}})", "found 0"},
+      {R"({"reserved": ["3b:00.0", "3b"]})", "reserved[1]: \"3b\" is not a PCI address"},
+      {R"({"reserved": 7})", "expected a list"},
+      {R"({"fabric": {"mode": "sharde"}})", "one of \"auto\", \"shared\""},
+      {R"({"fabric": {"address": "fm.example:6666"}})", "an IPv4 address, not a name"},
+      {R"({"fabric": {"module_map": {"19:00.0": 1, "3b:00.0": 1}}})", "is module 1 too"},
+      {R"({"fabric": {"module_map": {"19:00.0": 1, "0000:19:00.0": 2}}})", "listed twice"},
+      {R"({"fabric": {"module_map": {"19:00.0": 0}}})", "from 1 to 16"},
+      {R"({"listen": "7443"})", "unix:/path or tcp:HOST:PORT"},
+      {R"({"tls": {"certificate": "/c"}})", "needs all of"},
+      {"{\"reserved\": [],\n\"reserved\": []}", "c.json:2: \"reserved\" was already given on line 1"},
+      {"{\n\"reserved\": [],\n}", "no comma after the last item"},
+      {"# comment\n{}", "comments start with //"},
+      {"", "the smallest config is {}"},
+      {"[]", "expected an object"},
+      {std::string("\xff\xfe{\0}\0", 6), "save it as UTF-8"},
+      {std::string(100000, '['), "nested more than 16 deep"},
+  };
+  for (const auto& [text, message] : cases) {
+    EXPECT_THAT(ParseConfig(text, "c.json"), Fails(Reason::kBadConfiguration, message));
+  }
+}
+
+TEST(Config, AHugeFileIsRefused) {
+  const TempDir dir;
+  EXPECT_THAT(LoadConfig(dir.Write("c", std::string(2 << 20, ' '))),
+              Fails(Reason::kBadConfiguration, "limit"));
+}
+
+TEST(Config, FuzzedFilesAreReadOrRefusedInOnePrintableLine) {
+  std::mt19937 random(7);
+  int accepted = 0;
+  for (int round = 0; round < 5000; ++round) {
+    std::string text = kFull;
+    for (unsigned edits = 1 + random() % 3; edits > 0; --edits) {
+      const std::string piece = random() % 4 == 0 ? std::string(1, static_cast<char>(random()))
+                                                  : kFull.substr(random() % kFull.size(), random() % 6);
+      text.replace(random() % text.size(), random() % 6, piece);
+    }
+    const absl::Status status = ParseConfig(text, "c.json").status();
+    accepted += status.ok() ? 1 : 0;
+    if (status.ok()) continue;
+    ASSERT_THAT(status, Fails(Reason::kBadConfiguration, "c.json"));
+    ASSERT_EQ(Printable(status.message()), status.message());
+  }
+  EXPECT_GT(accepted, 50);
+}
+
+}  // namespace
+}  // namespace gpupart::testing

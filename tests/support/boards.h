@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "gpupart/base/pci_address.h"
+
+// Small simulated hosts, which start far quicker than the full profiles.
+namespace gpupart::testing {
+
+// Four GPUs on 10, 20, 30 and 40:00.0, which are modules 3, 1, 4 and 2, and an NVSwitch. The one on
+// 20 has an audio function. Partitions: 0 is all four, 1 is 20 and 40, 2 is 10 and 30, and 3 to 6 are
+// modules 1 to 4 alone. `generation` is "hopper" or "ampere".
+std::string SmallBoard(const std::string& generation = "hopper");
+
+// Three GPUs and no NVSwitch, on 10, 20 and 30:00.0.
+std::string SmallPcieHost();
+
+// `text` with `from`, which must be there, replaced by `to`.
+std::string Edited(std::string text, const std::string& from, const std::string& to);
+
+// "3b" stands for 0000:3b:00.0; anything longer is parsed as it is.
+PciAddress Pci(const std::string& text);
+std::vector<PciAddress> Pcis(const std::string& separated_by_spaces);
+
+}  // namespace gpupart::testing

@@ -1,0 +1,107 @@
+#include "support/invariants.h"
+
+#include <absl/strings/match.h>
+
+#include <map>
+#include <set>
+
+#include "support/boards.h"
+
+namespace gpupart::testing {
+namespace {
+
+using Problems = std::vector<std::string>;
+
+std::vector<v1::Device> Quarantined(const Client& client) {
+  std::vector<v1::Device> devices;
+  const auto topology = client.Ask<v1::GetTopologyResponse>().value();
+  for (const v1::Device& device : topology.devices()) {
+    if (device.state() == v1::DEVICE_STATE_QUARANTINED) devices.push_back(device);
+  }
+  return devices;
+}
+
+void CheckAllocation(const v1::Allocation& allocation, const sim::Machine& machine,
+                     std::set<uint32_t>& unexplained_partitions, Problems& problems) {
+  const std::string& id = allocation.allocation_id();
+  for (const v1::Device& device : allocation.devices()) {
+    if (machine.Driver(Pci(device.address())) != "vfio-pci") {
+      problems.push_back(absl::StrCat(id, " is ready, but ", device.address(), " is not on VFIO"));
+    }
+    if (device.kind() == v1::DEVICE_KIND_GPU && device.reset_method().empty()) {
+      problems.push_back(absl::StrCat(id, " is ready, but ", device.address(), " was not reset"));
+    }
+  }
+  if (!allocation.has_partition_id()) return;
+  if (unexplained_partitions.erase(allocation.partition_id()) == 0) {
+    problems.push_back(id + " is ready, but its partition is not active");
+  }
+  if (machine.PartitionGpus(allocation.partition_id()) != GpusOf(allocation)) {
+    problems.push_back(id + " is not exactly its partition");
+  }
+}
+
+}  // namespace
+
+bool IsSettled(const Client& client) {
+  if (client.Host().fabric().state() == v1::FABRIC_STATE_UNAVAILABLE) return false;
+  for (const v1::Allocation& allocation : client.List()) {
+    if (allocation.state() != v1::ALLOCATION_STATE_READY) return false;
+    for (const v1::Condition& condition : allocation.conditions()) {
+      if (condition.type() == v1::CONDITION_TYPE_WAITING) return false;
+    }
+  }
+  const std::vector<v1::Device> quarantined = Quarantined(client);
+  return std::all_of(quarantined.begin(), quarantined.end(), [](const v1::Device& device) {
+    return absl::StrContains(device.state_detail(), "gpupartctl reset");
+  });
+}
+
+Problems BrokenInvariants(const Client& client, const sim::Machine& machine) {
+  Problems problems = machine.Violations();
+  const std::vector<uint32_t> active = machine.ActivePartitions();
+  std::set<uint32_t> unexplained_partitions(active.begin(), active.end());
+  std::map<std::string, std::string> owners;
+  for (const v1::Device& device : Quarantined(client)) owners[device.address()] = "quarantine";
+  for (const v1::Allocation& allocation : client.List()) {
+    CheckAllocation(allocation, machine, unexplained_partitions, problems);
+    for (const v1::Device& device : allocation.devices()) {
+      if (owners.emplace(device.address(), allocation.allocation_id()).second) continue;
+      problems.push_back(absl::StrCat("double allocation: ", device.address(), " is in ",
+                                      owners[device.address()], " and ", allocation.allocation_id()));
+    }
+  }
+  for (const uint32_t id : unexplained_partitions) {
+    problems.push_back(absl::StrCat("leak: partition ", id, " is active"));
+  }
+  for (const auto& [address, what] : machine.DifferencesFromBoot()) {
+    if (!owners.contains(address.ToString())) {
+      problems.push_back(absl::StrCat("leak: ", address.ToString(), " has no owner: ", what));
+    }
+  }
+  return problems;
+}
+
+Problems ResetQuarantined(const Client& client) {
+  Problems problems;
+  for (const v1::Device& device : Quarantined(client)) {
+    if (device.kind() != v1::DEVICE_KIND_GPU) continue;
+    const absl::Status status = client.Call("ResetDevice", "address: '" + device.address() + "'");
+    if (!status.ok()) problems.push_back(status.ToString());
+  }
+  return problems;
+}
+
+Problems FailuresToCleanUp(const Client& client, const sim::Machine& machine) {
+  for (const v1::Allocation& allocation : client.List()) {
+    const absl::Status status = client.Release(allocation.allocation_id()).status();
+    if (!status.ok()) return {status.ToString()};
+  }
+  Problems problems = ResetQuarantined(client);
+  for (const std::string& problem : BrokenInvariants(client, machine)) problems.push_back(problem);
+  const v1::GpuCounts gpus = client.Host().gpus();
+  if (gpus.free() != gpus.total()) problems.push_back("not all are free: " + gpus.ShortDebugString());
+  return problems;
+}
+
+}  // namespace gpupart::testing
