@@ -27,7 +27,8 @@ if(GPUPART_WERROR)
   add_compile_options(-Werror)
 endif()
 if(GPUPART_SANITIZE)
-  add_compile_options(-O1 -fsanitize=${GPUPART_SANITIZE} -fno-sanitize-recover=all
+  set(CMAKE_CXX_FLAGS_RELWITHDEBINFO "-O0 -g1 -DNDEBUG")
+  add_compile_options(-fsanitize=${GPUPART_SANITIZE} -fno-sanitize-recover=all
     -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${GPUPART_SANITIZE})
 endif()

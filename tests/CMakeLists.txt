@@ -4,12 +4,19 @@ include(GoogleTest)
 
 # Optimising tests would double the build time and gain nothing.
 add_compile_options(-O0)
+# GoogleTest's assertions expand to if-else, so one under a plain "if" looks ambiguous.
+add_compile_options(-Wno-dangling-else)
 
 set(GPUPART_REFERENCE_DATA ${PROJECT_SOURCE_DIR}/../shared CACHE PATH
   "Folder with captures of real machines; tests that need it are skipped without it")
 
 add_subdirectory(support)
 add_subdirectory(base)
+add_subdirectory(allocator)
+add_subdirectory(store)
+add_subdirectory(backend)
+add_subdirectory(lifecycle)
 add_subdirectory(daemon)
+add_subdirectory(faults)
 add_subdirectory(cli)
 add_subdirectory(sim)

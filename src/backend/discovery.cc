@@ -132,6 +132,11 @@ Topology Discover(const DiscoveryOptions& options) {
     PciFunction function = ReadFunction(options.root, address);
     function.model = libpci.ModelName(function);
     function.capabilities = ReadCapabilities(options, function, libpci);
+    // A kernel without SR-IOV support has no attributes for it.
+    if (function.total_vfs == 0) {
+      function.total_vfs = function.capabilities.total_vfs;
+      function.enabled_vfs = function.capabilities.enabled_vfs;
+    }
     functions.push_back(std::move(function));
   }
   return {std::move(functions), ReadNumaNodes(options.root), options.policy};

@@ -48,6 +48,11 @@ void ReadExtended(pci_dev* device, Capabilities& capabilities) {
     capabilities.ats_enabled =
         (pci_read_word(device, at + PCI_ATS_CTRL) & PCI_ATS_CTRL_ENABLE) != 0;
   }
+  if (const int at = find(PCI_EXT_CAP_ID_SRIOV)) {
+    const bool enabled = (pci_read_word(device, at + PCI_IOV_CTRL) & PCI_IOV_CTRL_VFE) != 0;
+    capabilities.total_vfs = pci_read_word(device, at + PCI_IOV_TOTALVF);
+    capabilities.enabled_vfs = enabled ? pci_read_word(device, at + PCI_IOV_NUMVF) : 0;
+  }
   if (const int at = find(PCI_EXT_CAP_ID_DSN)) {
     const uint64_t serial =
         uint64_t{pci_read_long(device, at + 8)} << 32 | pci_read_long(device, at + 4);

@@ -3,6 +3,7 @@
 #include <absl/strings/str_join.h>
 #include <google/protobuf/text_format.h>
 #include <grpcpp/grpcpp.h>
+#include <grpcpp/impl/codegen/client_unary_call.h>
 
 #include <stdexcept>
 

@@ -36,6 +36,9 @@ struct Capabilities {
   std::optional<Acs> acs;
   std::optional<bool> ats_enabled;
   std::string serial;
+  // As the SR-IOV capability had them when it was read.
+  int total_vfs = 0;
+  int enabled_vfs = 0;
   // The VPD mark of Blackwell's NVLink management bridge.
   bool management_mark = false;
 };

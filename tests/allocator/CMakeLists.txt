@@ -1,0 +1,1 @@
+gpupart_test(allocator SOURCES allocator_test.cc LIBRARIES gpupart_allocator rapidcheck)

@@ -1,0 +1,123 @@
+// A full disk, and state files that are damaged, newer or from an earlier release.
+
+#include <sys/resource.h>
+
+#include <filesystem>
+
+#include "gpupart/base/files.h"
+#include "gpupart/store/database.h"
+#include "support/daemon_fixture.h"
+
+namespace gpupart::testing {
+namespace {
+
+class StateFault : public DaemonFixture {
+ protected:
+  std::string StateFile() const { return daemon_->state_dir() + "/state.db"; }
+
+  // Lets the daemon's files grow no further, as on a full disk, with no need to mount one.
+  void FillDisk(bool full) {
+    const rlimit limit{full ? std::filesystem::file_size(StateFile() + "-wal") : RLIM_INFINITY,
+                       RLIM_INFINITY};
+    ASSERT_EQ(prlimit(daemon_->process().pid(), RLIMIT_FSIZE, &limit, nullptr), 0);
+  }
+
+  void ExpectRefusalThatLeavesTheFile(const std::string& words) {
+    const std::string before = ReadFile(StateFile()).value();
+    machine().TakeOperations();
+    ASSERT_FALSE(daemon_->TryStart());
+    EXPECT_EQ(daemon_->process().Wait(), 1);
+    EXPECT_THAT(daemon_->Log(), HasSubstr(words));
+    EXPECT_TRUE(ReadFile(StateFile()).value() == before);
+    EXPECT_THAT(machine().TakeOperations(), IsEmpty());
+  }
+};
+
+TEST_F(StateFault, OnAFullDiskCallsFailBeforeAnyHardwareChanges) {
+  Start(SmallBoard());
+  ASSERT_OK(client().Allocate("vm", 2));
+  machine().TakeOperations();
+  FillDisk(true);
+  EXPECT_THAT(client().Allocate("other", 2), Fails(Reason::kStateUnwritable, "make room"));
+  EXPECT_THAT(client().Release("vm"), Fails(Reason::kStateUnwritable, "make room"));
+  EXPECT_THAT(client().Call("ResetDevice", "address: '10:00.0'"), Fails(Reason::kStateUnwritable, ""));
+  EXPECT_THAT(client().Call("Cordon", "host: true"), Fails(Reason::kStateUnwritable, ""));
+  EXPECT_THAT(machine().TakeOperations(), IsEmpty());
+  ASSERT_EQ(client().List().size(), 1);
+  EXPECT_EQ(client().Get("vm")->state(), v1::ALLOCATION_STATE_READY);
+  EXPECT_EQ(client().Host().gpus().free(), 2);
+  FillDisk(false);
+  EXPECT_THAT(FailuresToCleanUp(client(), machine()), IsEmpty());
+}
+
+TEST_F(StateFault, ADiskThatFillsHalfwayAcknowledgesNothingAndLeaksNothing) {
+  Start(SmallBoard());
+  Inject("activate", "", sim::Effect::kHang);
+  auto allocate = InBackground([&] { return client().Allocate("vm", 2); });
+  ASSERT_TRUE(Reaches("activate"));
+  FillDisk(true);
+  ASSERT_OK(machine().ClearFaults());
+  EXPECT_THAT(allocate.get(), Fails(Reason::kStateUnwritable, ""));
+  EXPECT_THAT(machine().DifferencesFromBoot(), IsEmpty());
+  FillDisk(false);
+  EXPECT_TRUE(Eventually([&] { return client().List().empty(); }));
+  EXPECT_THAT(FailuresToCleanUp(client(), machine()), IsEmpty());
+}
+
+TEST_F(StateFault, ADamagedFileIsRefusedAndNeverReplaced) {
+  Start(SmallBoard());
+  ASSERT_OK(client().Allocate("vm", 2));
+  ASSERT_EQ(daemon_->Stop(), 0);
+  const std::string good = ReadFile(StateFile()).value();
+  const std::vector<std::string> damaged = {
+      "", "not a database", good.substr(0, good.size() / 2),
+      std::string(good).replace(4096, 100, 100, '\xff'), Edited(good, "\"passthrough\"", "\"passthrougX\"")};
+  for (const std::string& content : damaged) {
+    ASSERT_OK(ReplaceFile(StateFile(), content));
+    ExpectRefusalThatLeavesTheFile("is damaged");
+  }
+  ASSERT_OK(ReplaceFile(StateFile(), good));
+  Restart();
+  EXPECT_OK(client().Get("vm"));
+}
+
+TEST_F(StateFault, AFileFromANewerReleaseIsRefused) {
+  Start(SmallBoard());
+  ASSERT_EQ(daemon_->Stop(), 0);
+  ASSERT_OK(Database::Open(StateFile())->RunScript("PRAGMA user_version = 999"));
+  ExpectRefusalThatLeavesTheFile("format version 999");
+}
+
+TEST_F(StateFault, IfTheFileIsLostTenantsGpusAreForeignRatherThanFree) {
+  Start(SmallPcieHost());
+  ASSERT_OK(client().Allocate("vm", 2));
+  ASSERT_EQ(daemon_->Stop(), 0);
+  std::filesystem::remove(StateFile());
+  Restart();
+  EXPECT_EQ(client().Host().gpus().foreign(), 2);
+}
+
+// tests/faults/fixtures/README.md says what is in the file. The machine here has another boot id.
+TEST_F(StateFault, TheStateFileOfFormatVersion1OpensWhole) {
+  Build(SourcePath("tests/faults/fixtures/host.pci"));
+  machine();
+  std::filesystem::copy_file(SourcePath("tests/faults/fixtures/state-v1.db"), StateFile());
+  Restart();
+  ASSERT_TRUE(Settles());
+  ASSERT_EQ(client().List().size(), 2);
+  const auto vm = client().Allocate(
+      "vm", "tenant: 'acme' gpus {count: 2 model: 'H100'} generation: 7 owner_uid: 1234 ttl {seconds: 3600}");
+  ASSERT_OK(vm);
+  EXPECT_EQ(GpusOf(*vm), Pcis("20 40"));
+  EXPECT_EQ(vm->devices_size(), 3);
+  EXPECT_EQ(client().Get("fabric")->kind(), v1::ALLOCATION_KIND_FABRIC_ONLY);
+  EXPECT_THAT(machine().ActivePartitions(), ElementsAre(1, 5));
+  EXPECT_EQ(client().Device("30").state(), v1::DEVICE_STATE_QUARANTINED);
+  EXPECT_TRUE(client().Device("10").cordoned());
+  EXPECT_THAT(client().Allocate("old", "gpus {count: 1} generation: 18446744073709551615"),
+              Fails(Reason::kStaleGeneration, ""));
+  EXPECT_EQ(client().Events().at(0).type(), "PREPARING");
+}
+
+}  // namespace
+}  // namespace gpupart::testing

@@ -1,0 +1,188 @@
+// Kills the daemon at, and then fails, every hardware operation of Allocate and Release. The
+// operations are found by recording a run, so new steps are swept with no change here.
+
+#include <csignal>
+
+#include "gpupart/store/database.h"
+#include "support/daemon_fixture.h"
+
+namespace gpupart::testing {
+namespace {
+
+using sim::Effect;
+
+constexpr char kRequest[] = "gpus {partition_id: 1} owner_uid: 1234";
+
+// The `occurrence`th time, from 0, that the hardware is asked for `operation`.
+struct Point {
+  sim::Operation operation;
+  int occurrence;
+
+  std::string Name() const {
+    return absl::StrCat(operation.name, " ", operation.target, " #", occurrence);
+  }
+};
+
+std::vector<Point> PointsOf(const std::vector<sim::Operation>& operations) {
+  std::map<sim::Operation, int> seen;
+  std::vector<Point> points;
+  points.reserve(operations.size());
+  for (const sim::Operation& operation : operations) points.push_back({operation, seen[operation]++});
+  return points;
+}
+
+enum class Call { kAllocate, kRelease };
+
+class Sweep : public DaemonFixture,
+              public ::testing::WithParamInterface<std::tuple<const char*, Call>> {
+ protected:
+  // A bystander's VM runs throughout, so any harm to it is a violation.
+  void SetUp() override {
+    Start(SmallBoard(std::get<0>(GetParam())));
+    ASSERT_OK(client().Allocate("bystander", "gpus {partition_id: 2}"));
+    bystander_ = machine().StartVm("bystander", Pcis("10 30")).value();
+    Arrange();
+    ASSERT_OK(Act());
+    points_ = PointsOf(machine().TakeOperations());
+    ASSERT_GE(points_.size(), 15);
+    ASSERT_OK(client().Release("vm"));
+  }
+
+  bool Releasing() const { return std::get<1>(GetParam()) == Call::kRelease; }
+
+  void Arrange() {
+    if (Releasing()) {
+      ASSERT_OK(client().Allocate("vm", kRequest));
+      ASSERT_OK(machine().StartVm(absl::StrCat("tenant", ++tenants_), Pcis("20 40")));
+    }
+    machine().TakeOperations();
+  }
+
+  absl::Status Act() {
+    return Releasing() ? client().Release("vm").status() : client().Allocate("vm", kRequest).status();
+  }
+
+  void Arm(const Point& point, Effect effect) {
+    ASSERT_OK(machine().AddFault({point.operation, effect, point.occurrence, 1, 0, daemon_->process().pid()}));
+  }
+
+  void CrashAt(const Point& point, Effect effect) {
+    Arrange();
+    Arm(point, effect);
+    ASSERT_TRUE(absl::IsUnknown(Act()));
+    ASSERT_EQ(daemon_->process().Wait(), 128 + SIGKILL);
+    machine().TakeOperations();
+  }
+
+  // Neither call was acknowledged, and both end with the allocation gone and nothing quarantined.
+  void ExpectRecovery() {
+    ASSERT_TRUE(Settles());
+    ASSERT_THAT(BrokenInvariants(client(), machine()), IsEmpty());
+    ASSERT_EQ(client().List().size(), 1);
+    ASSERT_EQ(client().Host().gpus().free(), 2);
+  }
+
+  // Returns whether the recovery came to that point; parallel work makes it vary a little.
+  bool CrashAgainInRecovery(const Point& point, Effect effect) {
+    daemon_->Launch();
+    daemon_->process().Signal(SIGSTOP);
+    Arm(point, effect);
+    daemon_->process().Signal(SIGCONT);
+    EXPECT_TRUE(Eventually([&] {
+      return !daemon_->process().Running() ||
+             ReasonOf(client().Get("vm").status()) == Reason::kAllocationNotFound;
+    }));
+    EXPECT_OK(machine().ClearFaults());
+    if (daemon_->process().Running()) return false;
+    daemon_->Start();
+    return true;
+  }
+
+  std::vector<Point> points_;
+  std::vector<UniqueFd> bystander_;
+  int tenants_ = 0;
+};
+
+// With GPUPART_FULL_SWEEP set, each crash is followed by one at every point of its recovery, rather
+// than at one that moves along from crash to crash.
+TEST_P(Sweep, KilledBeforeAndAfterEveryOperationAndAgainInRecovery) {
+  const bool full = getenv("GPUPART_FULL_SWEEP") != nullptr;
+  size_t crashes = 0;
+  size_t second_crashes = 0;
+  for (const Point& point : points_) {
+    for (const Effect effect : {Effect::kKillBefore, Effect::kKillAfter}) {
+      SCOPED_TRACE(absl::StrCat(effect == Effect::kKillBefore ? "before " : "after ", point.Name()));
+      ASSERT_NO_FATAL_FAILURE(CrashAt(point, effect));
+      daemon_->Start();
+      ASSERT_NO_FATAL_FAILURE(ExpectRecovery());
+      const std::vector<Point> recovery = PointsOf(machine().TakeOperations());
+      ++crashes;
+      for (size_t index = 0; index < recovery.size() * 2; ++index) {
+        if (!full && index != crashes * 7 % (recovery.size() * 2)) continue;
+        SCOPED_TRACE("then at " + recovery[index / 2].Name());
+        ASSERT_NO_FATAL_FAILURE(CrashAt(point, effect));
+        second_crashes += CrashAgainInRecovery(recovery[index / 2],
+                                               index % 2 == 0 ? Effect::kKillBefore : Effect::kKillAfter);
+        ASSERT_NO_FATAL_FAILURE(ExpectRecovery());
+      }
+    }
+  }
+  std::cout << points_.size() << " operations, " << crashes << " crash points, " << second_crashes
+            << " more crashes in recovery\n";
+  EXPECT_GT(second_crashes, crashes / 3);
+}
+
+TEST_P(Sweep, EachOperationFailsInTurn) {
+  int noticed = 0;
+  for (const Point& point : points_) {
+    for (const Effect effect : {Effect::kFail, Effect::kFailAfter, Effect::kIgnore}) {
+      // Nothing can tell a reset that lies from one that worked.
+      if (effect == Effect::kIgnore && point.operation.name == "reset") continue;
+      SCOPED_TRACE(absl::StrCat("effect ", static_cast<int>(effect), " on ", point.Name()));
+      ASSERT_NO_FATAL_FAILURE(Arrange());
+      Arm(point, effect);
+      const absl::Status status = Act();
+      ASSERT_FALSE(absl::IsUnknown(status)) << status;
+      if (Releasing()) ASSERT_OK(status);
+      ASSERT_TRUE(Settles());
+      ASSERT_THAT(BrokenInvariants(client(), machine()), IsEmpty());
+      ASSERT_EQ(client().Get("vm").ok(), status.ok() && !Releasing());
+      noticed += !status.ok() || client().Host().gpus().quarantined() > 0;
+
+      ASSERT_OK(machine().ClearFaults());
+      ASSERT_OK(client().Release("vm"));
+      ASSERT_THAT(ResetQuarantined(client()), IsEmpty());
+      ASSERT_NO_FATAL_FAILURE(ExpectRecovery());
+    }
+  }
+  EXPECT_GT(noticed, points_.size());
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Sweep,
+                         ::testing::Combine(::testing::Values("hopper", "ampere"),
+                                            ::testing::Values(Call::kAllocate, Call::kRelease)),
+                         [](const auto& test) {
+                           return absl::StrCat(std::get<0>(test.param),
+                                               std::get<1>(test.param) == Call::kRelease ? "_release"
+                                                                                         : "_allocate");
+                         });
+
+using SweepCheck = DaemonFixture;
+
+// Leaves the state that a daemon would if it touched the hardware before storing its intent.
+TEST_F(SweepCheck, TheInvariantsCatchABrokenWriteAheadOrder) {
+  Start(SmallBoard());
+  ASSERT_OK(machine().AddFault(
+      {.operation = {"activate"}, .effect = Effect::kKillAfter, .victim = daemon_->process().pid()}));
+  ASSERT_FALSE(client().Allocate("vm", kRequest).ok());
+  daemon_->process().Wait();
+  ASSERT_OK(Database::Open(daemon_->state_dir() + "/state.db")->Run("DELETE FROM records"));
+  Restart();
+  ASSERT_TRUE(Settles());
+  const std::vector<std::string> broken = BrokenInvariants(client(), machine());
+  EXPECT_THAT(broken, ::testing::Contains("leak: partition 1 is active"));
+  EXPECT_THAT(broken, ::testing::Contains(HasSubstr("leak: 0000:40:00.0 has no owner")));
+}
+
+}  // namespace
+}  // namespace gpupart::testing

@@ -1,0 +1,1 @@
+gpupart_test(store SOURCES store_test.cc LIBRARIES gpupart_store)
