@@ -1,0 +1,84 @@
+// Makes some of the guest's emulated devices read as NVIDIA parts, in sysfs and in configuration
+// space. QEMU can set a device's class but not its ids, so the class selects the part. It must be
+// loaded before any driver claims those devices, and cannot be unloaded.
+
+#include <linux/module.h>
+#include <linux/pci.h>
+
+#define VIRTIO_BLOCK 0x1042
+#define MAX_STAND_INS 32
+
+static const struct part {
+  u16 emulated_class;
+  u16 class;
+  u16 device;
+} parts[] = {
+    {PCI_CLASS_DISPLAY_3D, PCI_CLASS_DISPLAY_3D, 0x2330},      // H100 SXM5 80GB
+    {PCI_CLASS_DISPLAY_OTHER, PCI_CLASS_DISPLAY_3D, 0x26b9},   // L40S
+    {PCI_CLASS_BRIDGE_OTHER, PCI_CLASS_BRIDGE_OTHER, 0x22a3},  // H100 NVSwitch
+};
+
+static struct stand_in {
+  u16 address;
+  const struct part* part;
+} stand_ins[MAX_STAND_INS];
+static int stand_in_count;
+
+static struct pci_ops* emulated_ops;
+static struct pci_ops stand_in_ops;
+
+// Replaces whichever bytes of the 16-bit register at `offset` lie within a read.
+static void overlay(int where, int size, u32* value, int offset, u16 content) {
+  for (int byte = 0; byte < 2; ++byte) {
+    const int position = offset + byte - where;
+    if (position < 0 || position >= size) continue;
+    *value &= ~(0xffu << 8 * position);
+    *value |= (u32)(content >> 8 * byte & 0xff) << 8 * position;
+  }
+}
+
+static int read_config(struct pci_bus* bus, unsigned int devfn, int where, int size, u32* value) {
+  const int result = emulated_ops->read(bus, devfn, where, size, value);
+  // A device that does not answer reads as all ones, and must go on doing so.
+  if (result != PCIBIOS_SUCCESSFUL || *value == GENMASK(8 * size - 1, 0)) return result;
+  for (int index = 0; index < stand_in_count; ++index) {
+    const struct part* part = stand_ins[index].part;
+    if (stand_ins[index].address != PCI_DEVID(bus->number, devfn)) continue;
+    overlay(where, size, value, PCI_VENDOR_ID, PCI_VENDOR_ID_NVIDIA);
+    overlay(where, size, value, PCI_DEVICE_ID, part->device);
+    overlay(where, size, value, PCI_CLASS_DEVICE, part->class);
+    overlay(where, size, value, PCI_SUBSYSTEM_VENDOR_ID, PCI_VENDOR_ID_NVIDIA);
+  }
+  return result;
+}
+
+static void __init disguise(struct pci_dev* device, const struct part* part) {
+  if (WARN_ON(stand_in_count == MAX_STAND_INS)) return;
+  stand_ins[stand_in_count++] = (struct stand_in){pci_dev_id(device), part};
+  // Every bus of the guest has the same operations.
+  if (!emulated_ops) {
+    emulated_ops = device->bus->ops;
+    stand_in_ops = *emulated_ops;
+    stand_in_ops.read = read_config;
+  }
+  pci_bus_set_ops(device->bus, &stand_in_ops);
+  // Correcting what the kernel has already read saves the seconds that a rescan takes.
+  device->vendor = device->subsystem_vendor = PCI_VENDOR_ID_NVIDIA;
+  device->device = part->device;
+  device->class = part->class << 8;
+}
+
+static int __init nvidia_ids_init(void) {
+  struct pci_dev* device = NULL;
+  while ((device = pci_get_device(PCI_VENDOR_ID_REDHAT_QUMRANET, VIRTIO_BLOCK, device))) {
+    const u16 class = device->class >> 8;
+    for (int index = 0; index < ARRAY_SIZE(parts); ++index) {
+      if (parts[index].emulated_class == class) disguise(device, &parts[index]);
+    }
+  }
+  return 0;
+}
+
+module_init(nvidia_ids_init);
+MODULE_DESCRIPTION("NVIDIA ids for the gpupart lab's emulated devices");
+MODULE_LICENSE("Dual MIT/GPL");
