@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "gpupart/backend/kernel.h"
+#include "gpupart/base/pci_address.h"
+
+namespace gpupart::conformance {
+
+// A kernel with the devices of lab/devices.h, and the ways of using them that are not the daemon's.
+class Bed {
+ public:
+  virtual ~Bed() = default;
+
+  virtual Kernel& kernel() = 0;
+
+  // Each holds the GPU until what it returns is closed.
+  virtual absl::StatusOr<std::vector<UniqueFd>> StartVm(const PciAddress& gpu) = 0;
+  virtual absl::StatusOr<UniqueFd> OpenOnHost(const PciAddress& gpu) = 0;
+
+  // The sysfs folder, without the root, of a mediated device type with several instances free.
+  virtual absl::StatusOr<std::string> MdevType() = 0;
+};
+
+// Each test program links one definition: the simulator's or the real kernel's.
+absl::StatusOr<std::unique_ptr<Bed>> MakeBed();
+
+}  // namespace gpupart::conformance
