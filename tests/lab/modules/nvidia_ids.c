@@ -6,16 +6,19 @@
 #include <linux/pci.h>
 
 #define VIRTIO_BLOCK 0x1042
+#define INTEL_HDA 0x293e
 #define MAX_STAND_INS 32
 
 static const struct part {
+  u16 emulated_device;
   u16 emulated_class;
   u16 class;
   u16 device;
 } parts[] = {
-    {PCI_CLASS_DISPLAY_3D, PCI_CLASS_DISPLAY_3D, 0x2330},      // H100 SXM5 80GB
-    {PCI_CLASS_DISPLAY_OTHER, PCI_CLASS_DISPLAY_3D, 0x26b9},   // L40S
-    {PCI_CLASS_BRIDGE_OTHER, PCI_CLASS_BRIDGE_OTHER, 0x22a3},  // H100 NVSwitch
+    {VIRTIO_BLOCK, PCI_CLASS_DISPLAY_3D, PCI_CLASS_DISPLAY_3D, 0x2330},      // H100 SXM5 80GB
+    {VIRTIO_BLOCK, PCI_CLASS_DISPLAY_OTHER, PCI_CLASS_DISPLAY_3D, 0x26b9},   // L40S
+    {VIRTIO_BLOCK, PCI_CLASS_BRIDGE_OTHER, PCI_CLASS_BRIDGE_OTHER, 0x22a3},  // H100 NVSwitch
+    {INTEL_HDA, PCI_CLASS_MULTIMEDIA_HD_AUDIO, PCI_CLASS_MULTIMEDIA_HD_AUDIO, 0x22ba},
 };
 
 static struct stand_in {
@@ -70,10 +73,11 @@ static void __init disguise(struct pci_dev* device, const struct part* part) {
 
 static int __init nvidia_ids_init(void) {
   struct pci_dev* device = NULL;
-  while ((device = pci_get_device(PCI_VENDOR_ID_REDHAT_QUMRANET, VIRTIO_BLOCK, device))) {
-    const u16 class = device->class >> 8;
-    for (int index = 0; index < ARRAY_SIZE(parts); ++index) {
-      if (parts[index].emulated_class == class) disguise(device, &parts[index]);
+  for_each_pci_dev(device) {
+    for (const struct part* part = parts; part < parts + ARRAY_SIZE(parts); ++part) {
+      if (device->device == part->emulated_device && device->class >> 8 == part->emulated_class) {
+        disguise(device, part);
+      }
     }
   }
   return 0;
