@@ -63,13 +63,15 @@ TEST_F(Reset, AMethodThatTheFunctionLacksChangesNothing) {
   EXPECT_EQ(Methods(kGpu), "flr pm bus");
 }
 
-// Function 0 is enumerated while it is still alone on its bus.
+// Function 0 is enumerated while it is still alone on its bus. This test holds once in a boot.
 TEST_F(Reset, ABusResetIsListedButRefusedForAFunctionWithASibling) {
   EXPECT_EQ(Methods(lab::kGpuWithAudio), "flr pm bus");
   EXPECT_THAT(Set(lab::kGpuWithAudio, "reset_method", "bus"), HasErrno(EINVAL));
   EXPECT_THAT(Set(lab::kGpuWithAudio, "reset_method", "flr pm bus"), HasErrno(EINVAL));
   EXPECT_EQ(Methods(lab::kGpuWithAudio), "flr pm bus");
   EXPECT_OK(Set(lab::kGpuWithAudio, "reset", "1"));
+  ASSERT_OK(Set(lab::kGpuWithAudio, "reset_method", "default"));
+  EXPECT_EQ(Methods(lab::kGpuWithAudio), "flr pm");
 }
 
 }  // namespace

@@ -65,6 +65,7 @@ TEST_F(Sriov, AVfGoesToVfioAndItsNodeGoesWithIt) {
   const auto vf = Vf(0);
   ASSERT_OK(vf);
   EXPECT_OK(Probe(*vf));
+  EXPECT_THAT(Bind(*vf, "nvme"), HasErrno(ENODEV));
   EXPECT_EQ(Driver(*vf), "");
   ASSERT_OK(Rebind(*vf, "vfio-pci"));
   EXPECT_EQ(Driver(*vf), "vfio-pci");

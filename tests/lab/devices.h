@@ -4,7 +4,7 @@
 
 #include "gpupart/base/pci_address.h"
 
-// Where the guest's devices are. lab.host describes the same machine to the simulator.
+// Where the guest's devices are. lab.pci describes the same machine to the simulator.
 namespace gpupart::lab {
 
 // The board. Each pair shares a PCIe switch, and each half a NUMA node.
@@ -14,7 +14,7 @@ inline constexpr PciAddress kGpuWithAudio = kGpus[7];
 inline constexpr PciAddress kAudio{0, 0x8b, 0, 1};
 // The switch port above the first GPU. It has no ACS, so it is in that GPU's IOMMU group.
 inline constexpr PciAddress kFirstGpuPort{0, 0x42};
-inline constexpr PciAddress kFirstNic{0, 0x44};
+inline constexpr PciAddress kFirstNvSwitch{0, 0x01};
 
 // A ninth GPU, off the board, in one IOMMU group with a disk.
 inline constexpr PciAddress kGpuBesideDisk{0, 0x06};

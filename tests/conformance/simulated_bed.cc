@@ -1,0 +1,48 @@
+#include "conformance/bed.h"
+#include "gpupart/sim/machine.h"
+#include "lab/devices.h"
+#include "support/test_files.h"
+
+namespace gpupart::conformance {
+namespace {
+
+class SimulatedBed final : public Bed {
+ public:
+  absl::Status Create() {
+    ASSIGN_OR_RETURN(const std::string description,
+                     sim::LoadDescription(testing::SourcePath("tests/lab/lab.pci")));
+    ASSIGN_OR_RETURN(machine_, sim::Machine::Create(dir_ / "machine", description));
+    kernel_ = machine_->MakeKernel();
+    return absl::OkStatus();
+  }
+
+  Kernel& kernel() override { return *kernel_; }
+
+  absl::StatusOr<std::vector<UniqueFd>> StartVm(const PciAddress& gpu) override {
+    return machine_->StartVm("tenant", {gpu});
+  }
+
+  absl::StatusOr<UniqueFd> OpenOnHost(const PciAddress& gpu) override {
+    return machine_->OpenOnHost(gpu);
+  }
+
+  absl::StatusOr<std::string> MdevType() override {
+    return absl::StrCat("/sys/class/mdev_bus/", lab::kGpuBesideDisk.ToString(),
+                        "/mdev_supported_types/nvidia-1145");
+  }
+
+ private:
+  testing::TempDir dir_;
+  std::optional<sim::Machine> machine_;
+  std::unique_ptr<Kernel> kernel_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Bed>> MakeBed() {
+  auto bed = std::make_unique<SimulatedBed>();
+  RETURN_IF_ERROR(bed->Create());
+  return bed;
+}
+
+}  // namespace gpupart::conformance
