@@ -13,6 +13,7 @@ include(cmake/Targets.cmake)
 
 add_subdirectory(proto)
 add_subdirectory(src)
+include(cmake/Packaging.cmake)
 
 if(GPUPART_TESTS)
   enable_testing()
