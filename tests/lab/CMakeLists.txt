@@ -28,3 +28,20 @@ function(lab_test name)
 endfunction()
 
 lab_test(conformance SOURCES ../conformance/real_bed.cc LIBRARIES gpupart_conformance)
+
+add_library(gpupart_lab_operator STATIC operator.cc)
+target_link_libraries(gpupart_lab_operator PUBLIC
+  gpupart_sim gpupart_test_support nlohmann_json::nlohmann_json)
+add_dependencies(gpupart_lab_operator vfio-client)
+
+lab_test(daemon SOURCES allocation_test.cc crash_test.cc daemon_fixture.cc
+  LIBRARIES gpupart_lab_operator)
+
+lab_test(service SYSTEMD SOURCES service_test.cc LIBRARIES gpupart_lab_operator)
+target_compile_definitions(lab_service_test PRIVATE PACKAGE_FILE="${GPUPART_PACKAGE_FILE}")
+set_tests_properties(lab.service PROPERTIES FIXTURES_REQUIRED package)
+
+# With no test selected, it would harm nothing even if the guard were broken.
+add_test(NAME lab.guard COMMAND lab_conformance_test --gtest_filter=-*)
+set_tests_properties(lab.guard PROPERTIES LABELS unit
+  PASS_REGULAR_EXPRESSION "runs only in the lab's guest" FAIL_REGULAR_EXPRESSION PASSED)

@@ -1,5 +1,6 @@
 #include "lab/guest_devices.h"
 
+#include <absl/strings/str_replace.h>
 #include <fcntl.h>
 #include <sys/socket.h>
 
@@ -8,6 +9,7 @@
 
 #include "gpupart/backend/kernel.h"
 #include "gpupart/base/files.h"
+#include "lab/devices.h"
 
 namespace gpupart::lab {
 
@@ -25,10 +27,13 @@ std::map<std::string, std::string> DeviceSettings() {
   std::map<std::string, std::string> settings;
   for (const std::string& name : ListDirectory("/sys/bus/pci/devices")) {
     const PciAddress device = PciAddress::Parse(name).value();
+    std::string methods = ReadAttribute(SysfsPath(device, "reset_method")).value_or("");
+    // It boots with a method that it cannot use, and that the kernel never takes back.
+    if (device == kGpuWithAudio) methods = absl::StrReplaceAll(methods, {{" bus", ""}});
     settings[name] =
         absl::StrCat("driver=", DriverOf(device),
                      " override=", ReadAttribute(SysfsPath(device, "driver_override")).value_or(""),
-                     " reset=", ReadAttribute(SysfsPath(device, "reset_method")).value_or(""));
+                     " reset=", methods);
   }
   return settings;
 }

@@ -1,0 +1,179 @@
+// The Debian package and its unit, with systemd as process 1.
+
+#include <absl/strings/ascii.h>
+
+#include <csignal>
+
+#include "gpupart/base/files.h"
+#include "gpupart/sim/machine.h"
+#include "lab/devices.h"
+#include "lab/guest_devices.h"
+#include "lab/operator.h"
+#include "support/status_matchers.h"
+#include "support/test_files.h"
+
+namespace gpupart::lab {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+
+constexpr char kBoard[] = "/run/board";
+constexpr char kDropIn[] = R"([Service]
+Environment=LD_LIBRARY_PATH=/usr/lib/gpupart/sim GPUPART_SIM_DIR=/run/board
+ReadWritePaths=/run/board
+)";
+constexpr char kConfig[] = "/etc/gpupart/config.json";
+constexpr char kEditedConfig[] =
+    R"({"timeouts": {"device_seconds": 30}, "monitor_interval_seconds": 3})";
+
+// The output of a shell command. Adds a test failure if it fails.
+std::string Shell(const std::string& command) {
+  const testing::Finished result = testing::RunProgram({"sh", "-ec", command});
+  EXPECT_EQ(result.exit_code, 0) << command << "\n" << result.out << result.err;
+  return std::string(absl::StripAsciiWhitespace(result.out));
+}
+
+void Dpkg(const std::string& arguments) { Shell("dpkg --admindir /run/dpkg " + arguments); }
+
+void InstallPackage() { Dpkg("--install '" PACKAGE_FILE "'"); }
+
+std::string Unit(const std::string& property) {
+  return Shell("systemctl show gpupartd --value --property " + property);
+}
+
+// The allocation in a response. The kernel changes some registers when a VM takes a device.
+Json WithoutRegisters(Json response) {
+  for (Json& device : response["allocation"]["devices"]) device.erase("pci");
+  return response["allocation"];
+}
+
+class Service : public ::testing::Test {
+ protected:
+  static void SetUpTestSuite() {
+    // From here on, only what the package installs can run.
+    setenv("PATH", "/usr/sbin:/usr/bin:/sbin:/bin", 1);
+    const auto description = sim::LoadDescription(testing::SourcePath("tests/lab/lab.pci"));
+    EXPECT_OK(sim::Machine::CreateOnRealKernel(kBoard, description.value()));
+    EXPECT_OK(MakeDirectories("/etc/systemd/system/gpupartd.service.d"));
+    EXPECT_OK(ReplaceFile("/etc/systemd/system/gpupartd.service.d/stand-ins.conf", kDropIn));
+    Shell("rm -rf /etc/dpkg/dpkg.cfg.d; '" +
+          testing::SourcePath("tests/lab/guest/make-dpkg-database") +
+          "' /run/dpkg '" PACKAGE_FILE "'");
+  }
+
+  void SetUp() override {
+    settings_ = DeviceSettings();
+    if (!PathExists("/usr/bin/gpupartd")) InstallPackage();
+    ASSERT_EQ(Unit("ActiveState"), "active");
+    ASSERT_TRUE(WaitUntil([] { return KnowsItsBoard(Ctl({"status"})); }));
+  }
+
+  void TearDown() override {
+    EXPECT_EQ(DeviceSettings(), settings_);
+    EXPECT_THAT(ActivePartitions(), IsEmpty());
+    if (HasFailure()) std::cout << Shell("journalctl --unit gpupartd --lines 80") << "\n";
+  }
+
+  static std::vector<uint32_t> ActivePartitions() {
+    return sim::Machine::Open(kBoard).value().ActivePartitions();
+  }
+
+ private:
+  std::map<std::string, std::string> settings_;
+};
+
+TEST_F(Service, ATenantOutlastsARestartAnUpgradeAndTheWatchdog) {
+  EXPECT_EQ(Unit("UnitFileState"), "enabled");
+  EXPECT_EQ(Shell("stat -c %a /var/lib/gpupart /run/gpupart/gpupart.sock"), "700\n660");
+  // ATS is listed in the part of configuration space that needs privileges.
+  EXPECT_TRUE(DeviceOf(Ctl({"topology"}), kGpus[0])["pci"].contains("ats"));
+
+  // The sandbox has to load VFIO, bind, reset and chown, and then to see into another user's files.
+  const Json allocated = Ctl({"allocate", "vm-1", "--partition", "6", "--owner", "1234"});
+  ASSERT_THAT(allocated, Succeeds());
+  ASSERT_THAT(AddressesOf(allocated), ElementsAre(kGpus[6], kGpuWithAudio, kAudio));
+  EXPECT_EQ(DeviceOf(allocated["allocation"], kGpus[6])["resetMethod"], "bus");
+  auto vm = StartVm(AddressesOf(allocated), AsUser(1234));
+
+  // A reset leaves no mark on the device, so the kernel's own trace is the witness.
+  Shell(R"(mount -t tracefs none /sys/kernel/tracing; cd /sys/kernel/tracing
+    echo 'p:reset pci_reset_function' >kprobe_events
+    echo 'p:unbind unbind_store' >>kprobe_events
+    echo 1 >events/kprobes/enable)");
+  const auto trace = [] { return Shell("sed '/^#/d' /sys/kernel/tracing/trace"); };
+  std::string daemon = Unit("MainPID");
+  const auto expect_new_daemon_and_same_tenant = [&](const char* event) {
+    SCOPED_TRACE(event);
+    EXPECT_NE(std::exchange(daemon, Unit("MainPID")), daemon);
+    EXPECT_EQ(Json::diff(WithoutRegisters(allocated), WithoutRegisters(Ctl({"show", "vm-1"}))),
+              Json::array());
+    EXPECT_THAT(ActivePartitions(), ElementsAre(6));
+    EXPECT_TRUE(vm->Running());
+    EXPECT_EQ(trace(), "");
+  };
+
+  Shell("systemctl restart gpupartd");
+  expect_new_daemon_and_same_tenant("restart");
+
+  ASSERT_OK(ReplaceFile(kConfig, kEditedConfig));
+  InstallPackage();
+  expect_new_daemon_and_same_tenant("upgrade");
+  EXPECT_EQ(ReadAttribute(kConfig), kEditedConfig);
+
+  ASSERT_EQ(kill(std::stoi(daemon), SIGSTOP), 0);
+  ASSERT_TRUE(WaitUntil([&] { return !PathExists("/proc/" + daemon); }));
+  ASSERT_TRUE(WaitUntil([] { return Unit("ActiveState") == "active"; }));
+  EXPECT_THAT(Shell("journalctl --unit gpupartd"), HasSubstr("Watchdog timeout"));
+  expect_new_daemon_and_same_tenant("watchdog");
+
+  Dpkg("--remove gpupart");
+  EXPECT_THAT(ProcessesNamed("gpupartd"), IsEmpty());
+  InstallPackage();
+  expect_new_daemon_and_same_tenant("removal and a new install");
+
+  EXPECT_THAT(Ctl({"release", "vm-1"}),
+              IsRefused("DEVICE_HELD", absl::StrCat("vfio-client (pid ", vm->pid())));
+  EXPECT_EQ(trace(), "");
+  vm.reset();
+  EXPECT_EQ(Ctl({"release", "vm-1"})["quarantinedDevices"], Json::array());
+  EXPECT_THAT(trace(), ::testing::AllOf(HasSubstr(" reset: "), HasSubstr(" unbind: ")));
+  EXPECT_THAT(Shell("journalctl --output cat ALLOCATION_ID=vm-1"), HasSubstr("[vm-1] "));
+}
+
+TEST_F(Service, AnUnbindThatHangsCostsOneGpuUntilItIsReset) {
+  if (ReadAttribute(kConfig) != kEditedConfig) {
+    ASSERT_OK(ReplaceFile(kConfig, kEditedConfig));
+    Shell("systemctl restart gpupartd");
+  }
+  const std::string stuck = kGpus[1].ToString();
+  const auto state = [] { return DeviceOf(Ctl({"topology"}), kGpus[1])["state"]; };
+  auto holder = HoldUnseen(kGpus[1]);
+  ASSERT_OK(holder);
+
+  testing::Process caller(CtlCommand({"allocate", "hangs", "--partition", "3"}));
+  ASSERT_TRUE(WaitUntil([] { return DriverOf(kGpus[1]).empty(); }));
+  EXPECT_THAT(Ctl({"allocate", "other", "--device", kGpus[4].ToString()}), Succeeds());
+  caller.Wait();
+  const Json failure = Json::parse(caller.Stdout());
+  EXPECT_THAT(failure, IsRefused("HARDWARE_HUNG", stuck));
+  EXPECT_THAT(failure, IsRefused("HARDWARE_HUNG", "within 30 s"));
+  EXPECT_EQ(state(), "DEVICE_STATE_QUARANTINED");
+  EXPECT_EQ(DriverOf(kGpus[0]), "nvidia");
+  EXPECT_THAT(ActivePartitions(), ElementsAre(13));
+
+  Shell("systemctl restart gpupartd");
+  EXPECT_THAT(Shell("journalctl --unit gpupartd"), ::testing::Not(HasSubstr("timed out")));
+  EXPECT_THAT(Shell("cat /proc/[0-9]*/stack 2>/dev/null || true"), HasSubstr("remove_gpu"));
+  EXPECT_EQ(state(), "DEVICE_STATE_QUARANTINED");
+  EXPECT_THAT(Ctl({"reset", stuck}), IsRefused("DEVICE_UNAVAILABLE", "stuck in the kernel"));
+  EXPECT_THAT(Ctl({"release", "other"}), Succeeds());
+
+  holder->reset();
+  ASSERT_TRUE(WaitUntil([&] { return !Ctl({"reset", stuck}).contains("error"); }));
+  EXPECT_EQ(state(), "DEVICE_STATE_FREE");
+}
+
+}  // namespace
+}  // namespace gpupart::lab
