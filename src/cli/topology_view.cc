@@ -118,13 +118,13 @@ std::string NumaWords(int node, const v1::GetTopologyResponse& topology) {
   return words;
 }
 
-// The bridges above `device`, nearest first.
+// The bridges above `device`, from the root down.
 std::vector<const v1::Device*> Ancestors(const v1::Device& device,
                                          const std::map<std::string, const v1::Device*>& devices) {
   std::vector<const v1::Device*> ancestors;
   auto parent = devices.find(device.parent_address());
   while (parent != devices.end() && std::ranges::count(ancestors, parent->second) == 0) {
-    ancestors.push_back(parent->second);
+    ancestors.insert(ancestors.begin(), parent->second);
     parent = devices.find(parent->second->parent_address());
   }
   return ancestors;
@@ -148,10 +148,9 @@ Node BuildTree(const v1::GetTopologyResponse& topology, const std::vector<const 
     const std::string& bus = device->pci().root_bus();
     Node* node = &Child(root, numa_key, {NumaWords(numa, topology)});
     node = &Child(*node, bus, {"root bus " + bus});
-    const std::vector<const v1::Device*> ancestors = Ancestors(*device, by_address);
-    for (auto above = ancestors.rbegin(); above != ancestors.rend(); ++above) {
-      if (!style.every_function && !IsSwitch(**above)) continue;
-      node = &Child(*node, (*above)->address(), BridgeRow(**above, style));
+    for (const v1::Device* above : Ancestors(*device, by_address)) {
+      if (!style.every_function && !IsSwitch(*above)) continue;
+      node = &Child(*node, above->address(), BridgeRow(*above, style));
     }
     Child(*node, device->address(), DeviceRow(*device));
   }
