@@ -32,7 +32,7 @@ std::string DescribeSizes(const std::vector<size_t>& sizes) {
   std::vector<std::string> parts;
   for (auto run = sizes.begin(); run != sizes.end();) {
     const auto count = std::count(run, sizes.end(), *run);
-    parts.push_back(absl::StrCat(count, " of ", Count(*run, "GPU")));
+    parts.push_back(absl::StrCat(count, " x ", Count(*run, "GPU")));
     run += count;
   }
   return parts.empty() ? "none" : absl::StrJoin(parts, ", ");
@@ -81,10 +81,11 @@ std::optional<Choice> BestPartition(const Supply& supply, const UnitMask& usable
                               ? absl::StrCat("is the only free one with ", Count(count, "GPU"))
                               : absl::StrCat("leaves the most large partitions free, of the ",
                                              candidates, " free ones with ", Count(count, "GPU"));
-  return Choice{best->units, best->partition->id,
-                absl::StrCat("Partition ", best->partition->id, " (modules ",
-                             absl::StrJoin(best->partition->module_ids, ", "), ") ", why,
-                             ". Partitions still free: ", DescribeSizes(best_left), ".")};
+  return Choice{
+      best->units, best->partition->id,
+      absl::StrCat("Partition ", best->partition->id, count == 1 ? " (module " : " (modules ",
+                   absl::StrJoin(best->partition->module_ids, ", "), ") ", why,
+                   ". Partitions still free: ", DescribeSizes(best_left), ".")};
 }
 
 }  // namespace gpupart

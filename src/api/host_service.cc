@@ -112,8 +112,8 @@ class HostService final : public v1::HostService::Service {
           request->has_generation() ? std::optional(request->generation()) : std::nullopt;
       ASSIGN_OR_RETURN(const Released result,
                        gpupart::Release(host_, request->allocation_id(), generation, caller));
-      response->set_released(result.released);
-      AddQuarantined(result, *response);
+
+      DescribeRelease(result, *response);
       return absl::OkStatus();
     });
   }
@@ -155,7 +155,7 @@ class HostService final : public v1::HostService::Service {
       ASSIGN_OR_RETURN(const Released result,
                        gpupart::Release(host_, request->allocation_id(), std::nullopt, caller,
                                         Record::Kind::kFabricOnly));
-      AddQuarantined(result, *response);
+      DescribeRelease(result, *response);
       return absl::OkStatus();
     });
   }
@@ -269,7 +269,8 @@ class HostService final : public v1::HostService::Service {
   }
 
   template <typename Response>
-  void AddQuarantined(const Released& result, Response& response) {
+  void DescribeRelease(const Released& result, Response& response) {
+    response.set_released(result.released);
     if (result.quarantined.empty()) return;
     const HostView view = host_.View();
     for (const PciAddress& address : result.quarantined) {

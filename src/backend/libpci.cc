@@ -114,7 +114,9 @@ std::string LibPci::ModelName(const PciFunction& function) {
   } catch (const LibPciFailure&) {
     found = nullptr;
   }
-  if (found == nullptr) return function.Ids();
+  if (found == nullptr) {
+    return Classify(function) == DeviceKind::kNvSwitch ? "NVSwitch" : function.Ids();
+  }
 
   // GPUs are listed as "chip [marketing name]".
   const std::string name = Printable(found);

@@ -128,8 +128,10 @@ Outcome RunDeactivate(const Arguments& arguments, Session& session) {
   request.set_allocation_id(arguments.allocation_id);
   ASSIGN_OR_RETURN(const auto response, session.Change<v1::DeactivatePartitionResponse>(
                                             request, "Deactivating " + arguments.allocation_id));
-  // The daemon does not say whether there was anything to deactivate.
-  return ReplyReleased(session, response, "Deactivated " + arguments.allocation_id,
+  const std::string& id = arguments.allocation_id;
+  return ReplyReleased(session, response,
+                       response.released() ? "Deactivated " + id
+                                           : "Nothing to deactivate: there is no allocation " + id,
                        response.quarantined_devices());
 }
 

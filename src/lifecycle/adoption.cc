@@ -1,6 +1,5 @@
 #include "adoption.h"
 
-#include "gpupart/base/text.h"
 #include "gpupart/lifecycle/reports.h"
 #include "gpupart/lifecycle/steps.h"
 #include "transitions.h"
@@ -40,7 +39,7 @@ absl::Status PlanAdoption(const HostView& view, Record& record) {
   }
   if (on_vfio.empty()) {
     return Error(Reason::kNotAdoptable, "nobody has set up ", JoinAddresses(gpus),
-                 ": no VFIO driver and no active partition; use Allocate");
+                 ": no VFIO driver and no active partition; allocate them instead");
   }
   if (!on_host.empty()) {
     return Error(Reason::kNotAdoptable, JoinAddresses(on_vfio), " on VFIO must go with ",
@@ -59,9 +58,8 @@ absl::Status CommitAdoption(Host& host, Lease& lease, const std::string& caller)
   PlanSteps(record, *host.inventory.CurrentTopology());
   record.phase = Record::Phase::kReady;
   record.acknowledged = true;
-  const std::string message =
-      absl::StrCat(JoinAddresses(record.Gpus()), " for tenant ", Quote(record.request.tenant));
-  return lease.Commit({.events = {EventAbout(record, event::kAdopted, message, caller)}});
+
+  return lease.Commit({.events = {EventAbout(record, event::kAdopted, Summary(record), caller)}});
 }
 
 }  // namespace gpupart

@@ -176,7 +176,7 @@ absl::StatusOr<Released> Release(Host& host, const std::string& id,
   if (generation && generation < record.request.generation) return Released();
   if (only_kind && record.kind != only_kind) {
     return Error(Reason::kWrongAllocationKind, "the allocation ", Quote(id),
-                 " also has GPUs on VFIO; end it with Release");
+                 " also has GPUs on VFIO; release it instead");
   }
   ASSIGN_OR_RETURN(std::vector<PciAddress> quarantined,
                    ReleaseLeased(host, *lease, generation, caller));

@@ -9,12 +9,14 @@
 namespace gpupart {
 namespace {
 
-// An allocation that is still being prepared has no VM, and verifies its own activation.
-bool KeepsPartitionActive(const Record& record) {
-  const bool unfinished = record.IsAllocation() && (record.phase == Record::Phase::kPreparing ||
-                                                    record.phase == Record::Phase::kRollingBack);
-  return !record.steps.empty() && !unfinished &&
-         !record.HasCondition(condition::kPartitionInactive);
+bool KeepsPartitionActive(const Record& record, bool being_worked_on) {
+  if (record.steps.empty() || record.HasCondition(condition::kPartitionInactive)) return false;
+  if (record.phase == Record::Phase::kReady) return true;
+  // One that is being prepared has no VM, and verifies its own activation.
+  if (record.IsAllocation() && record.phase != Record::Phase::kReleasing) return false;
+  // A VM may be what holds up the undoing. But an undo that is under way may be past this step, and
+  // would not deactivate the partition a second time.
+  return !being_worked_on;
 }
 
 }  // namespace
@@ -41,7 +43,7 @@ std::vector<uint32_t> FabricWatch::ActiveSet(const HostView& view) const {
   std::set<uint32_t> ids;
   std::set<uint32_t> own_modules;
   for (const auto& [id, record] : view.ledger().records) {
-    if (!KeepsPartitionActive(*record)) continue;
+    if (!KeepsPartitionActive(*record, view.ledger().leased.contains(id))) continue;
     ids.insert(*record->partition_id);
     if (const FabricPartition* row = view.sight().fabric.value.Find(*record->partition_id)) {
       for (const FabricGpu& gpu : row->gpus) own_modules.insert(gpu.module_id);

@@ -24,7 +24,7 @@ Lease::~Lease() {
   const std::lock_guard lock(ledger_->mutex_);
   // Whatever was never stored has touched no hardware.
   if (ledger_->never_stored_.contains(record_.id)) ledger_->EraseLocked(record_.id);
-  ledger_->leased_.erase(record_.id);
+  ledger_->state_.leased.erase(record_.id);
   ledger_->lease_ended_.notify_all();
 }
 
@@ -83,7 +83,8 @@ absl::StatusOr<std::optional<Lease>> Ledger::Reserve(
     const std::function<absl::StatusOr<Record>(const LedgerSnapshot&)>& plan) {
   std::unique_lock lock(mutex_);
   // The lease on a removed record lasts a moment longer than the record.
-  lease_ended_.wait(lock, [&] { return state_.records.contains(id) || !leased_.contains(id); });
+  lease_ended_.wait(lock,
+                    [&] { return state_.records.contains(id) || !state_.leased.contains(id); });
   if (state_.records.contains(id)) return std::optional<Lease>();
   ASSIGN_OR_RETURN(const Record record, plan(state_));
   PutLocked(record);
@@ -93,7 +94,7 @@ absl::StatusOr<std::optional<Lease>> Ledger::Reserve(
 
 std::optional<Lease> Ledger::Acquire(const std::string& id) {
   std::unique_lock lock(mutex_);
-  lease_ended_.wait(lock, [&] { return !leased_.contains(id); });
+  lease_ended_.wait(lock, [&] { return !state_.leased.contains(id); });
   return LeaseLocked(id);
 }
 
@@ -104,13 +105,13 @@ std::optional<Lease> Ledger::TryAcquire(const std::string& id) {
 
 std::optional<Lease> Ledger::LeaseLocked(const std::string& id) {
   const auto found = state_.records.find(id);
-  if (found == state_.records.end() || !leased_.insert(id).second) return std::nullopt;
+  if (found == state_.records.end() || !state_.leased.insert(id).second) return std::nullopt;
   return Lease(this, *found->second);
 }
 
 bool Ledger::WaitUntilIdle(Instant deadline) {
   std::unique_lock lock(mutex_);
-  return lease_ended_.wait_until(lock, deadline, [&] { return leased_.empty(); });
+  return lease_ended_.wait_until(lock, deadline, [&] { return state_.leased.empty(); });
 }
 
 void Ledger::PutLocked(const Record& record) {

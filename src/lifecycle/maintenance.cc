@@ -66,11 +66,6 @@ absl::Status RefuseIfTaken(const HostView& view, const PciAddress& address,
                "cannot reset ", address.ToString(), ": it is ", obstacle->second.detail);
 }
 
-absl::Status Lift(Lease& lease, const std::string& message, const std::string& caller) {
-  return lease.CommitRemoval(
-      {.events = {EventAbout(lease.record(), event::kQuarantineLifted, message, caller)}});
-}
-
 // Clears the leftover steps of every quarantine on the unit, the partition's first. Returns one of
 // the unit's own, a broken one if there is one, and lifts the rest.
 absl::StatusOr<std::optional<Lease>> ClearQuarantines(Host& host, std::vector<Claim> claims,
@@ -87,7 +82,7 @@ absl::StatusOr<std::optional<Lease>> ClearQuarantines(Host& host, std::vector<Cl
     if (!lease) continue;
     RETURN_IF_ERROR(ClearQuarantineSteps(host, *lease));
     if (&claim == &claims.back() && !lease->record().partition_id) return lease;
-    RETURN_IF_ERROR(Lift(*lease, "what was left undone is done", caller));
+    RETURN_IF_ERROR(LiftQuarantine(*lease, caller));
   }
   return std::optional<Lease>();
 }
@@ -122,8 +117,12 @@ absl::StatusOr<UnitRecord> ResetLeased(Host& host, Lease& lease, const std::stri
   status.Update(UndoSteps(host, record, ExcludeVms(host, record)).FirstError());
   if (status.ok()) status = ConfirmThroughNvml(host, record);
   if (status.ok()) {
-    RETURN_IF_ERROR(
-        Lift(lease, JoinAddresses(record.Gpus()) + " was reset and checks out", caller));
+    const std::string gpus = JoinAddresses(record.Gpus());
+    Change done{.events = {EventAbout(record, event::kDeviceReset, gpus + " checks out", caller)}};
+    if (!record.HasCondition(event::kResetting)) {
+      done.events.push_back(EventAbout(record, event::kQuarantineLifted, gpus, caller));
+    }
+    RETURN_IF_ERROR(lease.CommitRemoval(std::move(done)));
     return result;
   }
 
@@ -198,7 +197,7 @@ absl::StatusOr<UnitRecord> ResetDevice(Host& host, const PciAddress& address,
     return ResetLeased(host, *existing, caller);
   }
 
-  Record record = NewQuarantine(sight.boot_id, {}, Waiting("RESETTING", "it is being reset"));
+  Record record = NewQuarantine(sight.boot_id, {}, Waiting(event::kResetting, "it is being reset"));
   ASSIGN_OR_RETURN(
       std::optional<Lease> lease,
       host.ledger.Reserve(record.id, [&](const LedgerSnapshot& ledger) -> absl::StatusOr<Record> {

@@ -28,8 +28,7 @@ absl::Status Work(Host& host, Lease& lease) {
   if (!record.IsAllocation()) {
     if (record.FindCondition(Condition::Type::kWaiting) == nullptr) return absl::OkStatus();
     RETURN_IF_ERROR(ClearQuarantineSteps(host, lease));
-    return lease.CommitRemoval(
-        {.events = {EventAbout(record, event::kQuarantineLifted, JoinAddresses(record.Gpus()))}});
+    return LiftQuarantine(lease, "");
   }
   if (record.IsEnding()) return Finish(host, lease, ExcludeVms(host, record), "").status();
   return record.phase == Record::Phase::kPreparing ? Restore(host, lease) : MendDrift(host, lease);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "gpupart/base/text.h"
+
 namespace gpupart {
 
 Condition Degraded(std::string reason, std::string message) {
@@ -22,6 +24,13 @@ Condition ConditionFor(const absl::Status& error) {
 
 bool IsHardwareFault(const absl::Status& error) {
   return ReasonOf(error) == Reason::kHardwareFailed || ReasonOf(error) == Reason::kHardwareHung;
+}
+
+std::string Summary(const Record& record) {
+  return absl::StrCat(
+      JoinAddresses(record.Gpus()),
+      record.partition_id ? absl::StrCat(" (partition ", *record.partition_id, ")") : "",
+      record.request.tenant.empty() ? "" : " for tenant " + Quote(record.request.tenant));
 }
 
 Event EventAbout(const Record& record, const char* type, std::string message,

@@ -14,13 +14,6 @@ namespace {
 
 using Severity = Event::Severity;
 
-std::string Summary(const Record& record) {
-  return absl::StrCat(
-      JoinAddresses(record.Gpus()),
-      record.partition_id ? absl::StrCat(" (partition ", *record.partition_id, ")") : "",
-      " for tenant ", Quote(record.request.tenant));
-}
-
 void AddQuarantine(Change& change, Record quarantine) {
   const Condition& cause = quarantine.conditions.at(0);
   change.events.push_back(
@@ -262,6 +255,12 @@ absl::Status Restore(Host& host, Lease& lease) {
                        mismatch->message));
   }
   return PrepareAnew(host, lease, ExcludeVms(host, lease.record()), ChooseSameGpus, "");
+}
+
+absl::Status LiftQuarantine(Lease& lease, const std::string& caller) {
+  const Record& record = lease.record();
+  return lease.CommitRemoval(
+      {.events = {EventAbout(record, event::kQuarantineLifted, Summary(record), caller)}});
 }
 
 absl::Status ClearQuarantineSteps(Host& host, Lease& lease) {

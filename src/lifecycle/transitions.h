@@ -48,6 +48,9 @@ absl::Status Restore(Host& host, Lease& lease);
 // Undoes what is left of a quarantine's steps. On failure its cause is brought up to date.
 absl::Status ClearQuarantineSteps(Host& host, Lease& lease);
 
+// Removes a quarantine that has no steps left.
+absl::Status LiftQuarantine(Lease& lease, const std::string& caller);
+
 // A quarantine of the unit, with an id of its own.
 Record NewQuarantine(const std::string& boot_id, std::vector<UnitRecord> units,
                      const Condition& cause);

@@ -22,8 +22,8 @@ void ExpectHolds(const Property& property) {
 
 class HostBuilder {
  public:
-  PciAddress Add(uint32_t class_id, std::optional<PciAddress> parent, int numa, int root,
-                 int group, uint16_t device_id = 0, PortType port = PortType::kNone) {
+  PciAddress Add(uint32_t class_id, std::optional<PciAddress> parent, int numa, int root, int group,
+                 uint16_t device_id = 0, PortType port = PortType::kNone) {
     const PciAddress address{0, static_cast<uint8_t>(functions_.size() + 1), 0, 0};
     functions_.push_back({.address = address,
                           .parent = parent,
@@ -45,7 +45,8 @@ class HostBuilder {
       Add(0x0302, parent, numa, root, group_, Pick(8) == 0 ? 0x26b9 : 0x2331);
     }
     for (int count = depth < 2 ? Pick(3) : 0; count > 0; --count) {
-      Grow(Add(0x0604, parent, numa, root, ++group_, 0, PortType::kSwitchUpstream), numa, root, depth + 1);
+      Grow(Add(0x0604, parent, numa, root, ++group_, 0, PortType::kSwitchUpstream), numa, root,
+           depth + 1);
     }
   }
 
@@ -60,7 +61,8 @@ class HostBuilder {
 using Cost = std::tuple<size_t, int, int, std::vector<size_t>>;
 
 // Nothing unless the units in `taken` hold `count` GPUs of one model.
-std::optional<Cost> CostOf(const Topology& topology, unsigned taken, unsigned free, uint32_t count) {
+std::optional<Cost> CostOf(const Topology& topology, unsigned taken, unsigned free,
+                           uint32_t count) {
   const std::vector<Unit>& units = topology.units();
   const auto model = [&](size_t unit) { return topology.At(units[unit].gpus[0]).device_id; };
   std::set<std::string> nodes;
@@ -131,8 +133,8 @@ TEST(AllocatorProperty, WithoutNvSwitchItFindsTheClosestSet) {
     }
     ++refused;
     const bool ever = BruteForce(topology, (1U << topology.units().size()) - 1, count).has_value();
-    RC_ASSERT(ever ? absl::IsResourceExhausted(choice.status())
-                   : absl::IsFailedPrecondition(choice.status()));
+    RC_ASSERT(absl::IsResourceExhausted(choice.status()) == ever);
+    RC_ASSERT(absl::IsFailedPrecondition(choice.status()) == !ever);
   });
   EXPECT_GT(granted, 100);
   EXPECT_GT(refused, 20);
@@ -144,12 +146,14 @@ TEST(AllocatorProperty, OnABoardItLeavesTheMostLargePartitionsFree) {
   ExpectHolds([&] {
     HostBuilder builder;
     std::vector<PciAddress> gpus(8);
-    for (int gpu = 0; gpu < 8; ++gpu) gpus[gpu] = builder.Add(0x0302, std::nullopt, 0, 0, gpu, 0x2330);
+    for (int gpu = 0; gpu < 8; ++gpu)
+      gpus[gpu] = builder.Add(0x0302, std::nullopt, 0, 0, gpu, 0x2330);
     const Topology topology = builder.Build(FabricMode::kShared);
     Supply supply{&topology};
     std::vector<unsigned> masks;
     for (uint32_t id = 0; id < 24; ++id) {
-      const auto mask = static_cast<unsigned>((Pick(256) & Pick(256) & (Pick(256) | Pick(256))) | 1 << Pick(8));
+      const auto mask =
+          static_cast<unsigned>((Pick(256) & Pick(256) & (Pick(256) | Pick(256))) | 1 << Pick(8));
       Partition partition{id};
       for (uint32_t gpu = 0; gpu < 8; ++gpu) {
         if ((mask >> gpu & 1) == 0) continue;
@@ -170,11 +174,12 @@ TEST(AllocatorProperty, OnABoardItLeavesTheMostLargePartitionsFree) {
       for (const unsigned other : masks) {
         left_by_falling_size[8 - std::popcount(other)] += (other & (~free | masks[id])) == 0;
       }
-      if (!best || left_by_falling_size > best_left) std::tie(best, best_left) = std::pair(id, left_by_falling_size);
+      if (!best || left_by_falling_size > best_left)
+        std::tie(best, best_left) = std::pair(id, left_by_falling_size);
     }
     const absl::StatusOr<Choice> choice = Choose(supply, {static_cast<uint32_t>(count)});
     RC_ASSERT(choice.ok() == best.has_value());
-    RC_ASSERT(!best || choice->partition_id == best);
+    if (best) RC_ASSERT(choice->partition_id == best);
     granted += best.has_value();
   });
   EXPECT_GT(granted, 200);
@@ -185,7 +190,8 @@ TEST(Allocator, APartitionThatWouldSplitAGroupIsNotOffered) {
   const PciAddress a = builder.Add(0x0302, std::nullopt, 0, 0, 1, 0x2330);
   const PciAddress b = builder.Add(0x0302, std::nullopt, 0, 0, 1, 0x2330);
   const Topology topology = builder.Build(FabricMode::kShared);
-  const Supply supply{&topology, absl::OkStatus(), {{0, {1, 2}, {a, b}}, {1, {1}, {a}}, {2, {2}, {b}}}};
+  const Supply supply{
+      &topology, absl::OkStatus(), {{0, {1, 2}, {a, b}}, {1, {1}, {a}}, {2, {2}, {b}}}};
   EXPECT_THAT(Choose(supply, {1}), Fails(Reason::kSizeNotOffered, "offers: 2"));
   EXPECT_THAT(Choose(supply, {.partition_id = 1}), Fails(Reason::kIncompleteGroup, "together"));
   EXPECT_EQ(Choose(supply, {2})->partition_id, 0);

@@ -36,7 +36,8 @@ class Capture : public ::testing::Test {
   }
   void Load(const std::string& name) { Convert(ReferenceDataPath("captures/" + name)); }
   void Unpack(const std::string& name, const std::string& folder) {
-    Run({"tar", "--no-same-owner", "-xf", ReferenceDataPath("captures/" + name), "-C", dir_.path()}, dir_ / folder);
+    Run({"tar", "--no-same-owner", "-xf", ReferenceDataPath("captures/" + name), "-C", dir_.path()},
+        dir_ / folder);
   }
 
   // An lspci hex dump: a heading with the address, then lines of "offset: byte byte ...".
@@ -113,8 +114,9 @@ TEST_F(Capture, Dgx2) {
   EXPECT_EQ(GpusOn(0), Pcis("34 36 39 3b 57 59 5c 5e"));
   EXPECT_EQ(GpusOn(1), Pcis("b7 b9 bc be e0 e2 e5 e7"));
   EXPECT_EQ(Of(DeviceKind::kNvSwitch).size(), 11);
-  EXPECT_THAT((std::vector{Apart("34", "36"), Apart("34", "39"), Apart("34", "57"), Apart("34", "b7")}),
-              ElementsAre(0, 1, 3, 4));
+  EXPECT_THAT(
+      (std::vector{Apart("34", "36"), Apart("34", "39"), Apart("34", "57"), Apart("34", "b7")}),
+      ElementsAre(0, 1, 3, 4));
   EXPECT_EQ(host_->LocationOf(Pci("34"))[2], "0000:2c:00.0");
 }
 
@@ -134,8 +136,9 @@ TEST_F(Capture, AmdMi250x) {
   ASSERT_NO_FATAL_FAILURE(Load("tioga-4x-mi250x.xml"));
   EXPECT_THAT((std::vector{GpusOn(0), GpusOn(1), GpusOn(2), GpusOn(3)}),
               ElementsAre(Pcis("d1 d6"), Pcis("c9 ce"), Pcis("d9 de"), Pcis("c1 c6")));
-  EXPECT_THAT((std::vector{Apart("d5", "d6"), Apart("cd", "ce"), Apart("dd", "de"), Apart("c5", "c6")}),
-              Each(2));
+  EXPECT_THAT(
+      (std::vector{Apart("d5", "d6"), Apart("cd", "ce"), Apart("dd", "de"), Apart("c5", "c6")}),
+      Each(2));
   EXPECT_EQ(Of(DeviceKind::kStorage).size(), 16);
 }
 
@@ -156,8 +159,9 @@ TEST_F(Capture, AwsP6) {
   EXPECT_EQ(GpusOn(0), Pcis("51 52 62 63"));
   EXPECT_EQ(GpusOn(1), Pcis("75 76 86 87"));
   EXPECT_EQ(Beside("51", DeviceKind::kGpu), Pcis("51 52"));
-  EXPECT_THAT((std::vector{Apart("51", "4f"), Apart("62", "61"), Apart("75", "73"), Apart("87", "85")}),
-              Each(0));
+  EXPECT_THAT(
+      (std::vector{Apart("51", "4f"), Apart("62", "61"), Apart("75", "73"), Apart("87", "85")}),
+      Each(0));
   EXPECT_EQ(At("51").model, "B200");
   EXPECT_THAT(Of(DeviceKind::kNvSwitch), IsEmpty());
   EXPECT_EQ(host_->fabric_mode(), FabricMode::kShared);

@@ -88,7 +88,8 @@ TEST_F(Discovery, ANoIommuGroupIsNoIsolation) {
 TEST_F(Discovery, WithoutPrivilegesTheTreeIsStillKnown) {
   const Topology full = Boot(sim::LoadDescription("pcie-l40s").value());
   for (const Device& device : full.devices()) {
-    std::filesystem::resize_file(root_ + "/sys/bus/pci/devices/" + device.address.ToString() + "/config", 64);
+    std::filesystem::resize_file(
+        root_ + "/sys/bus/pci/devices/" + device.address.ToString() + "/config", 64);
   }
   const Topology partial = Discover({root_});
   for (const PciAddress& gpu : full.AddressesOf(DeviceKind::kGpu)) {

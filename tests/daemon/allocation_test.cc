@@ -80,8 +80,8 @@ TEST_F(AllocationTest, ARepeatReturnsTheSameAllocationAndTouchesNothing) {
   const auto first = client().Allocate("vm", "gpus {addresses: ['40:00.0', '20:00.0']}");
   ASSERT_OK(first);
   machine().TakeOperations();
-  const auto again =
-      client().Allocate("vm", "gpus {count: 2 addresses: ['00000000:20:00.0', 'pci_0000_40_00_0']}");
+  const auto again = client().Allocate(
+      "vm", "gpus {count: 2 addresses: ['00000000:20:00.0', 'pci_0000_40_00_0']}");
   ASSERT_OK(again);
   EXPECT_EQ(again->DebugString(), first->DebugString());
   EXPECT_THAT(client().Allocate("vm", 1), Fails(Reason::kAllocationExists, "another id"));
@@ -93,8 +93,8 @@ TEST_F(AllocationTest, ARepeatReturnsTheSameAllocationAndTouchesNothing) {
 
 TEST_F(AllocationTest, ValidateOnlyPlansAndFailsLikeTheRealCall) {
   Start(SmallBoard());
-  const auto plan = client().Ask<v1::AllocateResponse>(
-      "allocation_id: 'vm' gpus {count: 2} validate_only: true");
+  const auto plan =
+      client().Ask<v1::AllocateResponse>("allocation_id: 'vm' gpus {count: 2} validate_only: true");
   ASSERT_OK(plan);
   EXPECT_THAT(plan->explanation(), HasSubstr("Partition 1"));
   EXPECT_EQ(plan->allocation().state(), v1::ALLOCATION_STATE_UNSPECIFIED);
@@ -129,7 +129,8 @@ TEST_F(AllocationTest, BadRequestsAreRefusedWithNoChange) {
       {"x", "gpus {addresses: '83:00.0'}", Reason::kUnknownDevice, "not a GPU"},
       {"x", "gpus {addresses: ['3b:00.0', '0000:3B:00.0']}", Reason::kInvalidRequest, "twice"},
       {"x", "gpus {count: 2 addresses: '3b:00.0'}", Reason::kInvalidRequest, "count"},
-      {"x", "gpus {addresses: ['19:00.0', '4c:00.0']}", Reason::kNotAPartition, "4 (0000:19:00.0, 0000:3b:00.0)"},
+      {"x", "gpus {addresses: ['19:00.0', '4c:00.0']}", Reason::kNotAPartition,
+       "4 (0000:19:00.0, 0000:3b:00.0)"},
       {"x", "gpus {addresses: 'db:00.0'}", Reason::kDeviceAllocated, "\"taken\""},
       {"x", "gpus {partition_id: 99}", Reason::kUnknownPartition, "0, 1, 2"},
       {"x", "gpus {partition_id: 1 count: 2}", Reason::kInvalidRequest, "contradict"},
@@ -147,7 +148,8 @@ TEST_F(AllocationTest, BadRequestsAreRefusedWithNoChange) {
               HasSubstr("larger than max"));
   EXPECT_THAT(machine().TakeOperations(), IsEmpty());
   EXPECT_EQ(client().List().size(), 1);
-  EXPECT_OK(client().Allocate(std::string(128, 'a'), "tenant: '<b>Zoë</b> \\';--' gpus {count: 1 model: 'h100'}"));
+  EXPECT_OK(client().Allocate(std::string(128, 'a'),
+                              "tenant: '<b>Zoë</b> \\';--' gpus {count: 1 model: 'h100'}"));
 }
 
 TEST_F(AllocationTest, GenerationsGuardAReusedIdAgainstLateCalls) {
@@ -203,7 +205,7 @@ TEST_F(AllocationTest, ActivatePartitionTouchesOnlyTheFabric) {
               Fails(Reason::kInvalidRequest, "partition_id"));
   EXPECT_EQ(GpusOf(client().Allocate("vm", 2).value()), Pcis("10 30"));
   EXPECT_THAT(client().Call("DeactivatePartition", "allocation_id: 'vm'"),
-              Fails(Reason::kWrongAllocationKind, "Release"));
+              Fails(Reason::kWrongAllocationKind, "release it"));
   machine().TakeOperations();
   ASSERT_OK(client().Call("DeactivatePartition", "allocation_id: 'p'"));
   EXPECT_THAT(machine().TakeOperations(), ElementsAre(sim::Operation{"deactivate", "1"}));
@@ -224,7 +226,8 @@ TEST_F(AllocationTest, Concurrent32ClientsNeverShareAGpu) {
       }
       ++granted;
       std::unique_lock lock(mutex);
-      for (const PciAddress& gpu : GpusOf(*allocation)) EXPECT_TRUE(in_use.insert(gpu).second) << gpu;
+      for (const PciAddress& gpu : GpusOf(*allocation))
+        EXPECT_TRUE(in_use.insert(gpu).second) << gpu;
       lock.unlock();
       EXPECT_OK(machine().StartVm(id, GpusOf(*allocation)));
       lock.lock();
@@ -240,7 +243,8 @@ TEST_F(AllocationTest, Concurrent32ClientsNeverShareAGpu) {
 
 TEST_F(AllocationTest, ConcurrentRepeatsShareOneAllocation) {
   Start(SmallBoard());
-  InParallel(16, [&](size_t) { EXPECT_EQ(GpusOf(client().Allocate("vm", 2).value()), Pcis("20 40")); });
+  InParallel(16,
+             [&](size_t) { EXPECT_EQ(GpusOf(client().Allocate("vm", 2).value()), Pcis("20 40")); });
   EXPECT_EQ(client().CountEvents("PREPARING"), 1);
 }
 

@@ -73,9 +73,11 @@ TEST(Config, TheExampleStatesTheDefaults) {
 
 TEST(Config, MistakesAreNamedWithTheirPlaceAndFix) {
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {"{\n\"fabric\": {\n\"adress\": 1}}", "c.json:3: fabric.adress: unknown key; did you mean \"address\"?"},
+      {"{\n\"fabric\": {\n\"adress\": 1}}",
+       "c.json:3: fabric.adress: unknown key; did you mean \"address\"?"},
       {R"({"stateDir": "/x"})", "did you mean \"state_dir\"?"},
-      {"{\n\"vfio\": {\"idle_gpus_are_free\": \"true\"}}", "c.json:2: vfio.idle_gpus_are_free: expected true or false"},
+      {"{\n\"vfio\": {\"idle_gpus_are_free\": \"true\"}}",
+       "c.json:2: vfio.idle_gpus_are_free: expected true or false"},
       {R"({"timeouts": {"device_seconds": "90"}})", "expected a number from 0.01 to 3600"},
       {R"({"timeouts": {"device_seconds": 0}})", "found 0"},
       {R"({"reserved": ["3b:00.0", "3b"]})", "reserved[1]: \"3b\" is not a PCI address"},
@@ -87,7 +89,8 @@ TEST(Config, MistakesAreNamedWithTheirPlaceAndFix) {
       {R"({"fabric": {"module_map": {"19:00.0": 0}}})", "from 1 to 16"},
       {R"({"listen": "7443"})", "unix:/path or tcp:HOST:PORT"},
       {R"({"tls": {"certificate": "/c"}})", "needs all of"},
-      {"{\"reserved\": [],\n\"reserved\": []}", "c.json:2: \"reserved\" was already given on line 1"},
+      {"{\"reserved\": [],\n\"reserved\": []}",
+       "c.json:2: \"reserved\" was already given on line 1"},
       {"{\n\"reserved\": [],\n}", "no comma after the last item"},
       {"# comment\n{}", "comments start with //"},
       {"", "the smallest config is {}"},
@@ -112,8 +115,9 @@ TEST(Config, FuzzedFilesAreReadOrRefusedInOnePrintableLine) {
   for (int round = 0; round < 5000; ++round) {
     std::string text = kFull;
     for (unsigned edits = 1 + random() % 3; edits > 0; --edits) {
-      const std::string piece = random() % 4 == 0 ? std::string(1, static_cast<char>(random()))
-                                                  : kFull.substr(random() % kFull.size(), random() % 6);
+      const std::string piece = random() % 4 == 0
+                                    ? std::string(1, static_cast<char>(random()))
+                                    : kFull.substr(random() % kFull.size(), random() % 6);
       text.replace(random() % text.size(), random() % 6, piece);
     }
     const absl::Status status = ParseConfig(text, "c.json").status();

@@ -14,7 +14,9 @@ std::string AwkwardHost(const std::string& name) {
 
 TEST_F(HostTest, AGpuThatSharesAGroupWithADiskIsNeverOffered) {
   Start(AwkwardHost("gpu-shares-group-with-disk"));
-  EXPECT_THAT(client().Allocate("vm", 2), Fails(Reason::kDeviceNotAssignable, "IOMMU group 12 with the host's storage controller 0000:01:00.1"));
+  EXPECT_THAT(client().Allocate("vm", 2),
+              Fails(Reason::kDeviceNotAssignable,
+                    "IOMMU group 12 with the host's storage controller 0000:01:00.1"));
   EXPECT_EQ(GpusOf(client().Allocate("vm", 1).value()), Pcis("07"));
   EXPECT_EQ(client().Device("06").state(), v1::DEVICE_STATE_BLOCKED);
   EXPECT_EQ(client().Device("06").blockers(0).reason(), "SHARES_GROUP");
@@ -98,9 +100,10 @@ TEST_F(HostTest, WholeBoardModeHandsOverTheSwitchesToo) {
     const auto allocation = client().Allocate("vm", 8);
     ASSERT_OK(allocation);
     EXPECT_FALSE(allocation->has_partition_id());
-    EXPECT_EQ(std::count_if(allocation->devices().begin(), allocation->devices().end(),
-                            [kind = kind](const v1::Device& device) { return device.kind() == kind; }),
-              4);
+    EXPECT_EQ(
+        std::count_if(allocation->devices().begin(), allocation->devices().end(),
+                      [kind = kind](const v1::Device& device) { return device.kind() == kind; }),
+        4);
     EXPECT_THAT(FailuresToCleanUp(client(), machine()), IsEmpty());
   }
 }
@@ -131,11 +134,13 @@ TEST_F(HostTest, WithoutAModuleMapItRefusesUntilTheConfigGivesOne) {
   for (const char* function : {"10", "20", "20:00.1", "30", "40"}) BindByHand(function);
   Restart();
   EXPECT_THAT(client().Allocate("vm", 2), Fails(Reason::kModuleMapUnknown, "fabric.module_map"));
-  EXPECT_THAT(client().Allocate("vm", "gpus {partition_id: 1}"), Fails(Reason::kModuleMapUnknown, ""));
+  EXPECT_THAT(client().Allocate("vm", "gpus {partition_id: 1}"),
+              Fails(Reason::kModuleMapUnknown, ""));
   EXPECT_EQ(client().Check("module_map").result(), v1::CHECK_RESULT_FAIL);
   ASSERT_EQ(daemon_->Stop(), 0);
   daemon_->SetConfig(
-      idle + R"(, "fabric": {"module_map": {"10:00.0": 3, "20:00.0": 1, "30:00.0": 4, "40:00.0": 2}})");
+      idle +
+      R"(, "fabric": {"module_map": {"10:00.0": 3, "20:00.0": 1, "30:00.0": 4, "40:00.0": 2}})");
   Restart();
   EXPECT_EQ(GpusOf(client().Allocate("vm", 2).value()), Pcis("20 40"));
 }
@@ -177,7 +182,8 @@ TEST_F(HostTest, CheckNamesWhatIsWrongWithFabricManager) {
 }
 
 TEST_F(HostTest, CheckFailsOnUnsafeVfioModes) {
-  Start("unsafe interrupts\nunsafe noiommu\ncmdline pcie_acs_override=downstream\n" + SmallPcieHost());
+  Start("unsafe interrupts\nunsafe noiommu\ncmdline pcie_acs_override=downstream\n" +
+        SmallPcieHost());
   const v1::Check check = client().Check("vfio_safety");
   EXPECT_EQ(check.result(), v1::CHECK_RESULT_FAIL);
   for (const char* name : {"allow_unsafe_interrupts", "noiommu_mode", "pcie_acs_override"}) {

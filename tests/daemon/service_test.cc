@@ -155,7 +155,8 @@ TEST(TcpTest, RolesGoByCertificateName) {
       "key": "server.key", "client_ca": "ca.pem", "admins": ["admin"], "readers": ["reader"]})");
   const TempDir& dir = daemon.dir();
   MakeCertificate(dir, "ca");
-  for (const char* name : {"server", "admin", "reader", "stranger"}) MakeCertificate(dir, name, "ca");
+  for (const char* name : {"server", "admin", "reader", "stranger"})
+    MakeCertificate(dir, name, "ca");
   MakeCertificate(dir, "selfsigned-admin");
   const std::string address = absl::StrCat("127.0.0.1:", FreeLoopbackPort());
   std::vector<std::string> command = daemon.CommandLine();
@@ -166,13 +167,15 @@ TEST(TcpTest, RolesGoByCertificateName) {
                                      ReadFile(dir / (name + ".pem")).value_or(""),
                                      ReadFile(dir / (name + ".key")).value_or("")});
   };
-  ASSERT_TRUE(Eventually([&] { return as("reader").Call("GetHost", "").ok(); })) << process.Stderr();
+  ASSERT_TRUE(Eventually([&] { return as("reader").Call("GetHost", "").ok(); }))
+      << process.Stderr();
 
   EXPECT_THAT(as("admin").Allocate("vm", 1)->requested_by(), HasSubstr("certificate \"admin\""));
   EXPECT_OK(as("reader").Allocate("other", "gpus {count: 1} validate_only: true"));
-  for (const char* method : {"Allocate", "Release", "ActivatePartition", "DeactivatePartition", "Adopt",
-                             "Repair", "Cordon", "Uncordon", "ResetDevice"}) {
-    EXPECT_THAT(as("reader").Call(method, ""), Fails(Reason::kPermissionDenied, "tls.admins")) << method;
+  for (const char* method : {"Allocate", "Release", "ActivatePartition", "DeactivatePartition",
+                             "Adopt", "Repair", "Cordon", "Uncordon", "ResetDevice"}) {
+    EXPECT_THAT(as("reader").Call(method, ""), Fails(Reason::kPermissionDenied, "tls.admins"))
+        << method;
   }
   EXPECT_THAT(as("stranger").Call("GetHost", ""), Fails(Reason::kPermissionDenied, "stranger"));
   for (const Client& outsider : {as("selfsigned-admin"), as("no-certificate"), Client(address)}) {
@@ -185,13 +188,14 @@ TEST_F(ServiceTest, GrpcurlNeedsNothingButTheSocket) {
   if (!HaveProgram("grpcurl")) GTEST_SKIP() << "grpcurl is not on PATH";
   Start("hgx-h100");
   const auto grpcurl = [&](const std::string& what, const std::string& data = "{}") {
-    return RunProgram({"grpcurl", "-plaintext", "-d", data, "unix://" + daemon_->socket_path(), what});
+    return RunProgram(
+        {"grpcurl", "-plaintext", "-d", data, "unix://" + daemon_->socket_path(), what});
   };
   EXPECT_THAT(grpcurl("list").out, HasSubstr("gpupart.v1.HostService"));
   EXPECT_THAT(grpcurl("grpc.health.v1.Health/Check").out, HasSubstr("\"SERVING\""));
   const std::string allocate = "gpupart.v1.HostService/Allocate";
   EXPECT_THAT(grpcurl(allocate, R"({"allocation_id": "vm", "gpus": {"count": 8}})").out,
-              HasSubstr("\"partitionId\": 0"));
+              HasSubstr("\"partition_id\": 0"));
   EXPECT_THAT(grpcurl(allocate, R"({"allocation_id": "x", "gpus": {"count": 3}})").err,
               HasSubstr("\"reason\": \"SIZE_NOT_OFFERED\""));
   EXPECT_EQ(grpcurl("gpupart.v1.HostService/Release", R"({"allocation_id": "vm"})").exit_code, 0);
@@ -201,7 +205,8 @@ TEST_F(ServiceTest, GrpcurlNeedsNothingButTheSocket) {
 TEST(CommandLineTest, MistakesAreNamedBeforeAnythingIsTouched) {
   const TempDir dir;
   const auto run = [&](std::vector<std::string> flags) {
-    flags.insert(flags.begin(), {BuildPath("bin/gpupartd"), "--check-config", "--state-dir", dir / "state"});
+    flags.insert(flags.begin(),
+                 {BuildPath("bin/gpupartd"), "--check-config", "--state-dir", dir / "state"});
     return RunProgram(flags);
   };
   EXPECT_EQ(run({"--config", SourcePath("config/config.json")}).exit_code, 0);

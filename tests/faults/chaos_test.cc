@@ -112,11 +112,11 @@ class Chaos : public DaemonFixture {
   }
 
   void InjectFault(std::mt19937& random) {
-    const char* const names[] = {"override",    "unbind",     "bind",     "probe",
-                                 "reset",       "reset_method", "persistence", "activate",
+    const char* const names[] = {"override",   "unbind",          "bind",        "probe",
+                                 "reset",      "reset_method",    "persistence", "activate",
                                  "deactivate", "list_partitions", "nvml_query"};
     const std::string name = names[random() % std::size(names)];
-    const Effect effect = random() % 40 == 0 ? Effect::kHang
+    const Effect effect = random() % 40 == 0  ? Effect::kHang
                           : random() % 2 == 0 ? Effect::kFail
                                               : Effect::kFailAfter;
     ASSERT_OK(machine().AddFault({{name}, effect, static_cast<int>(random() % 3)}));
@@ -138,7 +138,8 @@ class Chaos : public DaemonFixture {
       } else if (dice < 19) {
         const std::lock_guard lock(fabric_mutex_);
         if (std::exchange(fabric_disturbed_, true)) continue;
-        ASSERT_OK(machine().SetFabricManager(dice < 18 ? FabricState::kRunning : FabricState::kRestartMode));
+        ASSERT_OK(machine().SetFabricManager(dice < 18 ? FabricState::kRunning
+                                                       : FabricState::kRestartMode));
         Count(dice < 18 ? "fabric: plain restart" : "fabric: restart mode");
       } else {
         powered_off_ = true;
@@ -163,11 +164,13 @@ class Chaos : public DaemonFixture {
     })) << ::testing::PrintToString(problems);
     ASSERT_TRUE(Eventually([&] { return (problems = ResetQuarantined(client())).empty(); }))
         << ::testing::PrintToString(problems);
-    ASSERT_TRUE(Eventually([&] { return client().Check("fabric_manager").result() == v1::CHECK_RESULT_PASS; }));
+    ASSERT_TRUE(Eventually(
+        [&] { return client().Check("fabric_manager").result() == v1::CHECK_RESULT_PASS; }));
     fabric_disturbed_ = false;
 
     std::map<std::string, v1::Allocation> listed;
-    for (const v1::Allocation& allocation : client().List()) listed[allocation.allocation_id()] = allocation;
+    for (const v1::Allocation& allocation : client().List())
+      listed[allocation.allocation_id()] = allocation;
     for (Tenant& tenant : tenants_) {
       const auto found = listed.find(tenant.id);
       if (tenant.state == Tenant::kUnknown) {
@@ -196,7 +199,8 @@ class Chaos : public DaemonFixture {
 TEST_F(Chaos, ConcurrentClientsLoseNothingUnderRandomFaults) {
   const long wanted = FromEnvironment("GPUPART_CHAOS_OPERATIONS", 600);
   std::mt19937 seeds(FromEnvironment("GPUPART_CHAOS_SEED", 1));
-  Start(SmallBoard(), R"("timeouts": {"device_seconds": 2, "nvml_seconds": 2, "fabric_seconds": 2})");
+  Start(SmallBoard(),
+        R"("timeouts": {"device_seconds": 2, "nvml_seconds": 2, "fabric_seconds": 2})");
   ASSERT_TRUE(Eventually([&] { return client().Host().ready(); }));
   while (operations_ < wanted && !HasFailure()) {
     const auto round_seed = seeds();

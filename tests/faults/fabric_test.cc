@@ -23,13 +23,15 @@ TEST_F(FabricFault, AfterAPlainRestartLivePartitionsAreActiveAgain) {
   EXPECT_TRUE(GetsConditions("pair", "NVLINK_UNVERIFIED"));
   EXPECT_TRUE(GetsConditions("single", ""));
   EXPECT_EQ(client().Get("pair")->state(), v1::ALLOCATION_STATE_READY);
-  EXPECT_THAT(machine().TakeOperations(), ::testing::UnorderedElementsAre(
-                                              sim::Operation{"activate", "1"}, sim::Operation{"activate", "5"}));
+  EXPECT_THAT(machine().TakeOperations(),
+              ::testing::UnorderedElementsAre(sim::Operation{"activate", "1"},
+                                              sim::Operation{"activate", "5"}));
 
   daemon_->Kill();
   Restart();
   EXPECT_EQ(ConditionsOf(client().Get("pair").value()), "NVLINK_UNVERIFIED");
-  EXPECT_THAT(client().Call("Repair", "allocation_id: 'pair'"), Fails(Reason::kDeviceHeld, "stop the VM"));
+  EXPECT_THAT(client().Call("Repair", "allocation_id: 'pair'"),
+              Fails(Reason::kDeviceHeld, "held by"));
   vm->clear();
   ASSERT_OK(client().Call("Repair", "allocation_id: 'pair'"));
   EXPECT_EQ(ConditionsOf(client().Get("pair").value()), "");
@@ -50,11 +52,27 @@ TEST_F(FabricFault, RestartModeGetsTheRecordedSetWithForeignPartitions) {
     if (daemon_is_down) daemon_->Kill();
     ASSERT_OK(machine().SetFabricManager(State::kRestartMode));
     if (daemon_is_down) Restart();
-    EXPECT_TRUE(Eventually([&] { return client().CountEvents("FABRIC_RESTORED") == 1 + daemon_is_down; }));
+    EXPECT_TRUE(
+        Eventually([&] { return client().CountEvents("FABRIC_RESTORED") == 1 + daemon_is_down; }));
     ASSERT_TRUE(Settles());
     EXPECT_THAT(machine().ActivePartitions(), ElementsAre(1, 6));
     EXPECT_EQ(ConditionsOf(client().Get("vm").value()), "");
   }
+}
+
+TEST_F(FabricFault, RestartModeDoesNotReviveAPartitionThatIsBeingReleased) {
+  Start(SmallBoard());
+  ASSERT_OK(client().Allocate("vm", 2));
+  ASSERT_TRUE(Eventually([&] { return client().Host().ready(); }));
+  machine().TakeOperations();
+  Inject("reset", "", Effect::kHang);
+  auto release = InBackground([&] { return client().Release("vm"); });
+  ASSERT_TRUE(Reaches("reset"));
+  ASSERT_OK(machine().SetFabricManager(State::kRestartMode));
+  ASSERT_TRUE(Eventually([&] { return client().CountEvents("FABRIC_RESTORED") == 1; }));
+  ASSERT_OK(machine().ClearFaults());
+  ASSERT_OK(release.get());
+  EXPECT_THAT(machine().ActivePartitions(), IsEmpty());
 }
 
 TEST_F(FabricFault, RestartModeGetsEvenAnEmptySet) {
@@ -96,7 +114,8 @@ TEST_F(FabricFault, TheListDecidesWhenACallReportedSuccessButDidNothing) {
 TEST_F(FabricFault, AHungCallCostsOnlyThatAllocation) {
   Start(SmallBoard(), R"("timeouts": {"fabric_seconds": 2})");
   Inject("activate", "", Effect::kHang);
-  EXPECT_THAT(client().Allocate("vm", 2), Fails(Reason::kFabricUnavailable, "no answer within 2 s"));
+  EXPECT_THAT(client().Allocate("vm", 2),
+              Fails(Reason::kFabricUnavailable, "no answer within 2 s"));
   EXPECT_THAT(FailuresToCleanUp(client(), machine()), IsEmpty());
 }
 

@@ -80,7 +80,8 @@ TEST_F(HardwareFault, AHungNvmlCallCostsOneDevice) {
 TEST_F(HardwareFault, AProbeThatBindsNothingIsDetected) {
   Start(SmallPcieHost());
   Inject("probe", "10", Effect::kIgnore);
-  EXPECT_THAT(client().Allocate("vm", 2), Fails(Reason::kHardwareFailed, "did not bind to vfio-pci"));
+  EXPECT_THAT(client().Allocate("vm", 2),
+              Fails(Reason::kHardwareFailed, "did not bind to vfio-pci"));
   EXPECT_THAT(machine().DifferencesFromBoot(), IsEmpty());
   EXPECT_EQ(GpusOf(client().Allocate("vm", 2).value()), Pcis("20 30"));
 }
@@ -93,12 +94,14 @@ TEST_F(HardwareFault, AGpuThatWasNotResetReachesNeitherTenantNorHostDriver) {
   const auto released = client().Release("vm");
   ASSERT_OK(released);
   ASSERT_EQ(released->quarantined_devices_size(), 1);
-  EXPECT_THAT(released->quarantined_devices(0).state_detail(), HasSubstr("0000:10:00.0 failed to reset"));
+  EXPECT_THAT(released->quarantined_devices(0).state_detail(),
+              HasSubstr("0000:10:00.0 failed to reset"));
   EXPECT_EQ(machine().Driver(Pci("10")), "vfio-pci");
   EXPECT_THAT(client().Allocate("vm", 3), Fails(Reason::kNoCapacity, "quarantined"));
   EXPECT_THAT(client().Allocate("vm", "gpus {addresses: '10:00.0'}"),
               Fails(Reason::kDeviceUnavailable, "gpupartctl reset 0000:10:00.0"));
-  EXPECT_THAT(client().Call("ResetDevice", "address: '10:00.0'"), Fails(Reason::kHardwareFailed, "reset"));
+  EXPECT_THAT(client().Call("ResetDevice", "address: '10:00.0'"),
+              Fails(Reason::kHardwareFailed, "reset"));
   EXPECT_EQ(client().Check("quarantine").result(), v1::CHECK_RESULT_WARN);
   ASSERT_OK(machine().ClearFaults());
   EXPECT_THAT(FailuresToCleanUp(client(), machine()), IsEmpty());
@@ -108,7 +111,8 @@ TEST_F(HardwareFault, AGpuThatFellOffTheBusIsQuarantined) {
   Start(SmallPcieHost());
   ASSERT_OK(machine().SetDeviceDead(Pci("10"), true));
   EXPECT_THAT(client().Allocate("vm", 1), Fails(Reason::kHardwareFailed, "fallen off the bus"));
-  EXPECT_THAT(client().Call("ResetDevice", "address: '10:00.0'"), Fails(Reason::kHardwareFailed, ""));
+  EXPECT_THAT(client().Call("ResetDevice", "address: '10:00.0'"),
+              Fails(Reason::kHardwareFailed, ""));
   EXPECT_EQ(client().Device("10").state(), v1::DEVICE_STATE_QUARANTINED);
 }
 
@@ -118,7 +122,8 @@ TEST_F(HardwareFault, AReleaseUnderARunningVmIsRefusedAndNamesIt) {
   auto vm = machine().StartVm("acme", Pcis("20 40"));
   machine().TakeOperations();
   EXPECT_THAT(client().Release("vm"), Fails(Reason::kDeviceHeld, absl::StrCat("pid ", getpid())));
-  EXPECT_THAT(client().Call("ResetDevice", "address: '20:00.0'"), Fails(Reason::kDeviceAllocated, "vm"));
+  EXPECT_THAT(client().Call("ResetDevice", "address: '20:00.0'"),
+              Fails(Reason::kDeviceAllocated, "vm"));
   EXPECT_THAT(machine().TakeOperations(), IsEmpty());
   EXPECT_EQ(client().Get("vm")->state(), v1::ALLOCATION_STATE_READY);
   vm->clear();
@@ -141,8 +146,9 @@ TEST_F(HardwareFault, NoVmCanStartBetweenTheHolderCheckAndTheReset) {
 TEST_F(HardwareFault, AVmThatStartsWhileTheDaemonIsDownMidReleaseIsNotHarmed) {
   Start(SmallBoard());
   ASSERT_OK(client().Allocate("vm", 2));
-  ASSERT_OK(machine().AddFault(
-      {.operation = {"deactivate"}, .effect = Effect::kKillBefore, .victim = daemon_->process().pid()}));
+  ASSERT_OK(machine().AddFault({.operation = {"deactivate"},
+                                .effect = Effect::kKillBefore,
+                                .victim = daemon_->process().pid()}));
   EXPECT_FALSE(client().Release("vm").ok());
   daemon_->process().Wait();
   auto vm = machine().StartVm("acme", Pcis("20 40"));
@@ -170,7 +176,8 @@ TEST_F(HardwareFault, AGpuTakenOffVfioIsReportedAndLeftAloneUntilRepair) {
 TEST_F(HardwareFault, ACallerThatVanishesDoesNotAbandonTheWork) {
   Start(SmallBoard());
   Inject("activate", "", Effect::kHang);
-  EXPECT_TRUE(absl::IsUnknown(client().WithDeadline(std::chrono::seconds(2)).Allocate("vm", 2).status()));
+  EXPECT_TRUE(
+      absl::IsUnknown(client().WithDeadline(std::chrono::seconds(2)).Allocate("vm", 2).status()));
   ASSERT_TRUE(Reaches("activate"));
   EXPECT_EQ(client().Get("vm")->state(), v1::ALLOCATION_STATE_PREPARING);
   auto retry = InBackground([&] { return client().Allocate("vm", 2); });
@@ -183,7 +190,8 @@ TEST_F(HardwareFault, ConcurrentReleaseAndAllocateOfOneGenerationConverge) {
   Start(SmallBoard());
   for (int generation = 1; generation <= 20; ++generation) {
     const std::string field = absl::StrCat("generation: ", generation);
-    auto allocate = InBackground([&] { return client().Allocate("vm", "gpus {count: 2} " + field); });
+    auto allocate =
+        InBackground([&] { return client().Allocate("vm", "gpus {count: 2} " + field); });
     std::this_thread::sleep_for(std::chrono::microseconds(generation * 500));
     ASSERT_OK(client().Release("vm", field));
     const absl::Status status = allocate.get().status();

@@ -19,13 +19,14 @@ TEST_F(Operator, AForeignVmIsReportedLeftAloneAndAdoptedWithNoChange) {
   machine().TakeOperations();
 
   EXPECT_THAT(client().Allocate("x", 4), Fails(Reason::kNoCapacity, "someone else activated"));
-  EXPECT_THAT(client().Call("ResetDevice", "address: '10:00.0'"), Fails(Reason::kDeviceUnavailable, ""));
+  EXPECT_THAT(client().Call("ResetDevice", "address: '10:00.0'"),
+              Fails(Reason::kDeviceUnavailable, ""));
   EXPECT_EQ(client().Device("10").state(), v1::DEVICE_STATE_FOREIGN);
   EXPECT_TRUE(Eventually([&] { return client().CountEvents("FOREIGN_USE") == 2; }));
   EXPECT_THAT(client().Call("Adopt", "allocation_id: 'vm' addresses: '10:00.0'"),
               Fails(Reason::kNotAdoptable, "partition 2"));
   EXPECT_THAT(client().Call("Adopt", "allocation_id: 'vm' partition_id: 1"),
-              Fails(Reason::kNotAdoptable, "use Allocate"));
+              Fails(Reason::kNotAdoptable, "allocate them"));
   for (int repeat = 0; repeat < 2; ++repeat) {
     ASSERT_OK(client().Call("Adopt", "allocation_id: 'vm' addresses: ['10:00.0', '30:00.0']"));
   }
@@ -125,7 +126,8 @@ TEST_F(Operator, EventsAreNumberedAndResumableAcrossRestarts) {
   ASSERT_OK(client().Release("vm"));
   ASSERT_OK(watcher.get());
   EXPECT_THAT(seen, ElementsAre("2 READY vm 0", "3 RELEASING vm 0", "4 RELEASED vm 0"));
-  EXPECT_THAT(client().Watch("after_sequence: 99", nullptr), Fails(Reason::kInvalidRequest, "is 4"));
+  EXPECT_THAT(client().Watch("after_sequence: 99", nullptr),
+              Fails(Reason::kInvalidRequest, "is 4"));
 }
 
 TEST_F(Operator, AReaderThatStopsReadingStallsNothingAndLearnsWhatItMissed) {

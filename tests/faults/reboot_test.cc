@@ -13,8 +13,8 @@ constexpr char kSecondPart[] = "serial=00-00-00-00-00-00-00-02 uuid=GPU-two";
 constexpr char kNewPart[] = "serial=00-00-00-00-00-00-00-09 uuid=GPU-new";
 
 std::string WithFirstTwoSwapped() {
-  return Edited(Edited(Edited(SmallPcieHost(), kFirstPart, "PART"), kSecondPart, kFirstPart), "PART",
-                kSecondPart);
+  return Edited(Edited(Edited(SmallPcieHost(), kFirstPart, "PART"), kSecondPart, kFirstPart),
+                "PART", kSecondPart);
 }
 
 absl::StatusOr<v1::Allocation> Repair(const Client& client, const std::string& id,
@@ -67,7 +67,7 @@ TEST_F(RebootFault, ItServesAtOnceWhileFabricManagerTakesItsTime) {
 
 TEST_F(RebootFault, AReplacedGpuGoesToNobodyUntilRepairAcceptsIt) {
   // Without serial numbers, only NVML can tell.
-  for (const std::string& extra : {"", " config=256"}) {
+  for (const std::string& extra : std::vector<std::string>{"", " config=256"}) {
     Start(Edited(SmallPcieHost(), kFirstPart, kFirstPart + extra));
     ASSERT_OK(client().Allocate("vm", 1));
     daemon_->Reboot(Edited(SmallPcieHost(), kFirstPart, kNewPart + extra));
@@ -75,7 +75,8 @@ TEST_F(RebootFault, AReplacedGpuGoesToNobodyUntilRepairAcceptsIt) {
     EXPECT_EQ(client().Get("vm")->conditions(0).type(), v1::CONDITION_TYPE_DEGRADED);
     EXPECT_EQ(client().Get("vm")->devices(0).uuid(), "GPU-one");
     EXPECT_EQ(machine().Driver(Pci("10")), "nvidia");
-    EXPECT_THAT(client().Allocate("vm", 1), Fails(Reason::kAllocationDegraded, "gpupartctl repair vm"));
+    EXPECT_THAT(client().Allocate("vm", 1),
+                Fails(Reason::kAllocationDegraded, "gpupartctl repair vm"));
     EXPECT_THAT(client().Allocate("other", 3), Fails(Reason::kNoCapacity, "degraded allocation"));
     EXPECT_EQ(Repair(client(), "vm").value().devices(0).uuid(), "GPU-new");
     EXPECT_THAT(BrokenInvariants(client(), machine()), IsEmpty());
@@ -181,7 +182,8 @@ TEST_F(RebootFault, AnAllocationWhoseGpuFailsAfterwardsIsKeptAndRecovers) {
   Inject("reset", "40", sim::Effect::kFail);
   Restart();
   ASSERT_TRUE(GetsConditions("vm", "DEVICE_UNAVAILABLE"));
-  EXPECT_THAT(client().Get("vm")->conditions(0).message(), HasSubstr("gpupartctl reset 0000:40:00.0"));
+  EXPECT_THAT(client().Get("vm")->conditions(0).message(),
+              HasSubstr("gpupartctl reset 0000:40:00.0"));
   ASSERT_OK(client().Call("ResetDevice", "address: '40:00.0'"));
   ASSERT_TRUE(Settles());
   EXPECT_THAT(BrokenInvariants(client(), machine()), IsEmpty());

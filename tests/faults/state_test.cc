@@ -40,7 +40,8 @@ TEST_F(StateFault, OnAFullDiskCallsFailBeforeAnyHardwareChanges) {
   FillDisk(true);
   EXPECT_THAT(client().Allocate("other", 2), Fails(Reason::kStateUnwritable, "make room"));
   EXPECT_THAT(client().Release("vm"), Fails(Reason::kStateUnwritable, "make room"));
-  EXPECT_THAT(client().Call("ResetDevice", "address: '10:00.0'"), Fails(Reason::kStateUnwritable, ""));
+  EXPECT_THAT(client().Call("ResetDevice", "address: '10:00.0'"),
+              Fails(Reason::kStateUnwritable, ""));
   EXPECT_THAT(client().Call("Cordon", "host: true"), Fails(Reason::kStateUnwritable, ""));
   EXPECT_THAT(machine().TakeOperations(), IsEmpty());
   ASSERT_EQ(client().List().size(), 1);
@@ -69,9 +70,9 @@ TEST_F(StateFault, ADamagedFileIsRefusedAndNeverReplaced) {
   ASSERT_OK(client().Allocate("vm", 2));
   ASSERT_EQ(daemon_->Stop(), 0);
   const std::string good = ReadFile(StateFile()).value();
-  const std::vector<std::string> damaged = {
-      "", "not a database", good.substr(0, good.size() / 2),
-      std::string(good).replace(4096, 100, 100, '\xff'), Edited(good, "\"passthrough\"", "\"passthrougX\"")};
+  const std::vector<std::string> damaged = {"", "not a database", good.substr(0, good.size() / 2),
+                                            std::string(good).replace(4096, 100, 100, '\xff'),
+                                            Edited(good, "\"passthrough\"", "\"passthrougX\"")};
   for (const std::string& content : damaged) {
     ASSERT_OK(ReplaceFile(StateFile(), content));
     ExpectRefusalThatLeavesTheFile("is damaged");
@@ -105,8 +106,9 @@ TEST_F(StateFault, TheStateFileOfFormatVersion1OpensWhole) {
   Restart();
   ASSERT_TRUE(Settles());
   ASSERT_EQ(client().List().size(), 2);
-  const auto vm = client().Allocate(
-      "vm", "tenant: 'acme' gpus {count: 2 model: 'H100'} generation: 7 owner_uid: 1234 ttl {seconds: 3600}");
+  const auto vm = client().Allocate("vm",
+                                    "tenant: 'acme' gpus {count: 2 model: 'H100'} generation: 7 "
+                                    "owner_uid: 1234 ttl {seconds: 3600}");
   ASSERT_OK(vm);
   EXPECT_EQ(GpusOf(*vm), Pcis("20 40"));
   EXPECT_EQ(vm->devices_size(), 3);

@@ -27,7 +27,8 @@ std::vector<Point> PointsOf(const std::vector<sim::Operation>& operations) {
   std::map<sim::Operation, int> seen;
   std::vector<Point> points;
   points.reserve(operations.size());
-  for (const sim::Operation& operation : operations) points.push_back({operation, seen[operation]++});
+  for (const sim::Operation& operation : operations)
+    points.push_back({operation, seen[operation]++});
   return points;
 }
 
@@ -59,11 +60,13 @@ class Sweep : public DaemonFixture,
   }
 
   absl::Status Act() {
-    return Releasing() ? client().Release("vm").status() : client().Allocate("vm", kRequest).status();
+    return Releasing() ? client().Release("vm").status()
+                       : client().Allocate("vm", kRequest).status();
   }
 
   void Arm(const Point& point, Effect effect) {
-    ASSERT_OK(machine().AddFault({point.operation, effect, point.occurrence, 1, 0, daemon_->process().pid()}));
+    ASSERT_OK(machine().AddFault(
+        {point.operation, effect, point.occurrence, 1, 0, daemon_->process().pid()}));
   }
 
   void CrashAt(const Point& point, Effect effect) {
@@ -111,7 +114,8 @@ TEST_P(Sweep, KilledBeforeAndAfterEveryOperationAndAgainInRecovery) {
   size_t second_crashes = 0;
   for (const Point& point : points_) {
     for (const Effect effect : {Effect::kKillBefore, Effect::kKillAfter}) {
-      SCOPED_TRACE(absl::StrCat(effect == Effect::kKillBefore ? "before " : "after ", point.Name()));
+      SCOPED_TRACE(
+          absl::StrCat(effect == Effect::kKillBefore ? "before " : "after ", point.Name()));
       ASSERT_NO_FATAL_FAILURE(CrashAt(point, effect));
       daemon_->Start();
       ASSERT_NO_FATAL_FAILURE(ExpectRecovery());
@@ -121,8 +125,8 @@ TEST_P(Sweep, KilledBeforeAndAfterEveryOperationAndAgainInRecovery) {
         if (!full && index != crashes * 7 % (recovery.size() * 2)) continue;
         SCOPED_TRACE("then at " + recovery[index / 2].Name());
         ASSERT_NO_FATAL_FAILURE(CrashAt(point, effect));
-        second_crashes += CrashAgainInRecovery(recovery[index / 2],
-                                               index % 2 == 0 ? Effect::kKillBefore : Effect::kKillAfter);
+        second_crashes += CrashAgainInRecovery(
+            recovery[index / 2], index % 2 == 0 ? Effect::kKillBefore : Effect::kKillAfter);
         ASSERT_NO_FATAL_FAILURE(ExpectRecovery());
       }
     }
@@ -163,8 +167,9 @@ INSTANTIATE_TEST_SUITE_P(All, Sweep,
                                             ::testing::Values(Call::kAllocate, Call::kRelease)),
                          [](const auto& test) {
                            return absl::StrCat(std::get<0>(test.param),
-                                               std::get<1>(test.param) == Call::kRelease ? "_release"
-                                                                                         : "_allocate");
+                                               std::get<1>(test.param) == Call::kRelease
+                                                   ? "_release"
+                                                   : "_allocate");
                          });
 
 using SweepCheck = DaemonFixture;
@@ -172,8 +177,9 @@ using SweepCheck = DaemonFixture;
 // Leaves the state that a daemon would if it touched the hardware before storing its intent.
 TEST_F(SweepCheck, TheInvariantsCatchABrokenWriteAheadOrder) {
   Start(SmallBoard());
-  ASSERT_OK(machine().AddFault(
-      {.operation = {"activate"}, .effect = Effect::kKillAfter, .victim = daemon_->process().pid()}));
+  ASSERT_OK(machine().AddFault({.operation = {"activate"},
+                                .effect = Effect::kKillAfter,
+                                .victim = daemon_->process().pid()}));
   ASSERT_FALSE(client().Allocate("vm", kRequest).ok());
   daemon_->process().Wait();
   ASSERT_OK(Database::Open(daemon_->state_dir() + "/state.db")->Run("DELETE FROM records"));

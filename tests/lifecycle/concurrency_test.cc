@@ -53,14 +53,18 @@ TEST(Lifecycle, ConcurrentCallsOfEveryKindKeepOneOwnerAndLeakNothing) {
       const PciAddress gpu = Pcis("10 20 30 40")[random() % 4];
       const std::function<absl::Status()> calls[] = {
           [&] {
-            absl::Status status = Allocate(host, id, {.gpus = {1U + (id == "vm0")}}, "test").status();
+            absl::Status status =
+                Allocate(host, id, {.gpus = {1U + (id == "vm0")}}, "test").status();
             granted += status.ok();
             return status;
           },
           [&] { return Release(host, id, std::nullopt, "test").status(); },
           [&] { return Repair(host, id, {gpu}, "test").status(); },
           [&] { return ResetDevice(host, gpu, "test").status(); },
-          [&] { return SetCordon(host, gpu, "", "test").ok() ? LiftCordon(host, gpu, "test") : absl::InternalError(""); },
+          [&] {
+            return SetCordon(host, gpu, "", "test").ok() ? LiftCordon(host, gpu, "test")
+                                                         : absl::InternalError("");
+          },
           [&] { return store->EventsAfter(0, 10, Milliseconds(0)).status(); },
           [&] { return CheckHost(host).empty() ? absl::InternalError("") : absl::OkStatus(); },
       };
@@ -70,7 +74,8 @@ TEST(Lifecycle, ConcurrentCallsOfEveryKindKeepOneOwnerAndLeakNothing) {
     }
   });
   EXPECT_GT(granted, 5);
-  for (const char* id : {"vm0", "vm1", "vm2", "vm3"}) EXPECT_OK(Release(host, id, std::nullopt, "test"));
+  for (const char* id : {"vm0", "vm1", "vm2", "vm3"})
+    EXPECT_OK(Release(host, id, std::nullopt, "test"));
   EXPECT_TRUE(Eventually([&] { return host.ledger.Snapshot().records.empty(); }));
   EXPECT_EQ(machine.DifferencesFromBoot().size(), 0);
   EXPECT_THAT(machine.ActivePartitions(), ::testing::IsEmpty());

@@ -64,7 +64,8 @@ TEST(ModuleMap, AServiceVmsAddressesAreNotTakenForTheHosts) {
 }
 
 TEST(PartIdentity, ASerialNumberThatGpusShareIdentifiesNone) {
-  EXPECT_EQ(AlignNotes({}, Board({{"10", "same"}, {"20", "same"}}), "boot").gpus[0].part.serial, "");
+  EXPECT_EQ(AlignNotes({}, Board({{"10", "same"}, {"20", "same"}}), "boot").gpus[0].part.serial,
+            "");
 }
 
 }  // namespace

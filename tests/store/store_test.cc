@@ -37,14 +37,17 @@ TEST(Schema, CommitsAreSyncedToAWriteAheadLog) {
 TEST(Schema, ALogWithoutItsDatabaseIsNotAFirstStart) {
   const TempDir dir;
   dir.Write("db-wal", "frames");
-  EXPECT_THAT(OpenStateFile(dir / "db", SchemaMigrations()), Fails(Reason::kStateUnreadable, "missing"));
+  EXPECT_THAT(OpenStateFile(dir / "db", SchemaMigrations()),
+              Fails(Reason::kStateUnreadable, "missing"));
   EXPECT_FALSE(PathExists(dir / "db"));
 }
 
 TEST(Store, TextStaysText) {
   const TempDir dir;
   const std::string nasty = "'); DROP TABLE records; --\"\\ Zoë";
-  ASSERT_OK(Store::Open(dir.path(), "a host").value()->Commit({.put = {{.id = nasty, .request = {.tenant = nasty}}}}));
+  ASSERT_OK(Store::Open(dir.path(), "a host")
+                .value()
+                ->Commit({.put = {{.id = nasty, .request = {.tenant = nasty}}}}));
   const StoredState state = Store::Open(dir.path(), "a host").value()->Load().value();
   ASSERT_EQ(state.records.size(), 1);
   EXPECT_EQ(state.records[0].request.tenant, nasty);

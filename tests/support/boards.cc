@@ -8,7 +8,8 @@
 namespace gpupart::testing {
 
 std::string SmallBoard(const std::string& generation) {
-  return absl::StrReplaceAll(R"(fabric GENERATION
+  return absl::StrReplaceAll(
+      R"(fabric GENERATION
 partition 0 1,2,3,4
 partition 1 1,2
 partition 2 3,4
@@ -28,7 +29,7 @@ partition 6 4
 0000:00:05.0 0604 8086:352a numa=1
   0000:50:00.0 0680 10de:22a3 driver=nvidia-nvswitch
 )",
-                             {{"GENERATION", generation}, {"GPU", generation == "ampere" ? "20b2" : "2330"}});
+      {{"GENERATION", generation}, {"GPU", generation == "ampere" ? "20b2" : "2330"}});
 }
 
 std::string SmallPcieHost() {

@@ -9,8 +9,8 @@
 namespace gpupart::testing {
 
 // Four GPUs on 10, 20, 30 and 40:00.0, which are modules 3, 1, 4 and 2, and an NVSwitch. The one on
-// 20 has an audio function. Partitions: 0 is all four, 1 is 20 and 40, 2 is 10 and 30, and 3 to 6 are
-// modules 1 to 4 alone. `generation` is "hopper" or "ampere".
+// 20 has an audio function. Partitions: 0 is all four, 1 is 20 and 40, 2 is 10 and 30, and 3 to 6
+// are modules 1 to 4 alone. `generation` is "hopper" or "ampere".
 std::string SmallBoard(const std::string& generation = "hopper");
 
 // Three GPUs and no NVSwitch, on 10, 20 and 30:00.0.

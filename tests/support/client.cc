@@ -19,7 +19,8 @@ using google::protobuf::Message;
 
 std::unique_ptr<Message> Parse(const std::string& type, const std::string& text) {
   const auto* descriptor =
-      google::protobuf::DescriptorPool::generated_pool()->FindMessageTypeByName("gpupart.v1." + type);
+      google::protobuf::DescriptorPool::generated_pool()->FindMessageTypeByName("gpupart.v1." +
+                                                                                type);
   if (descriptor == nullptr) throw std::logic_error("no message " + type);
   std::unique_ptr<Message> message(
       google::protobuf::MessageFactory::generated_factory()->GetPrototype(descriptor)->New());
@@ -37,7 +38,8 @@ absl::Status FromWire(const grpc::Status& status) {
       details.details(0).UnpackTo(&info) && info.domain() == "gpupart") {
     for (const Reason reason : AllReasons()) {
       absl::Status error = MakeError(reason, status.error_message());
-      if (ReasonName(reason) == info.reason() && error.raw_code() == status.error_code()) return error;
+      if (ReasonName(reason) == info.reason() && error.raw_code() == status.error_code())
+        return error;
     }
   }
   return absl::UnknownError(
@@ -78,7 +80,8 @@ absl::Status Client::Call(const std::string& method, const std::string& request,
       *Parse(method + "Request", request), response != nullptr ? response : unused.get()));
 }
 
-absl::StatusOr<v1::Allocation> Client::Allocate(const std::string& id, const std::string& rest) const {
+absl::StatusOr<v1::Allocation> Client::Allocate(const std::string& id,
+                                                const std::string& rest) const {
   ASSIGN_OR_RETURN(const auto response, Ask<v1::AllocateResponse>(IdField(id) + rest));
   return response.allocation();
 }
@@ -122,10 +125,11 @@ std::vector<v1::Allocation> Client::List() const {
 
 std::vector<v1::Event> Client::Events() const {
   std::vector<v1::Event> events;
-  const absl::Status status = Watch("after_sequence: 0 stop_at_end: true", [&](const auto& message) {
-    events.push_back(message.event());
-    return true;
-  });
+  const absl::Status status =
+      Watch("after_sequence: 0 stop_at_end: true", [&](const auto& message) {
+        events.push_back(message.event());
+        return true;
+      });
   if (!status.ok()) throw std::runtime_error(status.ToString());
   return events;
 }
@@ -136,8 +140,9 @@ int Client::CountEvents(const std::string& type) const {
   return count;
 }
 
-absl::Status Client::Watch(const std::string& request,
-                           const std::function<bool(const v1::WatchEventsResponse&)>& receive) const {
+absl::Status Client::Watch(
+    const std::string& request,
+    const std::function<bool(const v1::WatchEventsResponse&)>& receive) const {
   v1::WatchEventsRequest parsed;
   parsed.CopyFrom(*Parse("WatchEventsRequest", request));
   grpc::ClientContext context;

@@ -23,8 +23,8 @@ struct ClientTls {
   std::string key_pem;
 };
 
-// Calls a daemon. Requests are in protobuf text form. An error has the reason that came on the wire;
-// one that came with none is kUnknown. Each call connects afresh, so restarts need no care.
+// Calls a daemon. Requests are in protobuf text form. An error has the reason that came on the
+// wire; one that came with none is kUnknown. Each call connects afresh, so restarts need no care.
 class Client {
  public:
   explicit Client(std::string address, std::optional<ClientTls> tls = std::nullopt)
@@ -47,7 +47,8 @@ class Client {
   // `rest` is the remainder of the request, such as "gpus {count: 2}".
   absl::StatusOr<v1::Allocation> Allocate(const std::string& id, const std::string& rest) const;
   absl::StatusOr<v1::Allocation> Allocate(const std::string& id, int gpus) const;
-  absl::StatusOr<v1::ReleaseResponse> Release(const std::string& id, const std::string& rest = "") const;
+  absl::StatusOr<v1::ReleaseResponse> Release(const std::string& id,
+                                              const std::string& rest = "") const;
   absl::StatusOr<v1::Allocation> Get(const std::string& id) const;
 
   // These throw if the call fails.

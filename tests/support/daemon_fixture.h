@@ -57,7 +57,8 @@ class DaemonFixture : public ::testing::Test {
   [[nodiscard]] bool Reaches(const std::string& operation) const {
     return Eventually([&] {
       const std::vector<sim::Operation> done = machine().TakeOperations();
-      return std::any_of(done.begin(), done.end(), [&](const auto& each) { return each.name == operation; });
+      return std::any_of(done.begin(), done.end(),
+                         [&](const auto& each) { return each.name == operation; });
     });
   }
 

@@ -68,7 +68,8 @@ Problems BrokenInvariants(const Client& client, const sim::Machine& machine) {
     for (const v1::Device& device : allocation.devices()) {
       if (owners.emplace(device.address(), allocation.allocation_id()).second) continue;
       problems.push_back(absl::StrCat("double allocation: ", device.address(), " is in ",
-                                      owners[device.address()], " and ", allocation.allocation_id()));
+                                      owners[device.address()], " and ",
+                                      allocation.allocation_id()));
     }
   }
   for (const uint32_t id : unexplained_partitions) {
@@ -100,7 +101,8 @@ Problems FailuresToCleanUp(const Client& client, const sim::Machine& machine) {
   Problems problems = ResetQuarantined(client);
   for (const std::string& problem : BrokenInvariants(client, machine)) problems.push_back(problem);
   const v1::GpuCounts gpus = client.Host().gpus();
-  if (gpus.free() != gpus.total()) problems.push_back("not all are free: " + gpus.ShortDebugString());
+  if (gpus.free() != gpus.total())
+    problems.push_back("not all are free: " + gpus.ShortDebugString());
   return problems;
 }
 

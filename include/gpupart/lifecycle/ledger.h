@@ -20,6 +20,8 @@ using RecordPtr = std::shared_ptr<const Record>;
 struct LedgerSnapshot {
   std::map<std::string, RecordPtr> records;
   std::vector<Cordon> cordons;
+  // The records that are being worked on.
+  std::set<std::string> leased;
   // When a record last let go of each GPU. An older observation shows that record's doing.
   std::map<PciAddress, Instant> freed;
 };
@@ -95,7 +97,7 @@ class Ledger {
   mutable std::mutex mutex_;
   std::condition_variable lease_ended_;
   LedgerSnapshot state_;
-  std::set<std::string> leased_;
+
   std::set<std::string> never_stored_;
 };
 

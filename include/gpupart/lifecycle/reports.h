@@ -33,6 +33,7 @@ inline constexpr char kConditionCleared[] = "CONDITION_CLEARED";
 inline constexpr char kQuarantined[] = "QUARANTINED";
 inline constexpr char kQuarantineLifted[] = "QUARANTINE_LIFTED";
 inline constexpr char kResetting[] = "RESETTING";
+inline constexpr char kDeviceReset[] = "DEVICE_RESET";
 inline constexpr char kCordoned[] = "CORDONED";
 inline constexpr char kUncordoned[] = "UNCORDONED";
 inline constexpr char kForeignUse[] = "FOREIGN_USE";
@@ -50,6 +51,9 @@ Condition ConditionFor(const absl::Status& error);
 
 // Whether the error says that a device is broken or stuck.
 bool IsHardwareFault(const absl::Status& error);
+
+// Its GPUs, partition and tenant, for an event's message.
+std::string Summary(const Record& record);
 
 // An event about a record and its GPUs.
 Event EventAbout(const Record& record, const char* type, std::string message,
