@@ -89,9 +89,10 @@ class HostService final : public v1::HostService::Service {
     const std::string& id = request->allocation_id();
     const Body body = [&](Caller caller) {
       ASSIGN_OR_RETURN(const AllocationRequest parsed, ParseRequest(*request));
-      ASSIGN_OR_RETURN(const Record record, request->validate_only()
-                                                ? Preview(host_, id, parsed)
-                                                : gpupart::Allocate(host_, id, parsed, caller));
+      ASSIGN_OR_RETURN(const Record record,
+                       request->validate_only()
+                           ? Preview(host_, id, parsed)
+                           : gpupart::Allocate(host_, id, parsed, caller, Gone(*context)));
       *response->mutable_allocation() = DescribeAllocation(host_.View(), record);
       response->set_explanation(record.explanation);
       if (!record.acknowledged && request->validate_only()) {
@@ -236,6 +237,10 @@ class HostService final : public v1::HostService::Service {
   }
 
  private:
+  std::function<bool()> Gone(const Context& context) const {
+    return [this, &context] { return context.IsCancelled() || gate_.closed(); };
+  }
+
   grpc::Status Read(const Context& context, Lane lane, const Body& body) {
     const auto pass = gate_.Admit(context, Access::kRead, lane);
     return ToWire(pass.ok() ? body((*pass)->caller()) : pass.status());
@@ -261,8 +266,8 @@ class HostService final : public v1::HostService::Service {
                       Response& response) {
     return Change(context, rpc, request.allocation_id(), [&](Caller caller) {
       ASSIGN_OR_RETURN(const AllocationRequest parsed, ParseRequest(request));
-      ASSIGN_OR_RETURN(const Record record,
-                       gpupart::Allocate(host_, request.allocation_id(), parsed, caller));
+      ASSIGN_OR_RETURN(const Record record, gpupart::Allocate(host_, request.allocation_id(),
+                                                              parsed, caller, Gone(context)));
       *response.mutable_allocation() = DescribeAllocation(host_.View(), record);
       return absl::OkStatus();
     });

@@ -93,12 +93,12 @@ PciFunction ReadFunction(const std::string& root, const PciAddress& address) {
 }
 
 Capabilities ReadCapabilities(const DiscoveryOptions& options, const PciFunction& function,
-                              LibPci& libpci) {
+                              bool busy, LibPci& libpci) {
   const Device* known = options.previous ? options.previous->Find(function.address) : nullptr;
   if (known != nullptr && known->Ids() == function.Ids() && known->capabilities.extended_known) {
     return known->capabilities;
   }
-  if (options.is_busy && options.is_busy(function.address)) return {};
+  if (busy) return {};
   Capabilities capabilities = libpci.ReadCapabilities(function.address);
   // Reading VPD is slow and upsets some devices, so only possible management bridges are asked.
   if (function.vendor_id == kVendorMellanox && Classify(function) == DeviceKind::kNic &&
@@ -128,16 +128,22 @@ std::vector<NumaNode> ReadNumaNodes(const std::string& root) {
 Topology Discover(const DiscoveryOptions& options) {
   LibPci libpci(options.root);
   std::vector<PciFunction> functions;
+  std::set<PciAddress> busy;
   for (const PciAddress& address : ListPciAddresses(options.root)) {
-    PciFunction function = ReadFunction(options.root, address);
+    const PciFunction& function = functions.emplace_back(ReadFunction(options.root, address));
+    if (!options.is_busy || !options.is_busy(address)) continue;
+    // A reset locks the configuration space of the bridge above too.
+    busy.insert({address, function.parent.value_or(address)});
+  }
+  for (PciFunction& function : functions) {
     function.model = libpci.ModelName(function);
-    function.capabilities = ReadCapabilities(options, function, libpci);
+    function.capabilities =
+        ReadCapabilities(options, function, busy.contains(function.address), libpci);
     // A kernel without SR-IOV support has no attributes for it.
     if (function.total_vfs == 0) {
       function.total_vfs = function.capabilities.total_vfs;
       function.enabled_vfs = function.capabilities.enabled_vfs;
     }
-    functions.push_back(std::move(function));
   }
   return {std::move(functions), ReadNumaNodes(options.root), options.policy};
 }

@@ -206,6 +206,9 @@ absl::Status SetFabricPartitionActive(const FabricEndpoint& endpoint, uint32_t i
   ASSIGN_OR_RETURN(const nvfm::Code code,
                    Invoke<decltype(nvfm::fmActivateFabricPartition)>(endpoint, name, id));
   if (code == nvfm::kSuccess) return absl::OkStatus();
+  if (active && code == nvfm::kNvlinkError) {
+    return Error(Reason::kHardwareFailed, "Fabric Manager answered: ", Describe(code));
+  }
   const bool passing =
       code == nvfm::kNotConfigured || code == nvfm::kNotReady || code == nvfm::kTimeout;
   return Error(passing ? Reason::kFabricUnavailable : Reason::kFabricFailed,

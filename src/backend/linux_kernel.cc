@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <sys/xattr.h>
 
 #include <cerrno>
 #include <map>
@@ -56,7 +57,12 @@ class LinuxKernel final : public Kernel {
   }
 
   absl::Status SetGroupOwner(int group, uid_t owner) override {
-    if (chown(GroupNode(group).c_str(), owner, static_cast<gid_t>(-1)) != 0) {
+    // The last owner could have let others in by group, mode or ACL. Root takes the node first,
+    // since only its owner may change those.
+    const std::string node = GroupNode(group);
+    if (chown(node.c_str(), 0, 0) != 0) return GroupError("chown", group);
+    removexattr(node.c_str(), "system.posix_acl_access");
+    if (chmod(node.c_str(), 0600) != 0 || chown(node.c_str(), owner, 0) != 0) {
       return GroupError("chown", group);
     }
     return absl::OkStatus();

@@ -9,6 +9,8 @@
 namespace gpupart {
 namespace {
 
+constexpr char kStart[] = "start for";
+
 absl::Status Check(nvml::Code code, const PciAddress& gpu, absl::string_view operation) {
   if (code == nvml::kSuccess) return absl::OkStatus();
   const std::string lead = absl::StrCat("NVML cannot ", operation, " ", gpu.ToString(), " (error ",
@@ -16,14 +18,20 @@ absl::Status Check(nvml::Code code, const PciAddress& gpu, absl::string_view ope
   switch (code) {
     case nvml::kGpuIsLost:
       return Error(Reason::kHardwareFailed, lead, ": it has fallen off the bus");
+    case nvml::kResetRequired:
+    case nvml::kUnknown:
+      // Before a GPU is named, an error is the driver's rather than that GPU's.
+      if (operation == kStart) break;
+      return Error(Reason::kHardwareFailed, lead);
     case nvml::kNoPermission:
       return Error(Reason::kDriverUnavailable, lead, "; run the daemon as root");
     case nvml::kDriverVersionMismatch:
       return Error(Reason::kDriverUnavailable, lead,
                    ": the library and the loaded driver differ; reload the driver or reboot");
     default:
-      return Error(Reason::kDriverUnavailable, lead, "; see whether nvidia-smi works");
+      break;
   }
+  return Error(Reason::kDriverUnavailable, lead, "; see whether nvidia-smi works");
 }
 
 class Session {
@@ -40,8 +48,7 @@ class Session {
       return Error(Reason::kUnsupported, "cannot load NVML: ", library_.error());
     }
     // Attaching every GPU would be slow, and would block other tenants' unbinds.
-    RETURN_IF_ERROR(
-        Check(init_(nvml::kInitTolerateNoGpus | nvml::kInitNoAttach), gpu_, "start for"));
+    RETURN_IF_ERROR(Check(init_(nvml::kInitTolerateNoGpus | nvml::kInitNoAttach), gpu_, kStart));
     open_ = true;
     const std::string bus_id =
         absl::StrFormat("%08X:%02X:%02X.%X", gpu_.domain, gpu_.bus, gpu_.device, gpu_.function);

@@ -186,7 +186,9 @@ absl::Status RestoreHostSetup(Kernel& kernel, const std::vector<VfioFunction>& f
     if (!PathExists(kernel.root() + DevicePath(function.address))) {
       return DeviceFailure(function.address, "has left the PCI bus");
     }
-    RETURN_IF_ERROR(SetResetMethods(kernel, function.address, function.host.reset_methods));
+    if (!HadResetsSuppressed(function)) {
+      RETURN_IF_ERROR(SetResetMethods(kernel, function.address, function.host.reset_methods));
+    }
     RETURN_IF_ERROR(SetOverride(kernel, function.address, function.host.driver_override));
     const std::string driver = BoundDriver(kernel.root(), function.address);
     if (IsVfioDriver(driver) && driver != function.host.driver) {

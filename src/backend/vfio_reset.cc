@@ -45,8 +45,7 @@ absl::StatusOr<std::string> TryMethods(Kernel& kernel, const VfioFunction& funct
   return "";
 }
 
-absl::StatusOr<std::string> Reset(Kernel& kernel, const VfioFunction& function,
-                                  bool prefer_bus_reset) {
+absl::StatusOr<std::string> Reset(Kernel& kernel, VfioFunction function, bool prefer_bus_reset) {
   const PciAddress& address = function.address;
   const std::string driver = BoundDriver(kernel.root(), address);
   if (!driver.empty() && !IsVfioDriver(driver)) return "";
@@ -55,6 +54,10 @@ absl::StatusOr<std::string> Reset(Kernel& kernel, const VfioFunction& function,
 
   absl::StatusOr<std::string> method = "";
   if (PathExists(kernel.root() + DevicePath(address) + "/reset")) {
+    if (HadResetsSuppressed(function)) {
+      kernel.Write(DevicePath(address) + "/reset_method", "default\n").IgnoreError();
+      function.host.reset_methods = ResetMethodsOf(kernel.root(), address);
+    }
     method = TryMethods(kernel, function, prefer_bus_reset);
     const absl::Status restored = SetResetMethods(kernel, address, function.host.reset_methods);
     RETURN_IF_ERROR(method.status());
@@ -68,6 +71,10 @@ absl::StatusOr<std::string> Reset(Kernel& kernel, const VfioFunction& function,
 }
 
 }  // namespace
+
+bool HadResetsSuppressed(const VfioFunction& function) {
+  return function.is_gpu && function.host.reset_methods && function.host.reset_methods->empty();
+}
 
 absl::Status SetResetMethods(Kernel& kernel, const PciAddress& address,
                              const std::optional<std::vector<std::string>>& methods) {

@@ -9,6 +9,10 @@ namespace gpupart {
 absl::Status DeviceFailure(const PciAddress& address, absl::string_view what,
                            const absl::Status& answer = absl::OkStatus());
 
+// Whether the GPU was found with no reset method enabled, as an adopted A100 is. That was part of
+// its handover, and is not a set-up to go back to.
+bool HadResetsSuppressed(const VfioFunction& function);
+
 // Enables exactly these methods. Does nothing if they are absent or already enabled.
 absl::Status SetResetMethods(Kernel& kernel, const PciAddress& address,
                              const std::optional<std::vector<std::string>>& methods);

@@ -30,7 +30,7 @@ constexpr ReasonInfo kReasons[] = {
     {Reason::kNoCapacity, "NO_CAPACITY", Code::kResourceExhausted},
     {Reason::kDeviceAllocated, "DEVICE_ALLOCATED", Code::kResourceExhausted},
     {Reason::kHostCordoned, "HOST_CORDONED", Code::kResourceExhausted},
-    {Reason::kTooManyCalls, "TOO_MANY_CALLS", Code::kResourceExhausted},
+
     {Reason::kSizeNotOffered, "SIZE_NOT_OFFERED", Code::kFailedPrecondition},
     {Reason::kNoMatchingGpu, "NO_MATCHING_GPU", Code::kFailedPrecondition},
     {Reason::kNotAPartition, "NOT_A_PARTITION", Code::kFailedPrecondition},
@@ -49,6 +49,8 @@ constexpr ReasonInfo kReasons[] = {
     {Reason::kFabricUnavailable, "FABRIC_UNAVAILABLE", Code::kUnavailable},
     {Reason::kDriverUnavailable, "DRIVER_UNAVAILABLE", Code::kUnavailable},
     {Reason::kStateUnwritable, "STATE_UNWRITABLE", Code::kUnavailable},
+    {Reason::kAllocationWaiting, "ALLOCATION_WAITING", Code::kUnavailable},
+    {Reason::kTooManyCalls, "TOO_MANY_CALLS", Code::kUnavailable},
     {Reason::kShuttingDown, "SHUTTING_DOWN", Code::kUnavailable},
     {Reason::kHardwareFailed, "HARDWARE_FAILED", Code::kInternal},
     {Reason::kHardwareHung, "HARDWARE_HUNG", Code::kInternal},

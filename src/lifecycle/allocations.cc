@@ -1,6 +1,7 @@
 #include "gpupart/lifecycle/allocations.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "adoption.h"
 #include "gpupart/base/text.h"
@@ -11,6 +12,8 @@ namespace gpupart {
 namespace {
 
 using Call = AllocationRequest::Call;
+
+constexpr Milliseconds kAwaitPause(10);
 
 absl::Status RefuseIfStale(Host& host, const std::string& id, const AllocationRequest& request) {
   if (!request.generation) return absl::OkStatus();
@@ -56,20 +59,29 @@ absl::StatusOr<Record> Plan(const HostView& view, const std::string& id,
   return record;
 }
 
-// Waits for whatever is happening to the record, and carries on any work that it has left. Gives
-// nothing if the record has gone, or is now another request's.
-absl::StatusOr<std::optional<Record>> Resume(Host& host, const std::string& id,
-                                             const AllocationRequest& request) {
-  std::optional<Lease> lease = host.ledger.Acquire(id);
-  if (!lease) return std::nullopt;
-  Record& record = lease->record();
-  RETURN_IF_ERROR(RefuseIfNotARepeat(record, request));
-  if (record.phase == Record::Phase::kRollingBack) {
-    RETURN_IF_ERROR(Finish(host, *lease, ExcludeVms(host, record), "").status());
-    return std::nullopt;
+absl::Status RefuseIfDegraded(const Record& existing) {
+  const Condition* trouble = existing.FindCondition(Condition::Type::kDegraded);
+  if (existing.phase != Record::Phase::kPreparing || trouble == nullptr) return absl::OkStatus();
+  return Error(Reason::kAllocationDegraded, trouble->message);
+}
+
+// Waits a moment for a record that is not ready. After a reboot that can take any time, so then the
+// wait is bounded by `deadline`.
+absl::Status Await(Host& host, const Record& existing, Instant deadline, bool caller_gone) {
+  RETURN_IF_ERROR(RefuseIfDegraded(existing));
+  if (caller_gone || (existing.acknowledged && Clock::now() >= deadline)) {
+    const Condition* cause = existing.FindCondition(Condition::Type::kWaiting);
+    return Error(Reason::kAllocationWaiting, "the allocation ", Quote(existing.id),
+                 " is not ready yet", cause != nullptr ? ": " + cause->message : "; try again");
   }
-  if (record.phase == Record::Phase::kPreparing) RETURN_IF_ERROR(Restore(host, *lease));
-  return record;
+  if (existing.phase == Record::Phase::kRollingBack) {
+    std::optional<Lease> lease = host.ledger.TryAcquire(existing.id);
+    if (lease && lease->record().phase == Record::Phase::kRollingBack) {
+      return Finish(host, *lease, ExcludeVms(host, lease->record()), "").status();
+    }
+  }
+  std::this_thread::sleep_for(kAwaitPause);
+  return absl::OkStatus();
 }
 
 // The GPUs that stand for the record's own after parts were moved or replaced.
@@ -123,14 +135,16 @@ absl::Status AllocationNotFound(const std::string& id) {
 }
 
 absl::StatusOr<Record> Allocate(Host& host, const std::string& id, const AllocationRequest& request,
-                                const std::string& caller) {
+                                const std::string& caller,
+                                const std::function<bool()>& caller_gone) {
+  const PendingCalls::Call call(host.pending_calls, id, request.generation.has_value());
+  const Instant deadline = Clock::now() + host.options.ready_wait;
   while (true) {
     RETURN_IF_ERROR(RefuseIfStale(host, id, request));
     if (const RecordPtr existing = host.ledger.Find(id)) {
       RETURN_IF_ERROR(RefuseIfNotARepeat(*existing, request));
       if (existing->phase == Record::Phase::kReady) return *existing;
-      ASSIGN_OR_RETURN(std::optional<Record> resumed, Resume(host, id, request));
-      if (resumed) return *std::move(resumed);
+      RETURN_IF_ERROR(Await(host, *existing, deadline, caller_gone()));
       continue;
     }
 
@@ -141,8 +155,12 @@ absl::StatusOr<Record> Allocate(Host& host, const std::string& id, const Allocat
                        return Plan(HostView(sight, ledger, host.options), id, request, caller);
                      }));
     if (!lease) continue;
-    // A release stores its tombstone and then looks for the record; this does the reverse. So
-    // however they race, one of them sees the other.
+    // A release leaves its mark and then looks for the record; this does the reverse. So however
+    // they race, one of them sees the other.
+    if (call.cancelled()) {
+      return Error(Reason::kAllocationReleasing, "the allocation ", Quote(id),
+                   " was released while this call was under way; ask again if it is still wanted");
+    }
     RETURN_IF_ERROR(RefuseIfStale(host, id, request));
     RETURN_IF_ERROR(request.call == Call::kAdopt ? CommitAdoption(host, *lease, caller)
                                                  : Prepare(host, *lease, caller));
@@ -156,6 +174,7 @@ absl::StatusOr<Record> Preview(Host& host, const std::string& id,
   const RecordPtr existing = host.ledger.Find(id);
   if (existing && existing->phase != Record::Phase::kRollingBack) {
     RETURN_IF_ERROR(RefuseIfNotARepeat(*existing, request));
+    RETURN_IF_ERROR(RefuseIfDegraded(*existing));
     return *existing;
   }
   host.inventory.RefreshAll();
@@ -165,6 +184,7 @@ absl::StatusOr<Record> Preview(Host& host, const std::string& id,
 absl::StatusOr<Released> Release(Host& host, const std::string& id,
                                  std::optional<uint64_t> generation, const std::string& caller,
                                  std::optional<Record::Kind> only_kind) {
+  host.pending_calls.Cancel(id, generation.has_value());
   std::optional<Lease> lease = host.ledger.Acquire(id);
   if (!lease) {
     if (!generation) return Released();
@@ -204,7 +224,8 @@ absl::StatusOr<Record> Repair(Host& host, const std::string& id,
   record.phase = Record::Phase::kPreparing;
   RETURN_IF_ERROR(lease->Commit(
       {.events = {EventAbout(record, event::kRepairing, JoinAddresses(record.Gpus()), caller)}}));
-  RETURN_IF_ERROR(PrepareAnew(host, *lease, std::move(exclusion), choose, caller));
+  RETURN_IF_ERROR(Unprepare(host, *lease, std::move(exclusion)));
+  RETURN_IF_ERROR(PrepareAnew(host, *lease, choose, caller));
   return record;
 }
 

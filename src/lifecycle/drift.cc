@@ -18,6 +18,14 @@ bool UnitStepsHold(Host& host, const Sight& sight, const Record& record, const U
 
 std::optional<Condition> DeviceTrouble(Host& host, const Sight& sight, const Record& record) {
   if (auto mismatch = FindMismatch(record, sight)) return mismatch;
+  const FabricReport& fabric = sight.fabric.value;
+  if (!record.steps.empty() && !fabric.table.empty() && PartitionOf(record, fabric) == nullptr) {
+    return Degraded(
+        condition::kPartitionChanged,
+        absl::StrCat("Fabric Manager's partition ", *record.partition_id,
+                     " is no longer these GPUs; stop the VM and run \"gpupartctl repair ",
+                     record.id, "\""));
+  }
   for (const UnitRecord& unit : record.units) {
     if (UnitStepsHold(host, sight, record, unit, /*safe_under_vm=*/false)) continue;
     return Degraded(
@@ -29,7 +37,7 @@ std::optional<Condition> DeviceTrouble(Host& host, const Sight& sight, const Rec
 }
 
 bool PartitionLost(Host& host, const Sight& sight, const Record& record) {
-  if (record.steps.empty() || sight.topology->fabric_mode() != FabricMode::kShared) return false;
+  if (record.steps.empty()) return false;
   if (!sight.fabric.value.status.ok()) return record.HasCondition(condition::kPartitionInactive);
   return !StepHolds(host, sight, record, nullptr, Step::kActivatePartition);
 }

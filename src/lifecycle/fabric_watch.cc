@@ -90,7 +90,7 @@ void FabricWatch::RecordForeignPartitions() {
   if (!view.sight().fabric.value.status.ok()) return;
   ForeignPartitions foreign{view.sight().boot_id};
   for (const PartitionStatus& status : view.partitions()) {
-    if (status.partition.active && !status.owner) foreign.ids.push_back(status.partition.id);
+    if (status.partition.active && !status.Activated()) foreign.ids.push_back(status.partition.id);
   }
   if (foreign == recorded_ && recorded_is_stored_) return;
   recorded_ = foreign;

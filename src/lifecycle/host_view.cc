@@ -116,23 +116,37 @@ std::optional<size_t> HostView::Locate(const Record& record, const UnitRecord& u
   return topology().UnitOf(gpu.address);
 }
 
+void HostView::FindPlaces(const Record& record, std::map<size_t, Claim::Strength>& places) const {
+  const bool this_boot = record.boot_id == sight_.boot_id;
+  const bool displaced = !this_boot && record.IsAllocation() && FindMismatch(record, sight_);
+  const auto claim = [&](std::optional<size_t> unit, Claim::Strength if_displaced) {
+    if (!unit) return;
+    const Claim::Strength strength = displaced ? if_displaced : Claim::kFirm;
+    Claim::Strength& strongest = places.emplace(*unit, strength).first->second;
+    strongest = std::min(strongest, strength);
+  };
+  for (const UnitRecord& unit : record.units) {
+    claim(Locate(record, unit), Claim::kByPart);
+    for (const FunctionRecord& function : unit.functions) {
+      // A quarantine follows its part and leaves the address behind.
+      if (this_boot || record.IsAllocation()) {
+        claim(topology().UnitOf(function.address), Claim::kByAddress);
+      }
+      if (const auto part = this_boot ? std::nullopt : sight_.Locate(function.part)) {
+        claim(topology().UnitOf(*part), Claim::kByPart);
+      }
+    }
+  }
+}
+
 void HostView::PlaceClaims() {
   for (const auto& [id, record] : ledger_.records) {
-    const bool this_boot = record->boot_id == sight_.boot_id;
-    const bool displaced = !this_boot && record->IsAllocation() && FindMismatch(*record, sight_);
     std::map<size_t, Claim::Strength> places;
-    for (const UnitRecord& unit : record->units) {
-      for (const FunctionRecord& function : unit.functions) {
-        if (const auto at = topology().UnitOf(function.address);
-            at && (this_boot || record->IsAllocation())) {
-          places.emplace(*at, displaced ? Claim::kByAddress : Claim::kFirm);
-        }
-        const auto part = this_boot ? std::nullopt : sight_.Locate(function.part);
-        if (part) places[*topology().UnitOf(*part)] = displaced ? Claim::kByPart : Claim::kFirm;
-      }
-      if (const auto at = Locate(*record, unit)) {
-        places[*at] = displaced ? Claim::kByPart : Claim::kFirm;
-      }
+    FindPlaces(*record, places);
+    if (record->former) {
+      Record reverted = *record;
+      reverted.RevertPlacement();
+      FindPlaces(reverted, places);
     }
     for (const auto& [unit, strength] : places) units_[unit].claims.push_back({record, strength});
   }
@@ -163,9 +177,10 @@ void HostView::PlacePartitions() {
     }
     std::sort(partition.gpus.begin(), partition.gpus.end());
     for (const auto& [id, record] : ledger_.records) {
-      if (record->partition_id == row.id) status.owner = record;
+      if (record->partition_id == row.id && !status.Activated()) status.owner = record;
     }
-    if (!status.owner && FreedSince(partition.gpus, sight_.fabric.time)) partition.active = false;
+    if (!status.Activated() && FreedSince(partition.gpus, sight_.fabric.time))
+      partition.active = false;
     for (const PciAddress& gpu : partition.gpus) {
       if (!partition.active || status.owner) break;
       units_[*topology().UnitOf(gpu)].foreign_partition =

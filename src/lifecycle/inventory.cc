@@ -10,7 +10,7 @@
 namespace gpupart {
 namespace {
 
-constexpr Milliseconds kLongestIdentifyPause = std::chrono::minutes(5);
+constexpr Milliseconds kLongestIdentifyPause = std::chrono::minutes(1);
 
 }  // namespace
 
@@ -118,37 +118,43 @@ absl::StatusOr<NvmlReport> Inventory::QueryGpu(const PciAddress& gpu) {
   return report;
 }
 
-void Inventory::IdentifyGpus() {
-  const std::lock_guard lock(identify_mutex_);
+void Inventory::Identify(bool again) {
   std::vector<PciAddress> gpus;
   {
-    const std::lock_guard notes_lock(notes_mutex_);
+    const std::scoped_lock lock(notes_mutex_, backoff_mutex_);
     for (const GpuNote& note : notes_.gpus) {
-      if (!note.confirmed) gpus.push_back(note.address);
+      const auto backoff = identify_backoff_.find(note.address);
+      const bool failed = backoff != identify_backoff_.end();
+      if (!note.confirmed && (again ? failed && Clock::now() >= backoff->second.next : !failed)) {
+        gpus.push_back(note.address);
+      }
     }
   }
   std::erase_if(gpus, [&](const PciAddress& gpu) {
-    return Clock::now() < identify_backoff_[gpu].next ||
-           BoundDriver(hardware_.root(), gpu) != "nvidia" || hardware_.IsBusy(gpu);
+    return BoundDriver(hardware_.root(), gpu) != "nvidia" || hardware_.IsBusy(gpu);
   });
   InParallel(gpus.size(), [&](size_t index) {
-    const Instant start = Clock::now();
     const absl::Status status = QueryGpu(gpus[index]).status();
-    Backoff& backoff = identify_backoff_.at(gpus[index]);
+    const std::lock_guard lock(backoff_mutex_);
     if (status.ok()) {
-      backoff = {};
+      identify_backoff_.erase(gpus[index]);
       return;
     }
-    if (backoff.pause.count() == 0 && ReasonOf(status) != Reason::kUnsupported) {
+    if (!again && ReasonOf(status) != Reason::kUnsupported)
       Log(LogLevel::kWarning, status.message());
-    }
-    // Allocations wait for this, so a slow failure is retried far less often than it takes.
-    const auto spent = std::chrono::ceil<Milliseconds>(Clock::now() - start);
-    backoff.pause = std::min(std::max({backoff.pause * 2, options_.monitor_interval, spent * 5}),
-                             kLongestIdentifyPause);
+    Backoff& backoff = identify_backoff_[gpus[index]];
+    backoff.pause =
+        std::min(std::max(backoff.pause * 2, options_.monitor_interval), kLongestIdentifyPause);
     backoff.next = Clock::now() + backoff.pause;
   });
 }
+
+void Inventory::IdentifyNewGpus() {
+  const std::lock_guard lock(first_identify_mutex_);
+  Identify(/*again=*/false);
+}
+
+void Inventory::IdentifyGpusAgain() { Identify(/*again=*/true); }
 
 void Inventory::RefreshHolders() {
   const Instant start = Clock::now();
@@ -209,7 +215,7 @@ FabricReport Inventory::RefreshFabric() {
 
 void Inventory::RefreshAll() {
   RefreshTopology();
-  IdentifyGpus();
+  IdentifyNewGpus();
   RefreshHolders();
   RefreshFabric();
 }

@@ -10,6 +10,7 @@ void ForgetEarlierBoot(Record& record) {
     for (FunctionRecord& function : unit.functions) function.reset_method.clear();
   }
   if (!record.IsAllocation()) return;
+  record.RevertPlacement();
   record.conditions.clear();
   if (record.phase == Record::Phase::kReady) record.phase = Record::Phase::kPreparing;
 }
@@ -116,7 +117,7 @@ bool Ledger::WaitUntilIdle(Instant deadline) {
 
 void Ledger::PutLocked(const Record& record) {
   RecordPtr& slot = state_.records[record.id];
-  if (slot && (slot->Gpus() != record.Gpus() || (slot->HasSteps() && !record.HasSteps()))) {
+  if (slot && slot->HasSteps() && !record.HasSteps()) {
     for (const PciAddress& gpu : slot->Gpus()) state_.freed[gpu] = Clock::now();
   }
   slot = std::make_shared<const Record>(record);

@@ -85,7 +85,8 @@ void Reconciler::WatchDevices() {
   if (device_passes_++ % kPassesPerHolderSearch == 0 || ttl_running) {
     host_.inventory.RefreshHolders();
   }
-  host_.inventory.IdentifyGpus();
+  host_.inventory.IdentifyNewGpus();
+  host_.inventory.IdentifyGpusAgain();
 }
 
 void Reconciler::WatchRecords() {

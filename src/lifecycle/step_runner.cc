@@ -15,8 +15,10 @@ bool Has(const std::vector<Step>& steps, Step step) {
 
 void NoteFaults(Record& record, const StepResults& results) {
   for (size_t index = 0; index < record.units.size(); ++index) {
-    if (IsHardwareFault(results.units[index]) && !record.units[index].fault) {
-      record.units[index].fault = ConditionFor(results.units[index]);
+    for (const absl::Status& status : {results.units[index], results.record}) {
+      if (IsHardwareFault(status) && !record.units[index].fault) {
+        record.units[index].fault = ConditionFor(status);
+      }
     }
   }
 }
@@ -64,10 +66,9 @@ absl::StatusOr<GroupHold> HoldUnit(Host& host, const Record& record, const UnitR
   const std::vector<VfioFunction> functions = FunctionsOf(unit);
   if (unit.steps.empty()) {
     // Only the record's own steps are at stake, and a group that a helper holds is not a VM's.
-    const bool busy = std::any_of(functions.begin(), functions.end(), [&](const auto& function) {
-      return host.hardware.IsBusy(function.address);
-    });
-    return record.steps.empty() || busy ? GroupHold() : host.hardware.HoldGroups(functions);
+
+    return record.steps.empty() || IsBusy(host, unit) ? GroupHold()
+                                                      : host.hardware.HoldGroups(functions);
   }
   // Waiting for it a second time would double the caller's wait.
   if (unit.fault && unit.fault->reason == ReasonName(Reason::kHardwareHung)) {

@@ -60,25 +60,30 @@ absl::Status SetOwner(Host& host, const UnitRecord& unit, uid_t owner, bool must
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> PartitionIsActive(Host& host, uint32_t id) {
-  if (host.inventory.CurrentTopology()->fabric_mode() != FabricMode::kShared) return false;
+absl::StatusOr<bool> PartitionIsActive(Host& host, const Record& record, bool must_exist) {
   const FabricReport report = host.inventory.RefreshFabric();
   RETURN_IF_ERROR(report.status);
-  const FabricPartition* partition = report.Find(id);
+  const FabricPartition* partition = PartitionOf(record, report);
+  if (partition == nullptr && must_exist) {
+    return Error(Reason::kNotAPartition, "Fabric Manager's table has changed, and partition ",
+                 *record.partition_id, " is no longer ", JoinAddresses(record.Gpus()),
+                 "; try again");
+  }
   return partition != nullptr && partition->active;
 }
 
 // The list decides. Return codes differ between generations, and a call that timed out or was
 // refused as "in use" may have taken effect.
-absl::Status SetPartition(Host& host, uint32_t id, bool active) {
+absl::Status SetPartition(Host& host, const Record& record, bool active) {
+  const uint32_t id = *record.partition_id;
   RETURN_IF_ERROR(host.hardware.WaitForPartition(id));
-  ASSIGN_OR_RETURN(const bool before, PartitionIsActive(host, id));
+  ASSIGN_OR_RETURN(const bool before, PartitionIsActive(host, record, /*must_exist=*/active));
   if (before == active) return absl::OkStatus();
   const absl::Status answer = host.hardware.SetPartitionActive(id, active);
-  ASSIGN_OR_RETURN(const bool after, PartitionIsActive(host, id));
+  ASSIGN_OR_RETURN(const bool after, PartitionIsActive(host, record, /*must_exist=*/active));
   if (after == active) return absl::OkStatus();
-  return Error(absl::IsUnavailable(answer) ? ReasonOf(answer) : Reason::kFabricFailed, "partition ",
-               id, active ? " did not become active (" : " is still active (",
+  return Error(answer.ok() ? Reason::kFabricFailed : ReasonOf(answer), "partition ", id,
+               active ? " did not become active (" : " is still active (",
                answer.ok() ? "although Fabric Manager reported success" : answer.message(),
                "); see /var/log/fabricmanager.log");
 }
@@ -139,6 +144,26 @@ std::vector<VfioFunction> FunctionsOf(const UnitRecord& unit) {
   return functions;
 }
 
+bool IsBusy(Host& host, const UnitRecord& unit) {
+  return std::any_of(unit.functions.begin(), unit.functions.end(), [&](const FunctionRecord& each) {
+    return host.hardware.IsBusy(each.address);
+  });
+}
+
+const FabricPartition* PartitionOf(const Record& record, const FabricReport& report) {
+  const FabricPartition* row = report.Find(*record.partition_id);
+  if (row == nullptr) return nullptr;
+  std::set<uint32_t> recorded;
+  for (const UnitRecord& unit : record.units) {
+    for (const FunctionRecord& function : unit.functions) {
+      if (function.module_id) recorded.insert(*function.module_id);
+    }
+  }
+  std::set<uint32_t> listed;
+  for (const FabricGpu& gpu : row->gpus) listed.insert(gpu.module_id);
+  return listed == recorded ? row : nullptr;
+}
+
 bool StepHolds(Host& host, const Sight& sight, const Record& record, const UnitRecord* unit,
                Step step) {
   switch (step) {
@@ -147,9 +172,10 @@ bool StepHolds(Host& host, const Sight& sight, const Record& record, const UnitR
         return IsVfioDriver(BoundDriver(host.hardware.root(), function.address));
       });
     case Step::kActivatePartition: {
-      const FabricPartition* partition = sight.fabric.value.Find(*record.partition_id);
-      // While Fabric Manager is away, running guests keep their NVLink.
-      return !sight.fabric.value.status.ok() || (partition != nullptr && partition->active);
+      const FabricPartition* partition = PartitionOf(record, sight.fabric.value);
+      // While Fabric Manager is away, running guests keep their NVLink. A partition that is gone
+      // cannot be activated again.
+      return !sight.fabric.value.status.ok() || partition == nullptr || partition->active;
     }
     case Step::kGrantAccess: {
       const std::set<int> groups = GroupsOf(*unit);
@@ -178,7 +204,7 @@ absl::Status ApplyStep(Host& host, const Record& record, UnitRecord* unit, Step 
     case Step::kReset:
       return ResetForHandover(host, *unit, /*return_to_host=*/false);
     case Step::kActivatePartition:
-      return SetPartition(host, *record.partition_id, true);
+      return SetPartition(host, record, true);
     case Step::kSuppressResets:
       return host.hardware.SuppressResets(FunctionsOf(*unit));
     case Step::kGrantAccess:
@@ -193,7 +219,7 @@ absl::Status UndoStep(Host& host, const Record& record, const UnitRecord* unit, 
     case Step::kGrantAccess:
       return SetOwner(host, *unit, kRoot, /*must_exist=*/false);
     case Step::kActivatePartition:
-      return SetPartition(host, *record.partition_id, false);
+      return SetPartition(host, record, false);
     case Step::kSuppressResets:
       break;  // The reset that follows brings the methods back.
     case Step::kReset:

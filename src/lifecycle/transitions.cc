@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <random>
 
-#include "gpupart/base/text.h"
+#include "gpupart/backend/sysfs.h"
 #include "gpupart/lifecycle/reports.h"
 #include "gpupart/lifecycle/steps.h"
 
@@ -43,6 +43,7 @@ absl::Status UnwindAndKeep(Host& host, Lease& lease, Exclusion exclusion,
   Record& record = lease.record();
   const Record before = record;
   Change change = Unwind(host, record, std::move(exclusion));
+  record.RevertPlacement();
   if (condition) Append(change.events, ReplaceConditions(record, {*condition}));
   const absl::Status status = lease.Commit(std::move(change));
   if (!status.ok()) {
@@ -69,6 +70,7 @@ absl::Status CommitAndApply(Host& host, Lease& lease, const std::string& caller)
   const Record applied = record;
   record.phase = Record::Phase::kReady;
   record.acknowledged = true;
+  record.former.reset();
   record.conditions.clear();
   record.watched_since = Clock::now();
   const absl::Status done =
@@ -87,6 +89,35 @@ absl::Status Defer(Lease& lease, const Condition& condition, const absl::Status&
   std::vector<Event> events = ReplaceConditions(lease.record(), {condition});
   if (!events.empty() && !lease.Commit({.events = std::move(events)}).ok()) lease.Publish();
   return error;
+}
+
+// After a reboot, someone else may have set the GPUs up and started the VM before the daemon could.
+// If the record no longer fits the host, whoever is at its addresses is not its VM.
+absl::Status RefuseIfUsedUnprepared(Host& host, const Record& record) {
+  const std::optional<Condition> mismatch = FindMismatch(record, host.inventory.Look());
+  if (!record.acknowledged || (mismatch && mismatch->type == Condition::Type::kDegraded)) {
+    return absl::OkStatus();
+  }
+  for (const UnitRecord& unit : record.units) {
+    if (!IsBusy(host, unit)) RETURN_IF_ERROR(host.hardware.HoldGroups(FunctionsOf(unit)).status());
+  }
+  return absl::OkStatus();
+}
+
+// A GPU is never reset under a host driver, so one that someone else put back there is not clean.
+void NoteUnresettableUnits(Host& host, Record& record) {
+  for (UnitRecord& unit : record.units) {
+    for (const FunctionRecord& function : unit.functions) {
+      const std::string driver = BoundDriver(host.hardware.root(), function.address);
+      if (unit.steps.empty() || function.kind != DeviceKind::kGpu || driver.empty() ||
+          IsVfioDriver(driver)) {
+        continue;
+      }
+      unit.fault = Degraded(condition::kDriverChanged,
+                            absl::StrCat("someone else moved ", function.address.ToString(), " to ",
+                                         driver, " before it was reset"));
+    }
+  }
 }
 
 absl::StatusOr<Choice> ChooseSameGpus(const HostView& view, const Record& record) {
@@ -197,7 +228,9 @@ absl::StatusOr<std::vector<PciAddress>> ReleaseLeased(Host& host, Lease& lease,
                                                       const std::string& caller) {
   Record& record = lease.record();
   Exclusion exclusion = ExcludeVms(host, record);
-  if (const absl::Status refusal = exclusion.Refusal(); !refusal.ok()) {
+  absl::Status refusal = exclusion.Refusal();
+  if (refusal.ok() && !record.HasSteps()) refusal = RefuseIfUsedUnprepared(host, record);
+  if (!refusal.ok()) {
     if (ReasonOf(refusal) == Reason::kDeviceHeld && record.Expiry()) {
       record.used = true;
       if (!lease.Commit().ok()) lease.Publish();
@@ -205,6 +238,7 @@ absl::StatusOr<std::vector<PciAddress>> ReleaseLeased(Host& host, Lease& lease,
     return refusal;
   }
 
+  if (record.phase == Record::Phase::kReady) NoteUnresettableUnits(host, record);
   record.phase = Record::Phase::kReleasing;
   record.conditions.clear();
   Change intent{.events = {EventAbout(record, event::kReleasing, Summary(record), caller)}};
@@ -228,15 +262,19 @@ Supply SupplyWithout(const HostView& view, const Record& record, Claim::Strength
   });
 }
 
-absl::Status PrepareAnew(Host& host, Lease& lease, Exclusion exclusion, const Chooser& choose,
+absl::Status Unprepare(Host& host, Lease& lease, Exclusion exclusion) {
+  const Record& record = lease.record();
+  if (!record.HasSteps() && !HasFault(record) && !record.former) return absl::OkStatus();
+  return UnwindAndKeep(host, lease, std::move(exclusion), std::nullopt);
+}
+
+absl::Status PrepareAnew(Host& host, Lease& lease, const Chooser& choose,
                          const std::string& caller) {
-  if (lease.record().HasSteps() || HasFault(lease.record())) {
-    RETURN_IF_ERROR(UnwindAndKeep(host, lease, std::move(exclusion), std::nullopt));
-  }
   const Sight sight = host.inventory.Look();
   const absl::Status revised = lease.Revise([&](const LedgerSnapshot& ledger, Record& record) {
     const HostView view(sight, ledger, host.options);
     ASSIGN_OR_RETURN(const Choice choice, choose(view, record));
+    record.former = {record.boot_id, record.units, record.partition_id};
     TakeUnits(record, view, choice);
     return absl::OkStatus();
   });
@@ -247,6 +285,7 @@ absl::Status PrepareAnew(Host& host, Lease& lease, Exclusion exclusion, const Ch
 }
 
 absl::Status Restore(Host& host, Lease& lease) {
+  RETURN_IF_ERROR(Unprepare(host, lease, ExcludeVms(host, lease.record())));
   host.inventory.RefreshAll();
   if (const auto mismatch = FindMismatch(lease.record(), host.inventory.Look())) {
     const bool waiting = mismatch->type == Condition::Type::kWaiting;
@@ -254,7 +293,7 @@ absl::Status Restore(Host& host, Lease& lease) {
                  Error(waiting ? Reason::kDriverUnavailable : Reason::kAllocationDegraded,
                        mismatch->message));
   }
-  return PrepareAnew(host, lease, ExcludeVms(host, lease.record()), ChooseSameGpus, "");
+  return PrepareAnew(host, lease, ChooseSameGpus, "");
 }
 
 absl::Status LiftQuarantine(Lease& lease, const std::string& caller) {

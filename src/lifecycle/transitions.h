@@ -33,8 +33,11 @@ absl::StatusOr<std::vector<PciAddress>> ReleaseLeased(Host& host, Lease& lease,
 // Chooses the GPUs for an allocation that is prepared anew, given the host without its own claims.
 using Chooser = std::function<absl::StatusOr<Choice>(const HostView&, const Record&)>;
 
-// Unwinds an acknowledged allocation, and prepares it on what `choose` picks.
-absl::Status PrepareAnew(Host& host, Lease& lease, Exclusion exclusion, const Chooser& choose,
+// Unwinds an acknowledged allocation but keeps it, in the place that it had when it was last ready.
+absl::Status Unprepare(Host& host, Lease& lease, Exclusion exclusion);
+
+// Prepares such an allocation on what `choose` picks.
+absl::Status PrepareAnew(Host& host, Lease& lease, const Chooser& choose,
                          const std::string& caller);
 
 // The host as it would be without the record. Claims of other allocations that are weaker than

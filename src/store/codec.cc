@@ -52,9 +52,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FunctionRecord, address, kind, part, iommu_gr
                                    host, reset_method)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Condition, type, reason, message, since_unix_ms)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(UnitRecord, functions, steps, fault)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Placement, boot_id, units, partition_id)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, id, kind, phase, boot_id, units, partition_id, steps,
-                                   conditions, request, explanation, requested_by, created_unix_ms,
-                                   acknowledged, used)
+                                   former, conditions, request, explanation, requested_by,
+                                   created_unix_ms, acknowledged, used)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GpuNote, address, part, module_id, module_source, confirmed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GpuNotes, boot_id, gpus)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ForeignPartitions, boot_id, ids)

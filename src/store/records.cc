@@ -9,6 +9,14 @@ std::optional<Instant> Record::Expiry() const {
   return watched_since + Milliseconds(*request.ttl_ms);
 }
 
+void Record::RevertPlacement() {
+  if (!former) return;
+  boot_id = std::move(former->boot_id);
+  units = std::move(former->units);
+  partition_id = former->partition_id;
+  former.reset();
+}
+
 bool Record::HasSteps() const {
   return !steps.empty() || std::any_of(units.begin(), units.end(),
                                        [](const UnitRecord& unit) { return !unit.steps.empty(); });

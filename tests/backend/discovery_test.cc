@@ -79,6 +79,16 @@ TEST_F(Discovery, AGroupMateGoesAlongUnlessTheHostNeedsIt) {
   EXPECT_TRUE(TopologyChanged(root_, idle_nic));
 }
 
+TEST_F(Discovery, ABusyDeviceAndItsBridgeAreNotRead) {
+  Boot(SmallPcieHost());
+  const Topology host = Discover(
+      {.root = root_, .is_busy = [](const PciAddress& address) { return address == Pci("10"); }});
+  for (const Device& device : host.devices()) {
+    EXPECT_EQ(device.capabilities.extended_known,
+              device.address != Pci("10") && device.address != Pci("00:01.0"));
+  }
+}
+
 TEST_F(Discovery, ANoIommuGroupIsNoIsolation) {
   Boot("01:00.0 0302 10de:26b9 group=0\n");
   ASSERT_OK(ReplaceFile(root_ + "/sys/kernel/iommu_groups/0/name", "vfio-noiommu\n"));

@@ -2,6 +2,8 @@
 
 #include <csignal>
 
+#include "gpupart/backend/nvfm_abi.h"
+#include "gpupart/backend/nvml_abi.h"
 #include "gpupart/base/files.h"
 #include "support/daemon_fixture.h"
 
@@ -171,6 +173,55 @@ TEST_F(HardwareFault, AGpuTakenOffVfioIsReportedAndLeftAloneUntilRepair) {
   ASSERT_OK(client().Call("Repair", "allocation_id: 'vm'"));
   EXPECT_THAT(BrokenInvariants(client(), machine()), IsEmpty());
   EXPECT_THAT(FailuresToCleanUp(client(), machine()), IsEmpty());
+}
+
+TEST_F(HardwareFault, AGpuThatSomeoneElseReturnedToItsDriverIsNotCalledClean) {
+  Start(SmallPcieHost());
+  ASSERT_OK(client().Allocate("vm", 1));
+  const auto kernel = machine().MakeKernel();
+  ASSERT_OK(kernel->Write("/sys/bus/pci/devices/0000:10:00.0/driver_override", "\n"));
+  ASSERT_OK(kernel->Write("/sys/bus/pci/drivers/vfio-pci/unbind", "0000:10:00.0"));
+  ASSERT_OK(kernel->Write("/sys/bus/pci/drivers/nvidia/bind", "0000:10:00.0"));
+  EXPECT_THAT(client().Release("vm")->quarantined_devices().at(0).state_detail(),
+              HasSubstr("before it was reset"));
+  EXPECT_THAT(FailuresToCleanUp(client(), machine()), IsEmpty());
+}
+
+TEST_F(HardwareFault, AGpuThatAlwaysFailsIsNotPickedAgain) {
+  Start(SmallBoard());
+  Inject("nvml_query", "20", Effect::kFail, -1, nvml::kUnknown);
+  EXPECT_THAT(client().Allocate("vm", 1),
+              Fails(Reason::kHardwareFailed, "Quarantined: 0000:20:00.0"));
+  ASSERT_OK(machine().AddFault({{"activate", "4"}, Effect::kFail, 0, -1, nvfm::kNvlinkError}));
+  EXPECT_THAT(client().Allocate("vm", 1),
+              Fails(Reason::kHardwareFailed, "Quarantined: 0000:40:00.0"));
+  EXPECT_OK(client().Allocate("vm", 1));
+}
+
+TEST_F(HardwareFault, AFailedRepairGoesBackToTheGpusThatTheVmNames) {
+  Start(SmallPcieHost());
+  ASSERT_OK(client().Allocate("vm", 1));
+  Inject("reset", "30", Effect::kFail);
+  EXPECT_THAT(client().Call("Repair", "allocation_id: 'vm' addresses: '30:00.0'"),
+              Fails(Reason::kHardwareFailed, "reset"));
+  EXPECT_THAT(client().Allocate("other", "gpus {addresses: '10:00.0'}"),
+              Fails(Reason::kDeviceAllocated, "vm"));
+  ASSERT_TRUE(Settles());
+  EXPECT_EQ(GpusOf(client().Get("vm").value()), Pcis("10"));
+  EXPECT_THAT(BrokenInvariants(client(), machine()), IsEmpty());
+}
+
+TEST_F(HardwareFault, AReleaseCancelsAnAllocateThatItOvertakes) {
+  Start(SmallBoard());
+  Inject("list_partitions", "", Effect::kHang, -1);
+  // It gives up before the daemon has chosen anything, and the daemon goes on.
+  EXPECT_TRUE(
+      absl::IsUnknown(client().WithDeadline(std::chrono::seconds(2)).Allocate("vm", 2).status()));
+  EXPECT_FALSE(client().Release("vm")->released());
+  ASSERT_OK(machine().ClearFaults());
+  EXPECT_TRUE(
+      Eventually([&] { return daemon_->Log().find("ALLOCATION_RELEASING") != std::string::npos; }));
+  EXPECT_THAT(client().List(), IsEmpty());
 }
 
 TEST_F(HardwareFault, ACallerThatVanishesDoesNotAbandonTheWork) {

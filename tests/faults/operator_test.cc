@@ -70,6 +70,18 @@ TEST_F(Operator, AnAdoptedStoppedVmGetsItsPartitionActivated) {
   EXPECT_THAT(machine().ActivePartitions(), ElementsAre(1));
 }
 
+TEST_F(Operator, AnAdoptedA100GetsItsResetsBack) {
+  Start(SmallBoard("ampere"));
+  ASSERT_OK(client().Allocate("vm", "gpus {partition_id: 5}"));
+  ASSERT_EQ(daemon_->Stop(), 0);
+  ASSERT_EQ(unlink((daemon_->state_dir() + "/state.db").c_str()), 0);
+  Restart();
+  ASSERT_OK(client().Call("Adopt", "allocation_id: 'vm' partition_id: 5"));
+  ASSERT_OK(machine().StartVm("acme", Pcis("10")));
+  EXPECT_THAT(client().Release("vm")->quarantined_devices(), IsEmpty());
+  EXPECT_EQ(machine().Driver(Pci("10")), "nvidia");
+}
+
 TEST_F(Operator, AForeignPartitionOnHostDriversIsAdoptedAsFabricOnly) {
   Start(SmallBoard());
   ASSERT_OK(machine().SetPartitionActive(1, true));

@@ -27,9 +27,11 @@ absl::StatusOr<v1::Allocation> Repair(const Client& client, const std::string& i
 TEST_F(RebootFault, AllocationsArePreparedAgain) {
   for (const char* generation : {"hopper", "ampere"}) {
     Start(SmallBoard(generation));
-    ASSERT_OK(client().Allocate("vm", "gpus {count: 2} owner_uid: 1234"));
+    const std::string request = "gpus {count: 2} owner_uid: 1234";
+    ASSERT_OK(client().Allocate("vm", request));
     ASSERT_OK(client().Call("ActivatePartition", "allocation_id: 'fabric' partition_id: 5"));
     daemon_->Reboot();
+    EXPECT_EQ(client().Allocate("vm", request).value().state(), v1::ALLOCATION_STATE_READY);
     ASSERT_TRUE(Eventually([&] { return client().Host().ready(); }));
     ASSERT_TRUE(IsSettled(client()));
     EXPECT_THAT(machine().ActivePartitions(), ElementsAre(1, 5));
@@ -51,18 +53,34 @@ TEST_F(RebootFault, ItServesAtOnceWhileFabricManagerTakesItsTime) {
   ASSERT_TRUE(GetsConditions("vm", "FABRIC_UNAVAILABLE"));
   EXPECT_EQ(client().Get("vm")->state(), v1::ALLOCATION_STATE_PREPARING);
   EXPECT_FALSE(client().Host().ready());
-  EXPECT_THAT(client().Allocate("vm", 2), Fails(Reason::kFabricUnavailable, "starting"));
 
   // The wait for readiness is bounded, and the allocation outlasts it.
   daemon_->Kill();
   daemon_->SetConfig(R"("timeouts": {"ready_seconds": 0.2})");
   Restart();
   EXPECT_TRUE(Eventually([&] { return client().Host().ready(); }));
-  EXPECT_EQ(client().Get("vm")->state(), v1::ALLOCATION_STATE_PREPARING);
+  EXPECT_THAT(client().Allocate("vm", 2), Fails(Reason::kAllocationWaiting, "starting"));
   ASSERT_OK(machine().SetFabricManager(State::kRunning));
   ASSERT_TRUE(Settles());
   EXPECT_EQ(ConditionsOf(client().Get("vm").value()), "");
   EXPECT_THAT(BrokenInvariants(client(), machine()), IsEmpty());
+}
+
+TEST_F(RebootFault, AVmThatSomeoneElseStartedFirstIsNotHarmed) {
+  Start(SmallBoard());
+  ASSERT_OK(client().Allocate("vm", "gpus {partition_id: 5}"));
+  daemon_->Kill();
+  ASSERT_OK(machine().Reboot());
+  BindByHand("10");
+  ASSERT_OK(machine().SetPartitionActive(5, true));
+  const auto vm = machine().StartVm("acme", Pcis("10"));
+  ASSERT_OK(vm);
+  Restart();
+  ASSERT_TRUE(GetsConditions("vm", "DEVICE_HELD"));
+  EXPECT_THAT(client().Release("vm"), Fails(Reason::kDeviceHeld, "stop the VM"));
+  ASSERT_OK(machine().SetFabricManager(State::kRestartMode));
+  ASSERT_TRUE(Eventually([&] { return client().CountEvents("FABRIC_RESTORED") == 1; }));
+  EXPECT_THAT(machine().ActivePartitions(), ElementsAre(5));
 }
 
 TEST_F(RebootFault, AReplacedGpuGoesToNobodyUntilRepairAcceptsIt) {

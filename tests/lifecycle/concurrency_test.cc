@@ -53,8 +53,9 @@ TEST(Lifecycle, ConcurrentCallsOfEveryKindKeepOneOwnerAndLeakNothing) {
       const PciAddress gpu = Pcis("10 20 30 40")[random() % 4];
       const std::function<absl::Status()> calls[] = {
           [&] {
-            absl::Status status =
-                Allocate(host, id, {.gpus = {1U + (id == "vm0")}}, "test").status();
+            absl::Status status = Allocate(host, id, {.gpus = {1U + (id == "vm0")}}, "test", [] {
+                                    return false;
+                                  }).status();
             granted += status.ok();
             return status;
           },

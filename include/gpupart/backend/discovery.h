@@ -13,7 +13,8 @@ struct DiscoveryOptions {
   HostPolicy policy;
   // An earlier result. Configuration space that it has already read is not read again.
   const Topology* previous = nullptr;
-  // Devices whose configuration space must be left alone: reading it blocks during a reset.
+  // Devices whose configuration space must be left alone, with their bridges': reading it blocks
+  // during a reset.
   std::function<bool(const PciAddress&)> is_busy;
 };
 

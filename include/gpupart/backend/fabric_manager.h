@@ -50,6 +50,7 @@ struct FabricListing {
 absl::StatusOr<FabricListing> ListFabricPartitions(const FabricEndpoint& endpoint);
 
 // The result says only what Fabric Manager answered. Whether it took effect is for the list to say.
+// An NVLink error on activation is kHardwareFailed.
 absl::Status SetFabricPartitionActive(const FabricEndpoint& endpoint, uint32_t id, bool active);
 
 // Ends restart mode. Routing is kept for `ids` alone.

@@ -46,7 +46,7 @@ class Kernel {
   // Whether no member of the open group is on a driver that forbids handing it to a VM.
   virtual absl::StatusOr<bool> IsGroupViable(int group, int group_fd) = 0;
 
-  // The owner of /dev/vfio/<group>. A new node belongs to root.
+  // The owner of /dev/vfio/<group>. A new node belongs to root. Setting it shuts everyone else out.
   virtual absl::StatusOr<uid_t> GroupOwner(int group) = 0;
   virtual absl::Status SetGroupOwner(int group, uid_t owner) = 0;
 

@@ -10,8 +10,8 @@
 // NVML, one short session per call and GPU: an open session blocks that GPU's unbind, and any call
 // can hang. Call these only in a helper process, through Hardware.
 //
-// Errors: kUnsupported if the library is not installed, kHardwareFailed if the GPU is lost, and
-// kDriverUnavailable otherwise.
+// Errors: kUnsupported if the library is not installed, kHardwareFailed if the GPU is lost or
+// broken, and kDriverUnavailable otherwise.
 namespace gpupart {
 
 struct NvmlReport {

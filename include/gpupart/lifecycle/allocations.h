@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,9 +13,11 @@ namespace gpupart {
 
 // Makes the allocation that `request.call` stands for, and returns it once it is ready. If the id
 // exists with an equal request, returns that one, waiting for it if need be. A failure leaves each
-// device as it was, or quarantined.
+// device as it was, or quarantined. A call that is only waiting for another's work leaves when
+// `caller_gone` says so.
 absl::StatusOr<Record> Allocate(Host& host, const std::string& id, const AllocationRequest& request,
-                                const std::string& caller);
+                                const std::string& caller,
+                                const std::function<bool()>& caller_gone);
 
 // What Allocate would return or refuse now. Changes nothing.
 absl::StatusOr<Record> Preview(Host& host, const std::string& id, const AllocationRequest& request);

@@ -5,6 +5,7 @@
 #include "gpupart/lifecycle/inventory.h"
 #include "gpupart/lifecycle/ledger.h"
 #include "gpupart/lifecycle/options.h"
+#include "gpupart/lifecycle/pending_calls.h"
 #include "gpupart/store/store.h"
 
 namespace gpupart {
@@ -30,6 +31,7 @@ struct Host {
   const LifecycleOptions options;
   Inventory inventory;
   Ledger ledger;
+  PendingCalls pending_calls;
 };
 
 }  // namespace gpupart

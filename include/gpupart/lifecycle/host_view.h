@@ -36,8 +36,12 @@ struct UnitStatus {
 
 struct PartitionStatus {
   Partition partition;
-  // The record that activated it, or is about to.
+  // The record that has it.
   RecordPtr owner;
+
+  // Whether the ledger accounts for its being active. An allocation that is waiting to be prepared
+  // has activated nothing.
+  bool Activated() const { return owner && !owner->steps.empty(); }
 };
 
 // The hardware and the ledger laid over each other. No I/O.
@@ -70,6 +74,7 @@ class HostView {
 
  private:
   void PlaceClaims();
+  void FindPlaces(const Record& record, std::map<size_t, Claim::Strength>& places) const;
   void PlacePartitions();
   void PlaceObservations(const LifecycleOptions& options);
   void PlaceCordons();

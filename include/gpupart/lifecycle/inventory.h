@@ -60,12 +60,14 @@ class Inventory {
 
   // Rediscovers the host if it has changed.
   void RefreshTopology();
-  // Asks NVML about the GPUs that it has not yet seen in this boot, backing off where it fails.
-  void IdentifyGpus();
+  // Asks NVML about each GPU for the first time in this boot, or waits for that to be done.
+  void IdentifyNewGpus();
+  // Asks again where that failed, backing off. Nothing waits for this.
+  void IdentifyGpusAgain();
   // If the search fails, the earlier result stays.
   void RefreshHolders();
   FabricReport RefreshFabric();
-  // All of the above, for a decision that must not rest on old news.
+  // All but IdentifyGpusAgain, for a decision that must not rest on old news.
   void RefreshAll();
 
   // Asks NVML about one GPU now, and remembers the answer.
@@ -73,6 +75,7 @@ class Inventory {
 
  private:
   std::shared_ptr<const Topology> DiscoverHost(const Topology* previous);
+  void Identify(bool again);
   bool FabricSeesHostAddresses(const Topology& topology) const;
   // Applies `edit` to the notes, publishes what follows from them, and stores them if they changed.
   template <typename Edit>
@@ -88,7 +91,8 @@ class Inventory {
     Instant next;
     Milliseconds pause{0};
   };
-  std::mutex identify_mutex_;
+  std::mutex first_identify_mutex_;
+  std::mutex backoff_mutex_;
   std::map<PciAddress, Backoff> identify_backoff_;
 
   std::mutex notes_mutex_;

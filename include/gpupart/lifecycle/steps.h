@@ -47,4 +47,10 @@ absl::Status UndoStep(Host& host, const Record& record, const UnitRecord* unit, 
 
 std::vector<VfioFunction> FunctionsOf(const UnitRecord& unit);
 
+// Whether a helper is acting on one of the unit's functions.
+bool IsBusy(Host& host, const UnitRecord& unit);
+
+// The record's row of Fabric Manager's table. Null if its id is gone, or now means other GPUs.
+const FabricPartition* PartitionOf(const Record& record, const FabricReport& report);
+
 }  // namespace gpupart

@@ -77,6 +77,13 @@ struct UnitRecord {
   std::optional<Condition> fault;
 };
 
+// Where an allocation was before it was moved.
+struct Placement {
+  std::string boot_id;
+  std::vector<UnitRecord> units;
+  std::optional<uint32_t> partition_id;
+};
+
 // A claim on devices, with all that is needed to undo it: an allocation or a quarantine.
 struct Record {
   enum class Kind { kPassthrough, kFabricOnly, kQuarantine };
@@ -98,6 +105,8 @@ struct Record {
   std::optional<uint32_t> partition_id;
   // As UnitRecord::steps, for those that concern all units at once.
   std::vector<Step> steps;
+  // Stays claimed while the allocation is prepared anew, so that a failure can go back to it.
+  std::optional<Placement> former;
   // A quarantine has one, its cause. If that is kWaiting, the daemon lifts it by itself.
   std::vector<Condition> conditions;
 
@@ -116,6 +125,8 @@ struct Record {
   bool IsEnding() const { return phase == Phase::kReleasing || phase == Phase::kRollingBack; }
   // Absent unless its ttl is running.
   std::optional<Instant> Expiry() const;
+  // Goes back to `former`, if there is one. The record must have no steps.
+  void RevertPlacement();
   bool HasSteps() const;
   std::vector<PciAddress> Gpus() const;
   const Condition* FindCondition(Condition::Type type) const;

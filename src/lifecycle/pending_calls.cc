@@ -1,0 +1,23 @@
+#include "gpupart/lifecycle/pending_calls.h"
+
+namespace gpupart {
+
+PendingCalls::Call::Call(PendingCalls& all, std::string id, bool has_generation)
+    : all_(all), id_(std::move(id)), has_generation_(has_generation) {
+  const std::lock_guard lock(all_.mutex_);
+  all_.calls_.insert(this);
+}
+
+PendingCalls::Call::~Call() {
+  const std::lock_guard lock(all_.mutex_);
+  all_.calls_.erase(this);
+}
+
+void PendingCalls::Cancel(const std::string& id, bool has_generation) {
+  const std::lock_guard lock(mutex_);
+  for (Call* call : calls_) {
+    if (call->id_ == id && !(has_generation && call->has_generation_)) call->cancelled_ = true;
+  }
+}
+
+}  // namespace gpupart
