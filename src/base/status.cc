@@ -46,6 +46,7 @@ constexpr ReasonInfo kReasons[] = {
     {Reason::kAllocationDegraded, "ALLOCATION_DEGRADED", Code::kFailedPrecondition},
     {Reason::kNotAdoptable, "NOT_ADOPTABLE", Code::kFailedPrecondition},
     {Reason::kUnsupported, "UNSUPPORTED", Code::kFailedPrecondition},
+    {Reason::kDomainUnsuitable, "DOMAIN_UNSUITABLE", Code::kFailedPrecondition},
     {Reason::kFabricUnavailable, "FABRIC_UNAVAILABLE", Code::kUnavailable},
     {Reason::kDriverUnavailable, "DRIVER_UNAVAILABLE", Code::kUnavailable},
     {Reason::kStateUnwritable, "STATE_UNWRITABLE", Code::kUnavailable},

@@ -37,6 +37,7 @@ enum class Reason {
   kAllocationDegraded,
   kNotAdoptable,
   kUnsupported,
+  kDomainUnsuitable,
   kFabricUnavailable,
   kDriverUnavailable,
   kStateUnwritable,
