@@ -2,6 +2,7 @@
 add_subdirectory(base)
 add_subdirectory(topology)
 add_subdirectory(allocator)
+add_subdirectory(guest)
 add_subdirectory(store)
 add_subdirectory(backend)
 add_subdirectory(lifecycle)

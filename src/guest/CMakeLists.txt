@@ -1,0 +1,16 @@
+find_package(pugixml REQUIRED)
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS selfcheck.sh enable-services.sh)
+file(READ selfcheck.sh selfcheck)
+file(READ enable-services.sh enable_services)
+file(CONFIGURE OUTPUT embedded_scripts.inc @ONLY CONTENT [[
+constexpr char kSelfCheckScript[] = R"sh(@selfcheck@)sh";
+constexpr char kEnableServicesScript[] = R"sh(@enable_services@)sh";
+]])
+
+gpupart_module(guest
+  SOURCES characters.cc cloud_init.cc domain.cc domain_address_space.cc domain_numa.cc
+    domain_pci.cc layout.cc microvm.cc nccl.cc sizing.cc xml.cc
+  PUBLIC gpupart_topology
+  PRIVATE pugixml::pugixml)
+target_include_directories(gpupart_guest PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

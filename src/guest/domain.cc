@@ -1,0 +1,202 @@
+#include "domain.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/substitute.h>
+
+#include "characters.h"
+#include "domain_edit.h"
+#include "gpupart/base/text.h"
+
+namespace gpupart {
+namespace guest {
+namespace {
+
+// Secure Boot is off because it would refuse a GPU driver that is built in the guest.
+constexpr char kExampleDomain[] = R"(<domain type='kvm'>
+  <name>$0</name>
+  <memory unit='GiB'>$1</memory>
+  <vcpu>$2</vcpu>
+  <os firmware='efi'>
+    <type arch='x86_64' machine='q35'>hvm</type>
+    <firmware>
+      <feature enabled='no' name='secure-boot'/>
+    </firmware>
+  </os>
+  <features>
+    <acpi/>
+    <apic/>
+  </features>
+  <cpu mode='host-passthrough'/>
+  <devices>
+    <disk type='file' device='disk'>
+      <driver name='qemu' type='qcow2'/>
+      <source file='/var/lib/libvirt/images/$0.qcow2'/>
+      <target dev='vda' bus='virtio'/>
+    </disk>
+    <interface type='network'>
+      <source network='default'/>
+      <model type='virtio'/>
+    </interface>
+    <console type='pty'/>
+    <memballoon model='none'/>
+  </devices>
+</domain>
+)";
+
+std::string ExampleDomain(const Guest& guest, const std::vector<const Device*>& devices) {
+  const VmSize size = ExampleSize(devices);
+  return absl::Substitute(kExampleDomain, VmName(guest.allocation_id), size.memory / kGiB,
+                          size.vcpus);
+}
+
+absl::Status CheckPlatform(pugi::xml_node domain) {
+  if (absl::string_view(domain.name()) != "domain") {
+    return Error(Reason::kInvalidRequest, "the XML's root element is ", Quote(domain.name()),
+                 "; pass a libvirt <domain>, as `virsh dumpxml --inactive` prints it");
+  }
+  if (!AttributeIs(domain, "type", "kvm") && !AttributeIs(domain, "type", "qemu")) {
+    return Error(Reason::kDomainUnsuitable, "the domain's type is ",
+                 Quote(domain.attribute("type").value()),
+                 ", and only QEMU has PCIe expanders; use <domain type='kvm'>");
+  }
+  const pugi::xml_node type = domain.child("os").child("type");
+  if (type.attribute("arch") && !AttributeIs(type, "arch", "x86_64")) {
+    return Error(Reason::kDomainUnsuitable, "the domain's architecture is ",
+                 Quote(type.attribute("arch").value()),
+                 ", and the PCIe layout is for x86_64; use arch='x86_64' machine='q35'");
+  }
+  const absl::string_view machine = type.attribute("machine").value();
+  if (!absl::StrContains(machine, "q35")) {
+    return Error(Reason::kDomainUnsuitable, "the domain's machine type is ",
+                 machine.empty() ? "the default, i440fx" : Quote(machine),
+                 ", which has no PCI Express; set machine='q35' in <os><type>");
+  }
+  const pugi::xml_node iommu = domain.child("devices").child("iommu");
+  if (AttributeIs(iommu, "model", "intel") &&
+      !AttributeIs(iommu.child("driver"), "caching_mode", "on")) {
+    return Error(Reason::kDomainUnsuitable,
+                 "the domain's emulated IOMMU cannot serve passed devices without caching mode; "
+                 "add <driver caching_mode='on'/> to <iommu>");
+  }
+  return absl::OkStatus();
+}
+
+MergeRecord TakeRecord(pugi::xml_node metadata) {
+  MergeRecord record;
+  for (const pugi::xml_node allocation :
+       ChildrenInNamespace(metadata, kDomainMetadataNamespace, "allocation")) {
+    for (const pugi::xml_node function :
+         ChildrenInNamespace(allocation, kDomainMetadataNamespace, "function")) {
+      const auto address = PciAddress::Parse(function.attribute("host").value());
+      if (address.ok()) record.functions.insert(*address);
+    }
+    for (const pugi::xml_node added :
+         ChildrenInNamespace(allocation, kDomainMetadataNamespace, "added")) {
+      record.settings.insert(added.attribute("setting").value());
+    }
+    RemoveElement(allocation);
+  }
+  return record;
+}
+
+void WriteRecord(const Guest& guest, const MergeRecord& record, pugi::xml_node metadata) {
+  const pugi::xml_node allocation = AppendElement(metadata, "gpupart:allocation",
+                                                  {{"xmlns:gpupart", kDomainMetadataNamespace},
+                                                   {"id", OneLine(guest.allocation_id)},
+                                                   {"tenant", OneLine(guest.tenant)}});
+  for (const PciAddress& address : record.functions) {
+    AppendElement(allocation, "gpupart:function", {{"host", address.ToString()}});
+  }
+  for (const std::string& setting : record.settings) {
+    AppendElement(allocation, "gpupart:added", {{"setting", setting}});
+  }
+}
+
+// 0 if libvirt has no such unit.
+uint64_t BytesPerUnit(absl::string_view spelling) {
+  const std::string unit = absl::AsciiStrToLower(spelling.empty() ? "k" : spelling);
+  if (unit == "b" || unit == "byte" || unit == "bytes") return 1;
+  const size_t power = absl::string_view("kmgtpe").find(unit[0]);
+  const std::string suffix = unit.substr(1);
+  if (power == std::string::npos || !(suffix.empty() || suffix == "ib" || suffix == "b")) return 0;
+  uint64_t bytes = 1;
+  for (size_t i = 0; i <= power; ++i) bytes *= suffix == "b" ? 1000 : 1024;
+  return bytes;
+}
+
+}  // namespace
+
+pugi::xml_node DomainEdit::Section(const char* name) const {
+  const pugi::xml_node section = domain.child(name);
+  return section ? section : InsertElementBefore(domain.child("devices"), name);
+}
+
+absl::StatusOr<uint64_t> ReadSize(absl::string_view number, absl::string_view unit,
+                                  absl::string_view what) {
+  const std::optional<uint64_t> count = ParseNumber(number);
+  const uint64_t scale = BytesPerUnit(unit);
+  if (!count || scale == 0 || *count > kMaxSize / scale) {
+    return Error(Reason::kDomainUnsuitable, "the domain's ", what, " is ", Quote(number),
+                 unit.empty() ? "" : " in unit " + Quote(unit),
+                 "; give a whole number of KiB, MiB or GiB, up to 4 PiB");
+  }
+  return *count * scale;
+}
+
+absl::StatusOr<uint64_t> ReadSize(pugi::xml_node element) {
+  return ReadSize(element.text().get(), element.attribute("unit").value(),
+                  absl::StrCat("<", element.name(), ">"));
+}
+
+absl::StatusOr<uint64_t> MemoryOf(pugi::xml_node domain) {
+  if (const pugi::xml_node memory = domain.child("memory")) return ReadSize(memory);
+  uint64_t total = 0;
+  for (const pugi::xml_node cell : domain.child("cpu").child("numa").children("cell")) {
+    ASSIGN_OR_RETURN(const uint64_t size, ReadSize(cell.attribute("memory").value(),
+                                                   cell.attribute("unit").value(), "cell memory"));
+    total = std::min(total + size, kMaxSize);
+  }
+  if (total > 0) return total;
+  return Error(Reason::kDomainUnsuitable,
+               "the domain has no memory; add, for example, <memory unit='GiB'>64</memory>");
+}
+
+absl::StatusOr<MergedDomain> MergeDomain(const Guest& guest, absl::string_view domain_xml) {
+  DomainEdit edit{.topology = guest.topology};
+  ASSIGN_OR_RETURN(edit.devices, DevicesOf(guest));
+  pugi::xml_document document;
+  RETURN_IF_ERROR(domain_xml.empty() ? ParseXml(ExampleDomain(guest, edit.devices), document)
+                                     : ParseXml(domain_xml, document));
+  edit.domain = document.document_element();
+  RETURN_IF_ERROR(CheckPlatform(edit.domain));
+
+  if (!edit.domain.child("devices")) AppendElement(edit.domain, "devices");
+  const pugi::xml_node metadata = edit.Section("metadata");
+  edit.earlier = TakeRecord(metadata);
+  // A guest learns of expanders and NUMA cells only through ACPI.
+  const pugi::xml_node features = edit.Section("features");
+  if (!features.child("acpi")) AppendElement(features, "acpi");
+
+  RETURN_IF_ERROR(RemoveEarlierDevices(edit));
+  ASSIGN_OR_RETURN(const auto cell_of_node, PlaceOnNumaNodes(edit));
+  RETURN_IF_ERROR(SizeAddressSpace(edit));
+  ASSIGN_OR_RETURN(Layout layout, AddDevices(edit, cell_of_node));
+  WriteRecord(guest, edit.current, metadata);
+
+  std::string xml = SerializeXml(document);
+  if (xml.size() > kMaxDomainXmlBytes) {
+    return Error(Reason::kInvalidRequest, "with the devices the domain XML would have ", xml.size(),
+                 " bytes and the limit is ", kMaxDomainXmlBytes, "; shorten the domain");
+  }
+  return MergedDomain{std::move(xml), std::move(layout)};
+}
+
+}  // namespace guest
+
+absl::StatusOr<std::string> RenderLibvirt(const Guest& guest, absl::string_view domain_xml) {
+  ASSIGN_OR_RETURN(guest::MergedDomain merged, guest::MergeDomain(guest, domain_xml));
+  return std::move(merged.xml);
+}
+
+}  // namespace gpupart

@@ -1,0 +1,301 @@
+#include <absl/strings/match.h>
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+
+#include "domain_edit.h"
+#include "gpupart/base/text.h"
+
+namespace gpupart::guest {
+namespace {
+
+constexpr char kAliasPrefix[] = "ua-";
+constexpr char kOwnAliasPrefix[] = "ua-gpupart-";
+// The root bus, and ports for the USB controller, balloon and spare that libvirt adds unasked.
+constexpr int kImplicitBuses = 5;
+// libvirt leaves an expander without a busNr room for one port.
+constexpr int kAutomaticExpanderBuses = 2;
+
+// libvirt names a bus by the index of its controller, which is unrelated to the guest's numbers.
+using Controllers = std::map<int, pugi::xml_node>;
+
+bool Is(pugi::xml_node element, absl::string_view name, absl::string_view type) {
+  return element.name() == name && AttributeIs(element, "type", type);
+}
+
+bool HasOwnAlias(pugi::xml_node device) {
+  return absl::StartsWith(device.child("alias").attribute("name").value(), kOwnAliasPrefix);
+}
+
+// Nothing if the attribute is absent or no number from 0 to 255.
+std::optional<int> ByteOf(pugi::xml_attribute attribute, int base) {
+  const std::optional<uint64_t> number = ParseNumber(attribute.value(), base);
+  if (!number || *number >= kBusCount) return std::nullopt;
+  return static_cast<int>(*number);
+}
+
+// The index of the controller that the device is plugged into.
+std::optional<int> ParentOf(pugi::xml_node device) {
+  const pugi::xml_node address = device.child("address");
+  if (!AttributeIs(address, "type", "pci")) return std::nullopt;
+  return ByteOf(address.attribute("bus"), 0);
+}
+
+std::optional<PciAddress> SourceOf(pugi::xml_node device) {
+  if (!Is(device, "hostdev", "pci") && !Is(device, "interface", "hostdev")) return std::nullopt;
+  const pugi::xml_node address = device.child("source").child("address");
+  if (!address) return std::nullopt;
+  const auto part = [&](const char* name) {
+    return ParseNumber(address.attribute(name).as_string("0"), 0).value_or(UINT64_MAX);
+  };
+  const auto source = PciAddress::Parse(absl::StrFormat(
+      "%04x:%02x:%02x.%x", part("domain"), part("bus"), part("slot"), part("function")));
+  return source.ok() ? std::optional(*source) : std::nullopt;
+}
+
+absl::Status OutOfIndexes() {
+  return Error(Reason::kDomainUnsuitable, "no bus numbers are left: the domain would have over ",
+               kBusCount, " PCI controllers; remove unused ones, or pass fewer devices");
+}
+
+// Controllers without an index get the lowest free one, as they will from libvirt.
+absl::StatusOr<Controllers> ReadControllers(pugi::xml_node devices) {
+  Controllers controllers;
+  std::vector<pugi::xml_node> unnumbered;
+  for (const pugi::xml_node device : ChildElements(devices)) {
+    if (!Is(device, "controller", "pci")) continue;
+    if (AttributeIs(device, "model", "pci-root")) {
+      return Error(Reason::kDomainUnsuitable,
+                   "the domain has the pci-root controller of an i440fx machine; remove it and the "
+                   "devices' PCI addresses, so that libvirt lays them out for q35");
+    }
+    const pugi::xml_attribute given = device.attribute("index");
+    if (!given && !AttributeIs(device, "model", "pcie-root")) {
+      unnumbered.push_back(device);
+      continue;
+    }
+    const std::optional<int> index = given ? ByteOf(given, 10) : 0;
+    if (!index || !controllers.emplace(*index, device).second) {
+      return Error(Reason::kDomainUnsuitable, "the domain has a PCI controller with the index ",
+                   Quote(given.value()), "; give each its own, from 0 to ", kBusCount - 1);
+    }
+  }
+  int index = 1;
+  for (const pugi::xml_node controller : unnumbered) {
+    while (controllers.contains(index)) ++index;
+    if (index >= kBusCount) return OutOfIndexes();
+    controllers.emplace(index, controller);
+  }
+  return controllers;
+}
+
+// An overestimate does no harm until bus numbers are nearly gone.
+bool MayNeedPort(pugi::xml_node device) {
+  if (ParentOf(device) || Is(device, "controller", "pci")) return false;
+  const absl::string_view name = device.name();
+  if (name == "disk" || name == "input") {
+    return AttributeIs(device, "bus", "virtio") ||
+           AttributeIs(device.child("target"), "bus", "virtio");
+  }
+  constexpr absl::string_view kPciDevices[] = {"controller", "filesystem", "hostdev", "interface",
+                                               "rng",        "shmem",      "sound",   "video",
+                                               "vsock",      "watchdog"};
+  return std::find(std::begin(kPciDevices), std::end(kPciDevices), name) != std::end(kPciDevices);
+}
+
+// The index of the expander that the controller is, or is below; 0 for the root bus.
+int ExpanderOf(const Controllers& controllers, int index) {
+  for (auto found = controllers.find(index); found != controllers.end();) {
+    if (AttributeIs(found->second, "model", "pcie-expander-bus")) return found->first;
+    const int parent = ParentOf(found->second).value_or(0);
+    if (parent >= found->first) break;
+    found = controllers.find(parent);
+  }
+  return 0;
+}
+
+BusesInUse BusesOf(const DomainEdit& edit, const Controllers& controllers) {
+  std::map<int, int> buses_of_expander;
+  int free_ports = 0;
+  std::set<int> occupied;
+  int unplaced = 0;
+  for (const pugi::xml_node device : ChildElements(edit.domain.child("devices"))) {
+    const std::optional<PciAddress> source = SourceOf(device);
+    if (source && edit.current.functions.contains(*source)) continue;
+    if (const std::optional<int> parent = ParentOf(device)) occupied.insert(*parent);
+    if (MayNeedPort(device)) ++unplaced;
+  }
+  for (const auto& [index, controller] : controllers) {
+    if (index == 0) continue;
+    ++buses_of_expander[ExpanderOf(controllers, index)];
+    if (AttributeIs(controller, "model", "pcie-root-port") && !occupied.contains(index)) {
+      ++free_ports;
+    }
+  }
+
+  BusesInUse buses{.low = kImplicitBuses + std::max(0, unplaced - free_ports)};
+  for (const auto& [index, count] : buses_of_expander) {
+    const std::optional<int> first =
+        index == 0 ? std::nullopt
+                   : ByteOf(controllers.at(index).child("target").attribute("busNr"), 0);
+    if (!first) {
+      buses.low += index == 0 ? count : std::max(count, kAutomaticExpanderBuses);
+      continue;
+    }
+    for (int bus = *first; bus < std::min(*first + count, kBusCount); ++bus) buses.others.set(bus);
+  }
+  return buses;
+}
+
+// Ascending, as libvirt wants a controller's index above its parent's.
+absl::StatusOr<std::vector<int>> FreeIndexes(const Controllers& controllers, size_t count) {
+  std::vector<int> indexes;
+  for (int index = 1; indexes.size() < count; ++index) {
+    if (index >= kBusCount) return OutOfIndexes();
+    if (!controllers.contains(index)) indexes.push_back(index);
+  }
+  return indexes;
+}
+
+// libvirt fills each gap in the indexes with a port on the root bus.
+absl::Status CheckGaps(const Controllers& controllers, const Layout& layout, int root_buses) {
+  const int highest = controllers.empty() ? 0 : controllers.rbegin()->first;
+  const int gaps = highest + 1 - static_cast<int>(controllers.size() + layout.bridges.size());
+  for (const Bridge& bridge : layout.bridges) {
+    if (bridge.bus >= root_buses + gaps) continue;
+    return Error(Reason::kDomainUnsuitable, "no bus numbers are left: libvirt would add ", gaps,
+                 " ports for the gaps below controller index ", highest,
+                 "; number the domain's PCI controllers without gaps");
+  }
+  return absl::OkStatus();
+}
+
+void AddAddress(pugi::xml_node device, int bus_index, const PciAddress& address,
+                bool multifunction) {
+  const pugi::xml_node element =
+      AppendElement(device, "address",
+                    {{"type", "pci"},
+                     {"domain", "0x0000"},
+                     {"bus", absl::StrFormat("0x%02x", bus_index)},
+                     {"slot", absl::StrFormat("0x%02x", address.device)},
+                     {"function", absl::StrFormat("0x%x", address.function)}});
+  if (multifunction) SetAttribute(element, {"multifunction", "on"});
+}
+
+// A port's chassis number must be unique. libvirt's default is the index, so that is kept unless
+// the caller has used it.
+int TakeChassis(int index, std::set<int>& used) {
+  if (used.insert(index).second) return index;
+  int chassis = kBusCount - 1;
+  while (chassis > 0 && !used.insert(chassis).second) --chassis;
+  return chassis;
+}
+
+void AddControllers(pugi::xml_node devices, const Controllers& existing, const Layout& layout,
+                    const std::vector<int>& indexes) {
+  constexpr const char* kModels[] = {"pcie-expander-bus", "pcie-root-port",
+                                     "pcie-switch-upstream-port", "pcie-switch-downstream-port"};
+  std::set<int> used_chassis;
+  for (const auto& [index, controller] : existing) {
+    used_chassis.insert(ByteOf(controller.child("target").attribute("chassis"), 0).value_or(index));
+  }
+  for (size_t i = 0; i < layout.bridges.size(); ++i) {
+    const Bridge& bridge = layout.bridges[i];
+    const pugi::xml_node controller =
+        AppendElement(devices, "controller",
+                      {{"type", "pci"},
+                       {"index", indexes[i]},
+                       {"model", kModels[static_cast<size_t>(bridge.kind)]}});
+    if (bridge.kind == BridgeKind::kExpander) {
+      const pugi::xml_node target = AppendElement(controller, "target", {{"busNr", bridge.bus}});
+      if (bridge.cell) AppendElement(target, "node").text() = *bridge.cell;
+    } else if (bridge.kind != BridgeKind::kUpstreamPort) {
+      // Firmware gives each hot-pluggable port 4 KiB of the 64 KiB of I/O ports.
+      AppendElement(controller, "target",
+                    {{"chassis", TakeChassis(indexes[i], used_chassis)}, {"hotplug", "off"}});
+    }
+    AppendElement(controller, "alias", {{"name", kAliasPrefix + bridge.name}});
+    if (bridge.kind != BridgeKind::kExpander) {
+      AddAddress(controller, indexes[bridge.parent], bridge.address, bridge.multifunction);
+    }
+  }
+}
+
+pugi::xml_node AddHostDevice(pugi::xml_node devices, const Endpoint& endpoint) {
+  const PciAddress& host = endpoint.host->address;
+  const pugi::xml_node device =
+      AppendElement(devices, "hostdev", {{"mode", "subsystem"}, {"type", "pci"}});
+  AppendElement(device, "driver", {{"name", "vfio"}});
+  AppendElement(AppendElement(device, "source"), "address",
+                {{"domain", absl::StrFormat("0x%04x", host.domain)},
+                 {"bus", absl::StrFormat("0x%02x", host.bus)},
+                 {"slot", absl::StrFormat("0x%02x", host.device)},
+                 {"function", absl::StrFormat("0x%x", host.function)}});
+  AppendElement(device, "alias", {{"name", kAliasPrefix + endpoint.name}});
+  return device;
+}
+
+}  // namespace
+
+std::map<PciAddress, pugi::xml_node> HostDevicesOf(pugi::xml_node domain) {
+  std::map<PciAddress, pugi::xml_node> host_devices;
+  for (const pugi::xml_node device : ChildElements(domain.child("devices"))) {
+    if (const auto source = SourceOf(device)) host_devices.emplace(*source, device);
+  }
+  return host_devices;
+}
+
+absl::Status RemoveEarlierDevices(const DomainEdit& edit) {
+  const pugi::xml_node devices = edit.domain.child("devices");
+  ASSIGN_OR_RETURN(const Controllers controllers, ReadControllers(devices));
+  std::set<int> removed_buses;
+  for (const auto& [index, controller] : controllers) {
+    if (HasOwnAlias(controller)) removed_buses.insert(index);
+  }
+  // The caller's own element for a device of the last allocation goes too: that device may be
+  // another tenant's by now.
+  std::set<PciAddress> stale = edit.earlier.functions;
+  for (const Device* device : edit.devices) stale.erase(device->address);
+
+  for (const pugi::xml_node device : ChildElements(devices)) {
+    const std::optional<PciAddress> source = SourceOf(device);
+    if (HasOwnAlias(device) || (source && stale.contains(*source))) {
+      RemoveElement(device);
+    } else if (removed_buses.contains(ParentOf(device).value_or(-1))) {
+      RemoveChildren(device, "address");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Layout> AddDevices(DomainEdit& edit, const std::map<int, int>& cell_of_node) {
+  for (const Device* device : edit.devices) edit.current.functions.insert(device->address);
+  const pugi::xml_node devices = edit.domain.child("devices");
+  const std::map<PciAddress, pugi::xml_node> passed = HostDevicesOf(edit.domain);
+  for (const auto& [source, device] : passed) {
+    if (edit.current.functions.contains(source)) RemoveChildren(device, "address");
+  }
+  ASSIGN_OR_RETURN(Controllers controllers, ReadControllers(devices));
+  // libvirt makes the controller that an address names, if the domain lacks it.
+  for (const pugi::xml_node device : ChildElements(devices)) {
+    if (const std::optional<int> parent = ParentOf(device)) controllers.try_emplace(*parent);
+  }
+
+  const BusesInUse buses = BusesOf(edit, controllers);
+  ASSIGN_OR_RETURN(Layout layout, PlanLayout(edit.topology, edit.devices, cell_of_node, buses));
+  ASSIGN_OR_RETURN(const std::vector<int> indexes, FreeIndexes(controllers, layout.bridges.size()));
+  RETURN_IF_ERROR(CheckGaps(controllers, layout, buses.low));
+
+  AddControllers(devices, controllers, layout, indexes);
+  for (const Endpoint& endpoint : layout.endpoints) {
+    const auto found = passed.find(endpoint.host->address);
+    const pugi::xml_node device =
+        found == passed.end() ? AddHostDevice(devices, endpoint) : found->second;
+    // A managed device would go back to its host driver whenever the VM stops.
+    SetAttribute(device, {"managed", "no"});
+    AddAddress(device, indexes[endpoint.parent], endpoint.address, endpoint.multifunction);
+  }
+  return layout;
+}
+
+}  // namespace gpupart::guest

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <bitset>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpupart/guest/guest.h"
+
+// Where each passed function sits in the guest's PCIe tree. Every format is written from this.
+namespace gpupart::guest {
+
+inline constexpr int kBusCount = 256;
+
+// A PCIe link of the host. All zero if unknown.
+struct Link {
+  double speed_gts = 0;
+  int width = 0;
+
+  double bandwidth() const { return speed_gts * width; }
+};
+
+enum class BridgeKind { kExpander, kRootPort, kUpstreamPort, kDownstreamPort };
+
+struct Bridge {
+  BridgeKind kind = BridgeKind::kExpander;
+  // Unique in the guest, and valid in a libvirt alias and as a QEMU id.
+  std::string name;
+  // An index into Layout::bridges. An expander has neither a parent nor a fixed address.
+  size_t parent = 0;
+  PciAddress address;
+  bool multifunction = false;
+  // The number that firmware gives the bus below it.
+  int bus = 0;
+  // The guest NUMA cell that it belongs to.
+  std::optional<int> cell;
+  // Of an upstream port: the host switch's link towards the CPU.
+  Link link;
+};
+
+struct Endpoint {
+  const Device* host = nullptr;
+  std::string name;
+  size_t parent = 0;
+  PciAddress address;
+  bool multifunction = false;
+  Link link;
+};
+
+struct Layout {
+  // Both are in depth-first order, so parents come first.
+  std::vector<Bridge> bridges;
+  std::vector<Endpoint> endpoints;
+
+  // The bridges above an endpoint, from its expander down.
+  std::vector<size_t> PathTo(const Endpoint& endpoint) const;
+};
+
+// The bus numbers that the rest of the VM needs.
+struct BusesInUse {
+  // How many from 0 up: the root bus and the bridges below it.
+  int low = 16;
+  // Those of other expanders.
+  std::bitset<kBusCount> others;
+};
+
+// The guest's functions, checked, in address order and without repeats.
+absl::StatusOr<std::vector<const Device*>> DevicesOf(const Guest& guest);
+
+// The known host NUMA nodes of the devices, ascending.
+std::vector<int> HostNodesOf(const std::vector<const Device*>& devices);
+
+// One expander for each host NUMA node, numbered down from bus 255. Below it are the host switches
+// at which paths to the devices part, or one switch for a card that has its switches to itself.
+// Fails with kDomainUnsuitable if bus numbers run out.
+absl::StatusOr<Layout> PlanLayout(const Topology& topology,
+                                  const std::vector<const Device*>& devices,
+                                  const std::map<int, int>& cell_of_node, BusesInUse buses);
+
+}  // namespace gpupart::guest

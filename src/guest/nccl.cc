@@ -1,0 +1,75 @@
+#include "nccl.h"
+
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_replace.h>
+
+#include <sstream>
+
+#include "domain.h"
+#include "xml.h"
+
+namespace gpupart {
+namespace guest {
+namespace {
+
+constexpr uint32_t kBridgeClass = 0x060400;
+
+pugi::xml_node AddPci(pugi::xml_node parent, const PciAddress& address, uint32_t class_code) {
+  const pugi::xml_node pci = parent.append_child("pci");
+  SetAttribute(pci, {"busid", address.ToString()});
+  SetAttribute(pci, {"class", absl::StrFormat("0x%06x", class_code)});
+  return pci;
+}
+
+// An unknown link is written as NCCL writes one, which makes it use its default.
+void SetLink(pugi::xml_node pci, Link link) {
+  SetAttribute(pci, {"link_speed",
+                     link.width == 0 ? "" : absl::StrFormat("%.1f GT/s PCIe", link.speed_gts)});
+  SetAttribute(pci, {"link_width", link.width});
+}
+
+}  // namespace
+
+// NCCL reads whatever is left out from the guest's sysfs. That is right for the CPUs and for passed
+// devices, but an emulated switch reports 2.5 GT/s x1, so a switch always gets a link.
+std::string NcclTopology(const Layout& layout) {
+  pugi::xml_document document;
+  pugi::xml_node system = document.append_child("system");
+  SetAttribute(system, {"version", 1});
+  std::map<int, pugi::xml_node> cpus;
+  std::map<size_t, pugi::xml_node> switches;
+  for (const Endpoint& endpoint : layout.endpoints) {
+    const Device& device = *endpoint.host;
+    if (device.kind != DeviceKind::kGpu && device.kind != DeviceKind::kNic) continue;
+    const int cell = layout.bridges[endpoint.parent].cell.value_or(-1);
+    if (!cpus.contains(cell)) {
+      cpus[cell] = system.append_child("cpu");
+      SetAttribute(cpus[cell], {"numaid", cell});
+    }
+    pugi::xml_node parent = cpus[cell];
+    for (const size_t index : layout.PathTo(endpoint)) {
+      const Bridge& bridge = layout.bridges[index];
+      if (bridge.kind != BridgeKind::kUpstreamPort) continue;
+      if (!switches.contains(index)) {
+        switches[index] = AddPci(parent, bridge.address, kBridgeClass);
+        SetLink(switches[index], bridge.link.width > 0 ? bridge.link : endpoint.link);
+      }
+      parent = switches[index];
+    }
+    const pugi::xml_node pci = AddPci(parent, endpoint.address, device.class_code);
+    if (endpoint.link.width > 0) SetLink(pci, endpoint.link);
+  }
+  std::ostringstream out;
+  document.save(out, "  ", pugi::format_indent | pugi::format_no_declaration);
+  // NCCL has its own minimal parser, so tags end exactly as in the files that it writes.
+  return absl::StrReplaceAll(out.str(), {{" />", "/>"}});
+}
+
+}  // namespace guest
+
+absl::StatusOr<std::string> RenderNcclTopology(const Guest& guest, absl::string_view domain_xml) {
+  ASSIGN_OR_RETURN(const guest::MergedDomain merged, guest::MergeDomain(guest, domain_xml));
+  return guest::NcclTopology(merged.layout);
+}
+
+}  // namespace gpupart
