@@ -111,6 +111,27 @@ absl::StatusOr<uint64_t> SetFirmwareWindow(DomainEdit& edit, uint64_t window, ui
   return window;
 }
 
+// OVMF uses at most 40 address bits on a CPU without 1 GiB pages, and then hangs on a large window.
+// Host CPUs have them; QEMU's default model and several named ones do not.
+absl::Status RequireGigabytePages(pugi::xml_node cpu) {
+  if (const pugi::xml_node feature = cpu.find_child_by_attribute("feature", "name", "pdpe1gb")) {
+    if (!AttributeIs(feature, "policy", "disable") && !AttributeIs(feature, "policy", "forbid")) {
+      return absl::OkStatus();
+    }
+    return Error(Reason::kDomainUnsuitable,
+                 "the domain's CPU turns pdpe1gb off, and without it UEFI firmware cannot map "
+                 "large BARs; remove that <feature>");
+  }
+  if (cpu.attribute("mode") && !AttributeIs(cpu, "mode", "custom")) return absl::OkStatus();
+  if (!cpu.child("model")) {
+    // A feature needs a model. This is what libvirt would fill in.
+    if (!cpu.attribute("check")) SetAttribute(cpu, {"check", "none"});
+    AppendElement(cpu, "model").text() = "qemu64";
+  }
+  AppendElement(cpu, "feature", {{"policy", "require"}, {"name", "pdpe1gb"}});
+  return absl::OkStatus();
+}
+
 absl::Status SetAddressBits(DomainEdit& edit, int bits) {
   if (bits > kMaxAddressBits) {
     return Error(Reason::kDomainUnsuitable, "the domain's memory and 64-bit window need ", bits,
@@ -157,6 +178,7 @@ absl::Status SizeAddressSpace(DomainEdit& edit) {
   const uint64_t smallest = SmallestWindow(devices);
   ASSIGN_OR_RETURN(const uint64_t hole, SetHole(edit, window, smallest));
   ASSIGN_OR_RETURN(const uint64_t firmware_window, SetFirmwareWindow(edit, window, smallest));
+  if (firmware_window > 0) RETURN_IF_ERROR(RequireGigabytePages(edit.Section("cpu")));
   return SetAddressBits(edit, AddressBits(memory, std::max({hole, firmware_window, kGiB})));
 }
 

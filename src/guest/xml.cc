@@ -85,12 +85,30 @@ class FaultFinder : public pugi::xml_tree_walker {
           return absl::StrCat("is nested more than ", kMaxDomainXmlDepth, " deep");
         }
         if (depth() == 0 && std::exchange(seen_root_, true)) return "has a second root element";
+        if (!EnterScope(node)) {
+          return absl::StrCat("has no xmlns declaration for the prefix of ", Quote(node.name()));
+        }
         break;
       default:
         break;
     }
     seen_markup_ = true;
     return FaultOfAttributes(node);
+  }
+
+  // Whether the element's own prefix is declared.
+  bool EnterScope(pugi::xml_node element) {
+    prefixes_.resize(depth());
+    prefixes_.push_back({"xml"});
+    for (const pugi::xml_attribute attribute : element.attributes()) {
+      absl::string_view name = attribute.name();
+      if (absl::ConsumePrefix(&name, "xmlns:")) prefixes_.back().insert(name);
+    }
+    const absl::string_view name = element.name();
+    const size_t colon = name.find(':');
+    return colon == name.npos ||
+           std::any_of(prefixes_.begin(), prefixes_.end(),
+                       [&](const auto& scope) { return scope.contains(name.substr(0, colon)); });
   }
 
   static std::string FaultOfAttributes(pugi::xml_node node) {
@@ -108,6 +126,8 @@ class FaultFinder : public pugi::xml_tree_walker {
     return "";
   }
 
+  // Those declared by each open element.
+  std::vector<std::set<absl::string_view>> prefixes_;
   bool seen_markup_ = false;
   bool seen_root_ = false;
 };

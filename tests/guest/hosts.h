@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "gpupart/guest/guest.h"
+
+// Hosts, guests and domains for the tests of this folder. Failures throw.
+namespace gpupart::testing {
+
+// From a simulator profile's name, or the text of a description.
+Topology SimulatedHost(const std::string& profile_or_description);
+
+bool HaveCaptures();
+// From a file in the captures folder: an hwloc export, lspci's output or an archive of sysfs.
+Topology CapturedHost(const std::string& file);
+std::string VelaDomain();
+
+// `count` units from `first` on, each with the nearest NIC that is left if `with_nics`.
+Guest GuestOf(const Topology& host, size_t first, size_t count, bool with_nics = true);
+Guest GuestWith(const Topology& host, const std::vector<std::string>& addresses);
+
+// A small q35 domain with more children of <domain> and of <devices>.
+std::string Domain(const std::string& settings = "", const std::string& devices = "");
+// In the style of `virt-install --print-xml`: controllers without indexes, no addresses.
+std::string VirtInstallDomain();
+
+// The text of every node that an XPath selects.
+std::vector<std::string> Select(const std::string& xml, const std::string& xpath);
+
+std::vector<std::string> Lines(const std::string& text);
+
+inline constexpr char kHostileText[] =
+    "a'b\"c\\ <x/>&amp;]]>--> ,file=/x\n-device\r\nruncmd: [y] #{{z}} $(id) "
+    "\x01\xff\xef\xbf\xbe\xe2\x80\xa8\xc3\xa9\xf0\x9f\x98\x80";
+// As it reads back from XML and YAML.
+inline constexpr char kHostileTextAsKept[] =
+    R"(a'b"c\ <x/>&amp;]]>--> ,file=/x\x0a-device\x0d\x0aruncmd: [y] #{{z}} $(id) )"
+    R"(\x01\xff\xef\xbf\xbe)"
+    "\xe2\x80\xa8\xc3\xa9\xf0\x9f\x98\x80";
+
+}  // namespace gpupart::testing
