@@ -211,6 +211,11 @@ void Collect(const Json& devices, uint64_t bar_size, Seen& seen) {
   }
 }
 
+// QEMU makes the devices that are given as JSON last, which would be too late for the stand-ins.
+std::string AsOptionList(const std::string& json) {
+  return absl::StrReplaceAll(json, {{"{", ""}, {"}", ""}, {"\"", ""}, {":", "="}});
+}
+
 // Eight GPUs with BARs of the parameter's GiB, each beside a NIC.
 class FirmwareTest : public RealLibvirtTest, public ::testing::WithParamInterface<int> {
  protected:
@@ -316,7 +321,7 @@ TEST_P(FirmwareTest, MapsEveryBarOfAMergedDomain) {
     const bool is_memory = absl::StrContains(value, "memory-backend-ram");
     if ((wanted.contains(words[i]) && !absl::StrContains(value, "pflash")) || is_bridge ||
         is_memory) {
-      arguments.insert(arguments.end(), {words[i], value});
+      arguments.insert(arguments.end(), {words[i], is_bridge ? AsOptionList(value) : value});
     }
   }
   const std::vector<std::string> sources = Select(xml, "//hostdev/source/address/@bus");
