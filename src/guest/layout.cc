@@ -3,6 +3,7 @@
 #include <absl/strings/str_replace.h>
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 #include "gpupart/base/text.h"
@@ -210,13 +211,12 @@ std::vector<int> HostNodesOf(const std::vector<const Device*>& devices) {
 absl::StatusOr<Layout> PlanLayout(const Topology& topology,
                                   const std::vector<const Device*>& devices,
                                   const std::map<int, int>& cell_of_node, BusesInUse buses) {
-  std::map<int, std::vector<Branch>> roots_of_node;
+  // The last node gets the highest buses, so that the guest lists devices in the host's order.
+  std::map<int, std::vector<Branch>, std::greater<>> roots_of_node;
   for (const Device* device : devices) Insert(topology, *device, roots_of_node[device->numa_node]);
 
-  // The last node gets the highest buses, so that the guest lists devices in the host's order.
   std::map<int, int> bus_of_node;
-  for (auto entry = roots_of_node.rbegin(); entry != roots_of_node.rend(); ++entry) {
-    auto& [node, roots] = *entry;
+  for (auto& [node, roots] : roots_of_node) {
     for (Branch& root : roots) DropIdleSwitches(root, true);
     const int needed = 1 + BusesBelow(roots);
     const std::optional<int> bus = TakeBuses(buses, needed);
@@ -230,11 +230,10 @@ absl::StatusOr<Layout> PlanLayout(const Topology& topology,
   }
 
   Placer placer(topology);
-  for (const auto& [node, roots] : roots_of_node) {
+  for (const auto& [node, bus] : bus_of_node) {
     const auto cell = cell_of_node.find(node);
-    placer.AddExpander(bus_of_node[node],
-                       cell == cell_of_node.end() ? std::nullopt : std::optional(cell->second),
-                       roots);
+    placer.AddExpander(bus, cell == cell_of_node.end() ? std::nullopt : std::optional(cell->second),
+                       roots_of_node[node]);
   }
   return std::move(placer).Finish();
 }
