@@ -34,8 +34,8 @@ TEST(QemuTest, KeepsACardInOneSlotAndGivesEverySlotAFunctionZero) {
               IsSupersetOf({
                   "memory-backend-ram,id=gpupart-memory0,size=32768M,host-nodes=8,policy=bind",
                   "pxb-pcie,id=gpupart-expander0,bus=pcie.0,bus_nr=249,numa_node=0",
-                  "vfio-pci,host=0000:13:00.0,id=gpupart-0000-13-00-0,bus=gpupart-down0,addr=00.0,"
-                  "multifunction=on",
+                  ("vfio-pci,host=0000:13:00.0,id=gpupart-0000-13-00-0,bus=gpupart-down0,addr=00.0,"
+                   "multifunction=on"),
                   "vfio-pci,host=0000:13:00.1,id=gpupart-0000-13-00-1,bus=gpupart-down0,addr=00.1",
                   "vfio-pci,host=0000:14:00.1,id=gpupart-0000-14-00-1,bus=gpupart-down1,addr=00.0",
                   "vfio-pci,host=0000:14:00.2,id=gpupart-0000-14-00-2,bus=gpupart-down2,addr=00.0",
