@@ -1,4 +1,4 @@
 gpupart_module(api
-  SOURCES gate.cc host_service.cc requests.cc responses.cc server.cc unix_listener.cc
-  PUBLIC gpupart_lifecycle
+  SOURCES gate.cc host_service.cc render.cc requests.cc responses.cc server.cc unix_listener.cc
+  PUBLIC gpupart_guest gpupart_lifecycle
   PRIVATE gpupart_log gpupart_proto ${GRPC_REFLECTION})

@@ -8,6 +8,7 @@
 #include "gpupart/lifecycle/allocations.h"
 #include "gpupart/lifecycle/maintenance.h"
 #include "gpupart/v1/host_service.grpc.pb.h"
+#include "render.h"
 #include "requests.h"
 #include "responses.h"
 
@@ -140,6 +141,14 @@ class HostService final : public v1::HostService::Service {
         if (record->IsAllocation())
           *response->add_allocations() = DescribeAllocation(view, *record);
       }
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status RenderGuest(Context* context, const v1::RenderGuestRequest* request,
+                           v1::RenderGuestResponse* response) override {
+    return Read(*context, Lane::kQuick, [&](Caller) {
+      ASSIGN_OR_RETURN(*response->mutable_content(), Render(host_, options_.guest, *request));
       return absl::OkStatus();
     });
   }

@@ -2,7 +2,8 @@ gpupart_module(cli
   SOURCES
     allocation_commands.cc allocation_view.cc arguments.cc command_line.cc completion.cc
     connection.cc console.cc device_commands.cc endpoint.cc errors.cc events_command.cc
-    host_commands.cc json.cc man_page.cc session.cc snapshot.cc snapshot_command.cc table.cc
+    host_commands.cc json.cc man_page.cc render_command.cc session.cc snapshot.cc
+    snapshot_command.cc table.cc
     topology_view.cc wait_command.cc wording.cc
   PUBLIC gpupart_base gpupart_proto
   PRIVATE gpupart_sim_description gpupart_topology CLI11::CLI11 nlohmann_json::nlohmann_json)

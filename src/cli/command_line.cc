@@ -202,6 +202,13 @@ void DefineAllocationCommands(CommandGroup group, Arguments& arguments) {
                   "Also waits for the daemon to start. Fails at once if the id is unknown, is\n"
                   "being released, or is degraded and not ready.");
 
+  CLI::App& render =
+      group.AddWithId("render", RunRender, "Print VM configuration for an allocation");
+  AddOption(render, "--format", "FORMAT", Text(arguments.format),
+            "libvirt (the default), qemu, cloud-hypervisor, nccl or cloud-init");
+  AddOption(render, "--domain", "FILE", Path(arguments.domain_file),
+            "The libvirt domain to add the devices to; - for standard input");
+
   CLI::App& activate = group.AddWithId("activate", RunActivate,
                                        "Activate an NVSwitch partition, leaving drivers alone");
   AddOption(activate, "--partition", "N", Number(arguments.partition_id), "The partition")

@@ -38,8 +38,7 @@ ExitCode ExitCodeOf(const absl::Status& status) {
   if (status.ok()) return ExitCode::kOk;
   const std::string reason = ReasonText(status);
   if (reason == kOutcomeUnknown) return ExitCode::kOutcomeUnknown;
-  // These two share a status code with errors that call for a different reaction.
-  if (reason == ReasonName(Reason::kTooManyCalls)) return ExitCode::kUnavailable;
+  // It shares its status code with failures of the hardware.
   if (reason == ReasonName(Reason::kInternal)) return ExitCode::kOther;
   switch (status.code()) {
     case Code::kInvalidArgument:

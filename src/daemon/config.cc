@@ -155,6 +155,13 @@ absl::Status ReadVfio(Value section, Config& config) {
   });
 }
 
+absl::Status ReadGuest(Value section, GuestOptions& guest) {
+  return section.Fields({{"driver_version", Text(guest.driver_version)},
+                         {"driver_package", Text(guest.packages.driver)},
+                         {"node_exporter_package", Text(guest.packages.node_exporter)},
+                         {"dcgm_exporter_package", Text(guest.packages.dcgm_exporter)}});
+}
+
 absl::Status ReadTimeouts(Value section, Config& config) {
   return section.Fields({{"device_seconds", Seconds(config.hardware.device_limit)},
                          {"nvml_seconds", Seconds(config.hardware.nvml_limit)},
@@ -204,6 +211,7 @@ absl::StatusOr<Config> ParseConfig(const std::string& text, const std::string& f
        [&](Value value) {
          return value.Fields({{"library", Text(config.hardware.nvml_library)}});
        }},
+      {"guest", [&](Value value) { return ReadGuest(value, config.guest); }},
       {"vfio", [&](Value value) { return ReadVfio(value, config); }},
       {"timeouts", [&](Value value) { return ReadTimeouts(value, config); }},
       {"monitor_interval_seconds", Seconds(config.lifecycle.monitor_interval)},

@@ -23,11 +23,6 @@ absl::Status RefuseIfStale(Host& host, const std::string& id, const AllocationRe
                " was released at generation ", *released, "; use a later generation than that");
 }
 
-absl::Status BeingReleased(const std::string& id) {
-  return Error(Reason::kAllocationReleasing, "the allocation ", Quote(id),
-               " is being released; wait for that, then ask again");
-}
-
 absl::Status RefuseIfNotARepeat(const Record& existing, const AllocationRequest& request) {
   if (existing.phase == Record::Phase::kReleasing) return BeingReleased(existing.id);
   if (existing.phase == Record::Phase::kRollingBack || existing.request == request) {
@@ -128,6 +123,11 @@ absl::StatusOr<Choice> ChooseForRepair(const HostView& view, const Record& recor
 }
 
 }  // namespace
+
+absl::Status BeingReleased(const std::string& id) {
+  return Error(Reason::kAllocationReleasing, "the allocation ", Quote(id),
+               " is being released; wait for that, then ask again");
+}
 
 absl::Status AllocationNotFound(const std::string& id) {
   return Error(Reason::kAllocationNotFound, "there is no allocation ", Quote(id),

@@ -25,9 +25,7 @@ void AddQuarantine(Change& change, Record quarantine) {
 std::vector<PciAddress> FunctionsIn(const std::vector<Record>& records) {
   std::set<PciAddress> addresses;
   for (const Record& record : records) {
-    for (const UnitRecord& unit : record.units) {
-      for (const FunctionRecord& function : unit.functions) addresses.insert(function.address);
-    }
+    for (const PciAddress& address : record.Functions()) addresses.insert(address);
   }
   return {addresses.begin(), addresses.end()};
 }
@@ -141,10 +139,11 @@ void TakeUnits(Record& record, const HostView& view, const Choice& choice) {
 }
 
 Condition QuarantineCause(const Record& quarantine, Condition cause) {
-  absl::StrAppend(&cause.message, cause.type == Condition::Type::kWaiting
-                                      ? " (the daemon retries by itself)"
-                                      : absl::StrCat(" (see dmesg, then run \"gpupartctl reset ",
-                                                     quarantine.Gpus().at(0).ToString(), "\")"));
+  absl::StrAppend(&cause.message,
+                  cause.type == Condition::Type::kWaiting
+                      ? " (the daemon retries by itself)"
+                      : absl::StrCat(" (see dmesg, then run \"gpupartctl reset ",
+                                     quarantine.Functions().at(0).ToString(), "\")"));
   return cause;
 }
 

@@ -112,6 +112,7 @@ void AddKernelFiles(Transaction& files, const HostDescription& host) {
   files.PutLine("root/proc/sys/kernel/osrelease", host.kernel_release);
   files.PutLine("root/proc/sys/kernel/hostname", host.name);
   files.Put("root/lib/modules/" + host.kernel_release + "/modules.alias", kModuleAliases);
+  files.PutLine("root/sys/module/nvidia/version", "580.65.06");
   files.PutLine("root/sys/module/vfio/parameters/enable_unsafe_noiommu_mode",
                 host.unsafe_noiommu_mode ? "Y" : "N");
   files.PutLine("root/sys/module/vfio_iommu_type1/parameters/allow_unsafe_interrupts",

@@ -3,6 +3,20 @@
 #include <algorithm>
 
 namespace gpupart {
+namespace {
+
+std::vector<PciAddress> Addresses(const Record& record, bool gpus_only) {
+  std::vector<PciAddress> addresses;
+  for (const UnitRecord& unit : record.units) {
+    for (const FunctionRecord& function : unit.functions) {
+      if (!gpus_only || function.kind == DeviceKind::kGpu) addresses.push_back(function.address);
+    }
+  }
+  std::sort(addresses.begin(), addresses.end());
+  return addresses;
+}
+
+}  // namespace
 
 std::optional<Instant> Record::Expiry() const {
   if (phase != Phase::kReady || used || !request.ttl_ms) return std::nullopt;
@@ -22,16 +36,9 @@ bool Record::HasSteps() const {
                                        [](const UnitRecord& unit) { return !unit.steps.empty(); });
 }
 
-std::vector<PciAddress> Record::Gpus() const {
-  std::vector<PciAddress> gpus;
-  for (const UnitRecord& unit : units) {
-    for (const FunctionRecord& function : unit.functions) {
-      if (function.kind == DeviceKind::kGpu) gpus.push_back(function.address);
-    }
-  }
-  std::sort(gpus.begin(), gpus.end());
-  return gpus;
-}
+std::vector<PciAddress> Record::Functions() const { return Addresses(*this, /*gpus_only=*/false); }
+
+std::vector<PciAddress> Record::Gpus() const { return Addresses(*this, /*gpus_only=*/true); }
 
 const Condition* Record::FindCondition(Condition::Type type) const {
   const auto found = std::find_if(conditions.begin(), conditions.end(),

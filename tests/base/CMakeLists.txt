@@ -1,1 +1,1 @@
-gpupart_test(base SOURCES base_test.cc LIBRARIES gpupart_base)
+gpupart_test(base SOURCES base_test.cc docs_test.cc LIBRARIES gpupart_base)

@@ -24,6 +24,19 @@ class AllocationCommandsTest : public SimulatedHostTest {
   }
 };
 
+TEST_F(AllocationCommandsTest, RendersIntoADomainFile) {
+  AllocateTheGpu();
+  const TempDir dir;
+  const Finished example = Ctl({"render", "a"});
+  EXPECT_THAT(example, Prints("managed='no'"));
+  EXPECT_EQ(Ctl({"render", "a", "--domain", dir.Write("vm.xml", example.out)}).out, example.out);
+  EXPECT_THAT(Ctl({"render", "a", "--format", "cloud-hypervisor"}), Prints("--device\n"));
+  EXPECT_THAT(Ctl({"render", "a", "--format", "xen"}), Refuses(2, "use libvirt"));
+  EXPECT_THAT(Ctl({"render", "a", "--domain", dir.Write("empty", "\n")}), Refuses(2, "is empty"));
+  EXPECT_THAT(Ctl({"render", "a", "--domain", dir.Write("latin1", "<a>\xe9</a>")}),
+              Refuses(2, "UTF-8"));
+}
+
 TEST_F(AllocationCommandsTest, AllocatesListsShowsAndReleases) {
   const Finished allocated = Ctl({"allocate", "vm", "--partition", "4", "--tenant", "alice"});
   EXPECT_THAT(allocated, Prints("Allocated vm: 2 GPUs in partition 4, for alice.\nWhy: "));

@@ -75,7 +75,7 @@ class ScriptedService final : public v1::HostService::Service {
                        v1::ReleaseResponse* /*response*/) override {
     const std::map<std::string, grpc::Status> errors = {
         {"newer", Refusal(grpc::StatusCode::FAILED_PRECONDITION, "NEW_REASON")},
-        {"busy", Refusal(grpc::StatusCode::RESOURCE_EXHAUSTED, "TOO_MANY_CALLS")},
+        {"busy", Refusal(grpc::StatusCode::UNAVAILABLE, "TOO_MANY_CALLS")},
         {"bug", Refusal(grpc::StatusCode::INTERNAL, "INTERNAL")},
         {"bare", {grpc::StatusCode::INTERNAL, "stream reset"}},
     };

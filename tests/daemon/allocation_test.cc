@@ -211,6 +211,31 @@ TEST_F(AllocationTest, ActivatePartitionTouchesOnlyTheFabric) {
   EXPECT_THAT(machine().TakeOperations(), ElementsAre(sim::Operation{"deactivate", "1"}));
 }
 
+TEST_F(AllocationTest, RenderGuestGivesEachFormatForTheAllocationsOwnDevices) {
+  Start(SmallBoard(), R"("guest": {"driver_package": "nvidia-driver-{branch}"})");
+  ASSERT_OK(client().Allocate("vm", "gpus {partition_id: 3}"));
+  const auto render = [&](const std::string& rest) -> absl::StatusOr<std::string> {
+    ASSIGN_OR_RETURN(const auto response,
+                     client().Ask<v1::RenderGuestResponse>("allocation_id: 'vm' " + rest));
+    return response.content();
+  };
+  EXPECT_THAT(render("format: GUEST_FORMAT_LIBVIRT").value(),
+              HasSubstr("bus='0x20' slot='0x00' function='0x1'"));
+  EXPECT_THAT(render("format: GUEST_FORMAT_QEMU").value(), HasSubstr("host=0000:20:00.1"));
+  EXPECT_THAT(render("format: GUEST_FORMAT_CLOUD_HYPERVISOR").value(),
+              HasSubstr("devices/0000:20:00.0"));
+  EXPECT_THAT(render("format: GUEST_FORMAT_NCCL").value(), HasSubstr("0x030200"));
+  EXPECT_THAT(render("format: GUEST_FORMAT_CLOUD_INIT").value(), HasSubstr("nvidia-driver-580"));
+  EXPECT_THAT(render(""), Fails(Reason::kInvalidRequest, "format"));
+  EXPECT_THAT(render("format: GUEST_FORMAT_CDI"), Fails(Reason::kUnsupported, ""));
+  EXPECT_THAT(render("format: GUEST_FORMAT_LIBVIRT domain_xml: '<domain'"),
+              Fails(Reason::kInvalidRequest, ""));
+
+  daemon_->Reboot(Edited(SmallBoard(), "module=1", "module=1 serial=00-00-00-00-00-00-00-09"));
+  EXPECT_THAT(render("format: GUEST_FORMAT_LIBVIRT"),
+              Fails(Reason::kAllocationDegraded, "another part"));
+}
+
 TEST_F(AllocationTest, Concurrent32ClientsNeverShareAGpu) {
   Start("hgx-h100");
   std::mutex mutex;

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "gpupart/guest/guest.h"
 #include "gpupart/lifecycle/host.h"
 #include "gpupart/lifecycle/reconciler.h"
 
@@ -31,6 +32,13 @@ struct TlsOptions {
   std::set<std::string> readers;
 };
 
+// What cloud-init sets up in a guest.
+struct GuestOptions {
+  // If empty, that of the host's nvidia module.
+  std::string driver_version;
+  GuestPackages packages;
+};
+
 struct ServerOptions {
   // Whoever can open one of these sockets is an admin.
   std::vector<std::string> unix_paths;
@@ -41,6 +49,7 @@ struct ServerOptions {
 
   std::string host_name;
   bool simulated = false;
+  GuestOptions guest;
 };
 
 // HostService over gRPC, with reflection and the health service.

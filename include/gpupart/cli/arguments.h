@@ -39,6 +39,8 @@ struct Arguments {
   std::string reason;
   std::string output_file;
   std::string shell;
+  std::string format = "libvirt";
+  std::string domain_file;
   // PCI addresses, as sysfs spells them.
   std::string device;
   std::vector<std::string> devices;

@@ -25,6 +25,7 @@ Outcome RunRelease(const Arguments& arguments, Session& session);
 Outcome RunList(const Arguments& arguments, Session& session);
 Outcome RunShow(const Arguments& arguments, Session& session);
 Outcome RunWait(const Arguments& arguments, Session& session);
+Outcome RunRender(const Arguments& arguments, Session& session);
 Outcome RunActivate(const Arguments& arguments, Session& session);
 Outcome RunDeactivate(const Arguments& arguments, Session& session);
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "gpupart/api/server.h"
 #include "gpupart/backend/hardware.h"
 #include "gpupart/base/log.h"
 #include "gpupart/lifecycle/options.h"
@@ -40,6 +41,7 @@ struct Config {
   LogLevel log_level = LogLevel::kInfo;
   LifecycleOptions lifecycle;
   HardwareOptions hardware;
+  GuestOptions guest;
 };
 
 // JSON with comments. Errors name `file`, the line, the key and the fix. Relative paths are taken

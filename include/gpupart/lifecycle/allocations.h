@@ -40,5 +40,6 @@ absl::StatusOr<Record> Repair(Host& host, const std::string& id,
                               const std::vector<PciAddress>& gpus, const std::string& caller);
 
 absl::Status AllocationNotFound(const std::string& id);
+absl::Status BeingReleased(const std::string& id);
 
 }  // namespace gpupart

@@ -128,6 +128,8 @@ struct Record {
   // Goes back to `former`, if there is one. The record must have no steps.
   void RevertPlacement();
   bool HasSteps() const;
+  // Both in address order.
+  std::vector<PciAddress> Functions() const;
   std::vector<PciAddress> Gpus() const;
   const Condition* FindCondition(Condition::Type type) const;
   bool HasCondition(absl::string_view reason) const;
