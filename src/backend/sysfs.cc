@@ -54,8 +54,9 @@ std::optional<std::vector<std::string>> ResetMethodsOf(const std::string& root,
   std::vector<std::string> methods = absl::StrSplit(*text, ' ', absl::SkipEmpty());
   // The kernel lists "bus" for a card's function 0, which it probes before it finds the others, but
   // then refuses both that reset and any write to reset_method that names it.
-  if (std::ranges::count(methods, "bus") > 0 && SharesItsBus(root, address))
+  if (std::ranges::count(methods, "bus") > 0 && SharesItsBus(root, address)) {
     std::erase(methods, "bus");
+  }
   return methods;
 }
 

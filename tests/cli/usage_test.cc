@@ -132,7 +132,7 @@ TEST_F(UsageTest, BashCompletesCommandsOptionsAndChoices) {
     words.insert(words.begin(), {"bash", driver, script});
     return RunProgram(words).out;
   };
-  EXPECT_EQ(complete({"--json", "re"}), "release repair reset\n");
+  EXPECT_EQ(complete({"--json", "re"}), "release render repair reset\n");
   EXPECT_EQ(complete({"allocate", "a", "--t"}), "--tenant --ttl --timeout\n");
   EXPECT_EQ(complete({"completion", ""}), "bash zsh fish\n");
   EXPECT_EQ(complete({"--address", ""}), "\n");
