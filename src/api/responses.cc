@@ -95,9 +95,10 @@ void AddUnitStatus(const HostView& view, size_t unit, const PciAddress& address,
     out.set_state_detail(obstacle->detail);
   }
   // Backwards, so that the strongest claim has the last word.
-  for (auto claim = status.claims.rbegin(); claim != status.claims.rend(); ++claim) {
-    if (claim->record->IsAllocation()) out.set_allocation_id(claim->record->id);
-    for (const UnitRecord& recorded : claim->record->units) {
+  for (size_t left = status.claims.size(); left > 0; --left) {
+    const Record& record = *status.claims[left - 1].record;
+    if (record.IsAllocation()) out.set_allocation_id(record.id);
+    for (const UnitRecord& recorded : record.units) {
       for (const FunctionRecord& function : recorded.functions) {
         if (function.address == address) AddRecorded(function, out);
       }
