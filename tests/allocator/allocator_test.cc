@@ -152,8 +152,8 @@ TEST(AllocatorProperty, OnABoardItLeavesTheMostLargePartitionsFree) {
     Supply supply{&topology};
     std::vector<unsigned> masks;
     for (uint32_t id = 0; id < 24; ++id) {
-      const auto mask =
-          static_cast<unsigned>((Pick(256) & Pick(256) & (Pick(256) | Pick(256))) | 1 << Pick(8));
+      unsigned mask = 0;
+      for (int draws = 1 + Pick(5); draws > 0; --draws) mask |= 1U << Pick(8);
       Partition partition{id};
       for (uint32_t gpu = 0; gpu < 8; ++gpu) {
         if ((mask >> gpu & 1) == 0) continue;
