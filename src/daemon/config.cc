@@ -19,6 +19,7 @@ using Value = const ConfigValue&;
 constexpr size_t kMaxConfigBytes = 1 << 20;
 constexpr double kShortestSeconds = 0.01;
 constexpr double kLongestSeconds = 3600;
+constexpr double kMostVfs = 255;
 
 template <typename T>
 absl::StatusOr<T> Placed(Value value, absl::StatusOr<T> result) {
@@ -29,6 +30,13 @@ absl::StatusOr<T> Placed(Value value, absl::StatusOr<T> result) {
 Reader Text(std::string& target) {
   return [&target](Value value) {
     ASSIGN_OR_RETURN(target, value.Text());
+    return absl::OkStatus();
+  };
+}
+
+Reader Flag(bool& target) {
+  return [&target](Value value) {
+    ASSIGN_OR_RETURN(target, value.Flag());
     return absl::OkStatus();
   };
 }
@@ -120,11 +128,13 @@ absl::Status ReadFabric(Value section, Config& config) {
   return section.Fields({
       {"mode",
        [&](Value value) {
-         constexpr std::optional<FabricMode> kModes[] = {
-             std::nullopt, FabricMode::kShared, FabricMode::kWholeBoard, FabricMode::kNone};
+         constexpr std::optional<FabricMode> kModes[] = {std::nullopt, FabricMode::kShared,
+                                                         FabricMode::kWholeBoard, FabricMode::kNone,
+                                                         FabricMode::kShared};
          ASSIGN_OR_RETURN(const size_t index,
-                          value.OneOf({"auto", "shared", "whole_board", "none"}));
+                          value.OneOf({"auto", "shared", "whole_board", "none", "vgpu"}));
          config.lifecycle.policy.fabric_mode = kModes[index];
+         config.lifecycle.policy.vgpu_fabric = index == std::size(kModes) - 1;
          return absl::OkStatus();
        }},
       {"address",
@@ -141,15 +151,41 @@ absl::Status ReadFabric(Value section, Config& config) {
 
 absl::Status ReadVfio(Value section, Config& config) {
   return section.Fields({
-      {"idle_gpus_are_free",
-       [&](Value value) {
-         ASSIGN_OR_RETURN(config.lifecycle.idle_vfio_is_free, value.Flag());
-         return absl::OkStatus();
-       }},
+      {"idle_gpus_are_free", Flag(config.lifecycle.idle_vfio_is_free)},
       {"reset",
        [&](Value value) {
          ASSIGN_OR_RETURN(const size_t index, value.OneOf({"bus", "kernel"}));
          config.hardware.prefer_bus_reset = index == 0;
+         return absl::OkStatus();
+       }},
+  });
+}
+
+absl::Status ReadNics(Value section, LifecycleOptions& options) {
+  return section.Fields({
+      {"hand_out",
+       [&](Value value) {
+         ASSIGN_OR_RETURN(const size_t index, value.OneOf({"cards", "vfs"}));
+         options.policy.nic_vfs = index == 1;
+         return absl::OkStatus();
+       }},
+      {"models",
+       [&](Value list) {
+         return list.Each(
+             [&](Value value) { return Text(options.policy.nic_models.emplace_back())(value); });
+       }},
+      {"direct_translation", Flag(options.direct_translation)},
+  });
+}
+
+absl::Status ReadSharing(Value section, SharingPolicy& policy) {
+  return section.Fields({
+      {"mixed_vgpu_sizes", Flag(policy.mixed_vgpu_sizes)},
+      {"gpu_vfs",
+       [&](Value value) {
+         ASSIGN_OR_RETURN(const double number, value.Number(0, kMostVfs));
+         if (number != std::floor(number)) return value.Problem("a count is a whole number");
+         policy.gpu_vfs = static_cast<uint32_t>(number);
          return absl::OkStatus();
        }},
   });
@@ -212,6 +248,8 @@ absl::StatusOr<Config> ParseConfig(const std::string& text, const std::string& f
          return value.Fields({{"library", Text(config.hardware.nvml_library)}});
        }},
       {"guest", [&](Value value) { return ReadGuest(value, config.guest); }},
+      {"nics", [&](Value value) { return ReadNics(value, config.lifecycle); }},
+      {"sharing", [&](Value value) { return ReadSharing(value, config.lifecycle.sharing); }},
       {"vfio", [&](Value value) { return ReadVfio(value, config); }},
       {"timeouts", [&](Value value) { return ReadTimeouts(value, config); }},
       {"monitor_interval_seconds", Seconds(config.lifecycle.monitor_interval)},

@@ -6,56 +6,40 @@
 #include "gpupart/base/json.h"
 #include "gpupart/store/records.h"
 #include "gpupart/topology/host_setup_json.h"
+#include "gpupart/topology/slice_json.h"
 
 namespace gpupart {
-namespace {
 
-// Unlike the library's own enum support, this refuses a spelling that it does not know.
-template <typename Enum>
-Enum ParseEnum(const Json& json, std::initializer_list<const char*> names) {
-  const std::string text = json.get<std::string>();
-  const auto* found = std::find(names.begin(), names.end(), text);
-  if (found == names.end()) throw std::invalid_argument("unknown value " + Serialize(json));
-  return static_cast<Enum>(found - names.begin());
-}
+GPUPART_JSON_ENUM(Step, kGrantAccess, "persistence_off", "reset_on_host", "bind", "reset",
+                  "activate_partition", "suppress_resets", "grant_access")
+GPUPART_JSON_ENUM(DeviceKind, kOther, "gpu", "nic", "nvswitch", "bridge", "storage",
+                  "nvlink_management", "other")
+GPUPART_JSON_ENUM(AllocationRequest::Call, kAdopt, "allocate", "activate_partition", "adopt")
+GPUPART_JSON_ENUM(Condition::Type, kWaiting, "degraded", "waiting")
+GPUPART_JSON_ENUM(Record::Kind, kQuarantine, "passthrough", "fabric_only", "slice", "quarantine")
+GPUPART_JSON_ENUM(Record::Phase, kRollingBack, "preparing", "ready", "releasing", "rolling_back")
+GPUPART_JSON_ENUM(GpuNote::Source, kFabricManager, "none", "earlier_boot", "nvml", "fabric_manager")
+GPUPART_JSON_ENUM(Event::Severity, kError, "info", "warning", "error")
+GPUPART_JSON_ENUM(Isolation, kDedicatedGpu, "time_shared", "hardware_slice", "dedicated_gpu")
+GPUPART_JSON_ENUM(SliceRequest::By, kNeed, "mig_profile", "vgpu_type", "need")
 
-}  // namespace
-
-// The spellings follow the order of the enum, up to its `last` member.
-// NOLINTBEGIN(bugprone-macro-parentheses)
-#define GPUPART_STORED_ENUM(Enum, last, ...)                                 \
-  void to_json(Json& json, Enum value) {                                     \
-    constexpr const char* kNames[] = {__VA_ARGS__};                          \
-    static_assert(std::size(kNames) == static_cast<size_t>(Enum::last) + 1); \
-    json = kNames[static_cast<size_t>(value)];                               \
-  }                                                                          \
-  void from_json(const Json& json, Enum& value) { value = ParseEnum<Enum>(json, {__VA_ARGS__}); }
-// NOLINTEND(bugprone-macro-parentheses)
-
-GPUPART_STORED_ENUM(Step, kGrantAccess, "persistence_off", "reset_on_host", "bind", "reset",
-                    "activate_partition", "suppress_resets", "grant_access")
-GPUPART_STORED_ENUM(DeviceKind, kOther, "gpu", "nic", "nvswitch", "bridge", "storage",
-                    "nvlink_management", "other")
-GPUPART_STORED_ENUM(AllocationRequest::Call, kAdopt, "allocate", "activate_partition", "adopt")
-GPUPART_STORED_ENUM(Condition::Type, kWaiting, "degraded", "waiting")
-GPUPART_STORED_ENUM(Record::Kind, kQuarantine, "passthrough", "fabric_only", "quarantine")
-GPUPART_STORED_ENUM(Record::Phase, kRollingBack, "preparing", "ready", "releasing", "rolling_back")
-GPUPART_STORED_ENUM(GpuNote::Source, kFabricManager, "none", "earlier_boot", "nvml",
-                    "fabric_manager")
-GPUPART_STORED_ENUM(Event::Severity, kError, "info", "warning", "error")
-
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SliceRequest, by, type, scheduler, memory_mib, isolation,
+                                   container, model)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SliceRecord, plan, host, access)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DomainLink, uuid, name, release_on_undefine)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PartIdentity, ids, serial, uuid)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GpuRequest, count, model, addresses, partition_id)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AllocationRequest, call, tenant, gpus, generation, owner_uid,
-                                   ttl_ms)
+                                   ttl_ms, nics_per_gpu, exclusive_switches, slice)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FunctionRecord, address, kind, part, iommu_group, module_id,
                                    host, reset_method)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Condition, type, reason, message, since_unix_ms)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(UnitRecord, functions, steps, fault)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(UnitRecord, functions, steps, fault, paired_gpu, acs_ports,
+                                   slice)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Placement, boot_id, units, partition_id)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, id, kind, phase, boot_id, units, partition_id, steps,
                                    former, conditions, request, explanation, requested_by,
-                                   created_unix_ms, acknowledged, used)
+                                   created_unix_ms, acknowledged, used, domain)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GpuNote, address, part, module_id, module_source, confirmed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GpuNotes, boot_id, gpus)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ForeignPartitions, boot_id, ids)

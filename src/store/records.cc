@@ -40,6 +40,10 @@ std::vector<PciAddress> Record::Functions() const { return Addresses(*this, /*gp
 
 std::vector<PciAddress> Record::Gpus() const { return Addresses(*this, /*gpus_only=*/true); }
 
+const SliceRecord* Record::slice() const {
+  return !units.empty() && units.front().slice ? &*units.front().slice : nullptr;
+}
+
 const Condition* Record::FindCondition(Condition::Type type) const {
   const auto found = std::find_if(conditions.begin(), conditions.end(),
                                   [&](const Condition& each) { return each.type == type; });

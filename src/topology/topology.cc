@@ -127,6 +127,7 @@ void Topology::FindBoard(const HostPolicy& policy) {
   fabric_mode_ = policy.fabric_mode.value_or(has_switches && !board.empty() ? FabricMode::kShared
                                                                             : FabricMode::kNone);
   if (fabric_mode_ != FabricMode::kNone) board_gpus_ = board;
+  vgpu_fabric_ = policy.vgpu_fabric && fabric_mode_ == FabricMode::kShared;
 }
 
 std::set<PciAddress> Topology::Closure(std::vector<PciAddress> pending) const {

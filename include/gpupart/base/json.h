@@ -2,6 +2,7 @@
 
 // JSON forms of the common types. Heavy: include it from source files only.
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <stdexcept>
@@ -25,7 +26,29 @@ inline void from_json(const Json& json, PciAddress& address) {
   address = *parsed;
 }
 
+// Unlike the library's own enum support, this refuses a spelling that it does not know.
+template <typename Enum>
+Enum ParseEnum(const Json& json, std::initializer_list<const char*> names) {
+  const std::string text = json.get<std::string>();
+  const auto* found = std::find(names.begin(), names.end(), text);
+  if (found == names.end()) throw std::invalid_argument("unknown value " + Serialize(json));
+  return static_cast<Enum>(found - names.begin());
+}
+
 }  // namespace gpupart
+
+// The spellings follow the order of the enum, up to its `last` member.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define GPUPART_JSON_ENUM(Enum, last, ...)                                   \
+  inline void to_json(Json& json, Enum value) {                              \
+    constexpr const char* kNames[] = {__VA_ARGS__};                          \
+    static_assert(std::size(kNames) == static_cast<size_t>(Enum::last) + 1); \
+    json = kNames[static_cast<size_t>(value)];                               \
+  }                                                                          \
+  inline void from_json(const Json& json, Enum& value) {                     \
+    value = ParseEnum<Enum>(json, {__VA_ARGS__});                            \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
 
 template <typename T>
 struct nlohmann::adl_serializer<std::optional<T>> {

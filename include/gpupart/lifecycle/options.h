@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "gpupart/allocator/slices.h"
 #include "gpupart/base/clock.h"
 #include "gpupart/topology/topology.h"
 
@@ -12,6 +13,9 @@ struct LifecycleOptions {
   std::map<PciAddress, uint32_t> module_map;
   // GPUs that are found on VFIO with no holder are free, and stay on VFIO when released.
   bool idle_vfio_is_free = false;
+  // Translated requests may cross the switch between a GPU and its NIC without the IOMMU.
+  bool direct_translation = false;
+  SharingPolicy sharing;
   // How often the hardware is compared with the ledger.
   Milliseconds monitor_interval = std::chrono::seconds(1);
   // How long after start-up the host may go on reporting that it is not ready.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "gpupart/allocator/allocator.h"
+#include "gpupart/allocator/slice_request.h"
 #include "gpupart/base/clock.h"
 #include "gpupart/topology/device.h"
 #include "gpupart/topology/host_setup.h"
@@ -56,6 +57,10 @@ struct AllocationRequest {
   std::optional<uint64_t> generation;
   std::optional<uint32_t> owner_uid;
   std::optional<int64_t> ttl_ms;
+  uint32_t nics_per_gpu = 0;
+  bool exclusive_switches = false;
+  // Stands in the place of `gpus`.
+  std::optional<SliceRequest> slice;
 
   friend bool operator==(const AllocationRequest&, const AllocationRequest&) = default;
 };
@@ -69,12 +74,26 @@ struct Condition {
   int64_t since_unix_ms = 0;
 };
 
+struct SliceRecord {
+  Slice plan;
+  // How the host had the GPU set up before its first slice.
+  GpuSetup host;
+  // As it was when the slice was last made.
+  SliceAccess access;
+};
+
 struct UnitRecord {
   std::vector<FunctionRecord> functions;
   // Steps that may have been begun and are not known to be undone.
   std::vector<Step> steps;
   // Its hardware failed, so it goes into quarantine when the record lets go of it.
   std::optional<Condition> fault;
+  // For a NIC: the GPU that it serves, and the switch ports between the two on which gpupart is
+  // what turns direct translation on.
+  std::optional<PciAddress> paired_gpu;
+  std::vector<PciAddress> acs_ports;
+  // The record has only this part of the unit's GPU.
+  std::optional<SliceRecord> slice;
 };
 
 // Where an allocation was before it was moved.
@@ -84,9 +103,16 @@ struct Placement {
   std::optional<uint32_t> partition_id;
 };
 
+// The libvirt domain that an allocation was attached to.
+struct DomainLink {
+  std::string uuid;
+  std::string name;
+  bool release_on_undefine = false;
+};
+
 // A claim on devices, with all that is needed to undo it: an allocation or a quarantine.
 struct Record {
-  enum class Kind { kPassthrough, kFabricOnly, kQuarantine };
+  enum class Kind { kPassthrough, kFabricOnly, kSlice, kQuarantine };
   enum class Phase {
     kPreparing,
     kReady,
@@ -118,6 +144,7 @@ struct Record {
   bool acknowledged = false;
   // A VM has been seen to hold it, so its ttl no longer applies.
   bool used = false;
+  std::optional<DomainLink> domain;
   // Not stored: the ttl counts only time during which this process could see a VM.
   Instant watched_since;
 
@@ -131,6 +158,8 @@ struct Record {
   // Both in address order.
   std::vector<PciAddress> Functions() const;
   std::vector<PciAddress> Gpus() const;
+  // Null unless it has part of a GPU.
+  const SliceRecord* slice() const;
   const Condition* FindCondition(Condition::Type type) const;
   bool HasCondition(absl::string_view reason) const;
 };

@@ -18,6 +18,12 @@ struct HostPolicy {
   // If absent, kShared on a host with NVSwitches and kNone elsewhere.
   std::optional<FabricMode> fabric_mode;
   std::set<PciAddress> reserved;
+  // Fabric Manager is in vGPU mode. The board's FabricMode is then kShared.
+  bool vgpu_fabric = false;
+  // NICs are handed out as VFs rather than as whole cards.
+  bool nic_vfs = false;
+  // If not empty, the NICs that match one of these are offered, instead of those with RDMA.
+  std::vector<std::string> nic_models;
 };
 
 // Where a device hangs, widest first: NUMA node, root bus, outermost and innermost PCIe switch. A
@@ -56,6 +62,7 @@ class Topology {
   const std::vector<Unit>& units() const { return units_; }
   const std::vector<NumaNode>& numa_nodes() const { return numa_nodes_; }
   FabricMode fabric_mode() const { return fabric_mode_; }
+  bool vgpu_fabric() const { return vgpu_fabric_; }
 
   // Null if there is no such device.
   const Device* Find(const PciAddress& address) const;
@@ -88,6 +95,7 @@ class Topology {
   std::map<PciAddress, size_t> unit_of_;
   std::vector<PciAddress> board_gpus_;
   FabricMode fabric_mode_ = FabricMode::kNone;
+  bool vgpu_fabric_ = false;
 };
 
 }  // namespace gpupart

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "gpupart/topology/slice.h"
+
+namespace gpupart {
+
+// Part of a GPU, by name or by need.
+struct SliceRequest {
+  enum class By { kMigProfile, kVgpuType, kNeed };
+
+  By by = By::kMigProfile;
+  std::string type;
+  // For kVgpuType.
+  std::optional<Scheduler> scheduler;
+  // For kNeed, which a whole GPU can meet too. `isolation` is the least that will do.
+  uint64_t memory_mib = 0;
+  Isolation isolation = Isolation::kTimeShared;
+  bool container = false;
+  // If not empty, only GPUs that match it; see MatchesModel.
+  std::string model;
+
+  friend bool operator==(const SliceRequest&, const SliceRequest&) = default;
+};
+
+}  // namespace gpupart
