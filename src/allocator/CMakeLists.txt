@@ -1,2 +1,3 @@
 gpupart_module(allocator
   SOURCES allocator.cc best_partition.cc closest_units.cc PUBLIC gpupart_topology)
+add_subdirectory(slices)

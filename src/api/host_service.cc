@@ -113,7 +113,11 @@ class HostService final : public v1::HostService::Service {
       const auto generation =
           request->has_generation() ? std::optional(request->generation()) : std::nullopt;
       ASSIGN_OR_RETURN(const Released result,
-                       gpupart::Release(host_, request->allocation_id(), generation, caller));
+                       gpupart::Release(host_, request->allocation_id(),
+                                        {.generation = generation,
+                                         .if_named = request->detach_domains() ? IfNamed::kDetach
+                                                                               : IfNamed::kRefuse},
+                                        caller));
 
       DescribeRelease(result, *response);
       return absl::OkStatus();
@@ -163,8 +167,8 @@ class HostService final : public v1::HostService::Service {
     return Change(*context, "DeactivatePartition", request->allocation_id(), [&](Caller caller) {
       RETURN_IF_ERROR(ValidateId(request->allocation_id()));
       ASSIGN_OR_RETURN(const Released result,
-                       gpupart::Release(host_, request->allocation_id(), std::nullopt, caller,
-                                        Record::Kind::kFabricOnly));
+                       gpupart::Release(host_, request->allocation_id(),
+                                        {.only_kind = Record::Kind::kFabricOnly}, caller));
       DescribeRelease(result, *response);
       return absl::OkStatus();
     });

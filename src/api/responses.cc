@@ -230,8 +230,9 @@ v1::Allocation DescribeAllocation(const HostView& view, const Record& record) {
   for (const auto& [address, function] : members) {
     *out.add_devices() = DescribeMember(view, record, *function);
   }
-  out.set_kind(record.kind == Record::Kind::kFabricOnly ? v1::ALLOCATION_KIND_FABRIC_ONLY
-                                                        : v1::ALLOCATION_KIND_PASSTHROUGH);
+  out.set_kind(
+      Translate(record.kind, {v1::ALLOCATION_KIND_PASSTHROUGH, v1::ALLOCATION_KIND_FABRIC_ONLY,
+                              v1::ALLOCATION_KIND_SLICE}));
   if (record.request.generation) out.set_generation(*record.request.generation);
   if (record.request.owner_uid) out.set_owner_uid(*record.request.owner_uid);
   *out.mutable_create_time() = Timestamp(record.created_unix_ms);

@@ -4,3 +4,4 @@ gpupart_module(lifecycle
     steps.cc transitions.cc
   PUBLIC gpupart_backend gpupart_store
   PRIVATE gpupart_log)
+add_subdirectory(domains)

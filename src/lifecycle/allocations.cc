@@ -181,25 +181,25 @@ absl::StatusOr<Record> Preview(Host& host, const std::string& id,
   return Plan(host.View(), id, request, "");
 }
 
-absl::StatusOr<Released> Release(Host& host, const std::string& id,
-                                 std::optional<uint64_t> generation, const std::string& caller,
-                                 std::optional<Record::Kind> only_kind) {
+absl::StatusOr<Released> Release(Host& host, const std::string& id, const ReleaseOptions& options,
+                                 const std::string& caller) {
+  const std::optional<uint64_t>& generation = options.generation;
   host.pending_calls.Cancel(id, generation.has_value());
   std::optional<Lease> lease = host.ledger.Acquire(id);
   if (!lease) {
     if (!generation) return Released();
     RETURN_IF_ERROR(host.store.Commit({.tombstone = Tombstone{id, *generation}}));
     // An Allocate may have slipped in before the tombstone did.
-    return host.ledger.Find(id) ? Release(host, id, generation, caller, only_kind) : Released();
+    return host.ledger.Find(id) ? Release(host, id, options, caller) : Released();
   }
   const Record& record = lease->record();
   if (generation && generation < record.request.generation) return Released();
-  if (only_kind && record.kind != only_kind) {
+  if (options.only_kind && record.kind != options.only_kind) {
     return Error(Reason::kWrongAllocationKind, "the allocation ", Quote(id),
                  " also has GPUs on VFIO; release it instead");
   }
   ASSIGN_OR_RETURN(std::vector<PciAddress> quarantined,
-                   ReleaseLeased(host, *lease, generation, caller));
+                   ReleaseLeased(host, *lease, options, caller));
   return Released{true, std::move(quarantined)};
 }
 

@@ -117,7 +117,7 @@ absl::Status MendDrift(Host& host, Lease& lease) {
     status = lease.Commit();
     if (!status.ok()) lease.Publish();
   } else if (Expired(sight, record)) {
-    RETURN_IF_ERROR(ReleaseLeased(host, lease, std::nullopt, "").status());
+    RETURN_IF_ERROR(ReleaseLeased(host, lease, {}, "").status());
     host.store.Announce(EventAbout(record, event::kExpired, "no VM used it within its ttl", "",
                                    Event::Severity::kWarning));
     return absl::OkStatus();

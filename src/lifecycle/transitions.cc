@@ -223,7 +223,7 @@ absl::Status Prepare(Host& host, Lease& lease, const std::string& caller) {
 }
 
 absl::StatusOr<std::vector<PciAddress>> ReleaseLeased(Host& host, Lease& lease,
-                                                      std::optional<uint64_t> generation,
+                                                      const ReleaseOptions& options,
                                                       const std::string& caller) {
   Record& record = lease.record();
   Exclusion exclusion = ExcludeVms(host, record);
@@ -237,11 +237,13 @@ absl::StatusOr<std::vector<PciAddress>> ReleaseLeased(Host& host, Lease& lease,
     return refusal;
   }
 
+  if (!record.IsEnding()) RETURN_IF_ERROR(ClearOfDomains(host, record, options.if_named, caller));
+
   if (record.phase == Record::Phase::kReady) NoteUnresettableUnits(host, record);
   record.phase = Record::Phase::kReleasing;
   record.conditions.clear();
   Change intent{.events = {EventAbout(record, event::kReleasing, Summary(record), caller)}};
-  if (const auto newest = std::max(generation, record.request.generation)) {
+  if (const auto newest = std::max(options.generation, record.request.generation)) {
     intent.tombstone = {record.id, *newest};
   }
   RETURN_IF_ERROR(lease.Commit(std::move(intent)));

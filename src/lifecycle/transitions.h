@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "gpupart/lifecycle/allocations.h"
 #include "gpupart/lifecycle/host.h"
 #include "gpupart/lifecycle/step_runner.h"
 
@@ -25,9 +26,9 @@ Change Unwind(Host& host, Record& record, Exclusion exclusion);
 absl::StatusOr<std::vector<PciAddress>> Finish(Host& host, Lease& lease, Exclusion exclusion,
                                                const std::string& caller);
 
-// Ends an allocation, unless a VM holds it.
+// Ends an allocation, unless a VM holds it or a domain names it.
 absl::StatusOr<std::vector<PciAddress>> ReleaseLeased(Host& host, Lease& lease,
-                                                      std::optional<uint64_t> generation,
+                                                      const ReleaseOptions& options,
                                                       const std::string& caller);
 
 // Chooses the GPUs for an allocation that is prepared anew, given the host without its own claims.

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "gpupart/lifecycle/domain_guard.h"
 #include "gpupart/lifecycle/host.h"
 
 // The calls that make, mend and end allocations. Each is safe to repeat and to run concurrently,
@@ -28,11 +29,17 @@ struct Released {
   std::vector<PciAddress> quarantined;
 };
 
+struct ReleaseOptions {
+  std::optional<uint64_t> generation;
+  // An allocation of another kind is refused.
+  std::optional<Record::Kind> only_kind;
+  IfNamed if_named = IfNamed::kRefuse;
+};
+
 // Returns once every device is free or quarantined. While a VM holds one it is refused with no
-// change. With `only_kind`, an allocation of another kind is refused too.
-absl::StatusOr<Released> Release(Host& host, const std::string& id,
-                                 std::optional<uint64_t> generation, const std::string& caller,
-                                 std::optional<Record::Kind> only_kind = std::nullopt);
+// change.
+absl::StatusOr<Released> Release(Host& host, const std::string& id, const ReleaseOptions& options,
+                                 const std::string& caller);
 
 // Prepares an allocation afresh on `gpus`, or if that is empty on the GPUs that now stand for its
 // own. One that is ready, has no condition and is on those GPUs is left alone.

@@ -28,6 +28,8 @@ inline constexpr char kReleased[] = "RELEASED";
 inline constexpr char kExpired[] = "EXPIRED";
 inline constexpr char kAdopted[] = "ADOPTED";
 inline constexpr char kRepairing[] = "REPAIRING";
+inline constexpr char kAttached[] = "ATTACHED";
+inline constexpr char kDetached[] = "DETACHED";
 inline constexpr char kConditionSet[] = "CONDITION_SET";
 inline constexpr char kConditionCleared[] = "CONDITION_CLEARED";
 inline constexpr char kQuarantined[] = "QUARANTINED";
@@ -41,6 +43,11 @@ inline constexpr char kFabricUnavailable[] = "FABRIC_UNAVAILABLE";
 inline constexpr char kFabricReady[] = "FABRIC_READY";
 inline constexpr char kFabricRestored[] = "FABRIC_RESTORED";
 inline constexpr char kFabricNoRecord[] = "FABRIC_NO_RECORD";
+inline constexpr char kDomainStarted[] = "DOMAIN_STARTED";
+inline constexpr char kDomainStopped[] = "DOMAIN_STOPPED";
+inline constexpr char kDomainUndefined[] = "DOMAIN_UNDEFINED";
+inline constexpr char kLibvirtUnavailable[] = "LIBVIRT_UNAVAILABLE";
+inline constexpr char kLibvirtReady[] = "LIBVIRT_READY";
 }  // namespace event
 
 Condition Degraded(std::string reason, std::string message);
