@@ -95,10 +95,10 @@ absl::Status Unreachable(const FabricEndpoint& endpoint, nvfm::Code code) {
                "matches FM_CMD_BIND_INTERFACE or FM_CMD_UNIX_SOCKET_PATH in fabricmanager.cfg");
 }
 
-// Connects, calls the library's function `name` with the handle and `argument`, and disconnects.
-template <typename Function, typename Argument>
+// Connects, calls the library's function `name` with the handle and `arguments`, and disconnects.
+template <typename Function, typename... Arguments>
 absl::StatusOr<nvfm::Code> Invoke(const FabricEndpoint& endpoint, const char* name,
-                                  Argument argument) {
+                                  Arguments... arguments) {
   if (endpoint.library.empty()) {
     return Error(Reason::kFabricUnavailable,
                  "Fabric Manager is turned off under --root; name fabric.address or fabric.library "
@@ -128,12 +128,26 @@ absl::StatusOr<nvfm::Code> Invoke(const FabricEndpoint& endpoint, const char* na
   }
   const bool connected = code == nvfm::kSuccess;
   if (connected) {
-    code = function(handle, argument);
+    code = function(handle, arguments...);
     disconnect(handle);
   }
   shutdown();
   if (!connected || code == nvfm::kConnectionNotValid) return Unreachable(endpoint, code);
   return code;
+}
+
+absl::StatusOr<nvfm::Code> Activate(const FabricEndpoint& endpoint, uint32_t id,
+                                    const std::vector<PciAddress>& vfs) {
+  if (vfs.empty()) {
+    return Invoke<decltype(nvfm::fmActivateFabricPartition)>(endpoint, "fmActivateFabricPartition",
+                                                             id);
+  }
+  std::vector<nvfm::PciDevice> devices;
+  devices.reserve(vfs.size());
+  for (const PciAddress& vf : vfs) devices.push_back({vf.domain, vf.bus, vf.device, vf.function});
+  return Invoke<decltype(nvfm::fmActivateFabricPartitionWithVFs)>(
+      endpoint, "fmActivateFabricPartitionWithVFs", id, devices.data(),
+      static_cast<uint32_t>(devices.size()));
 }
 
 template <size_t N>
@@ -199,12 +213,12 @@ absl::StatusOr<FabricListing> ListFabricPartitions(const FabricEndpoint& endpoin
   return listing;
 }
 
-absl::Status SetFabricPartitionActive(const FabricEndpoint& endpoint, uint32_t id, bool active) {
-  static_assert(std::is_same_v<decltype(nvfm::fmActivateFabricPartition),
-                               decltype(nvfm::fmDeactivateFabricPartition)>);
-  const char* name = active ? "fmActivateFabricPartition" : "fmDeactivateFabricPartition";
-  ASSIGN_OR_RETURN(const nvfm::Code code,
-                   Invoke<decltype(nvfm::fmActivateFabricPartition)>(endpoint, name, id));
+absl::Status SetFabricPartitionActive(const FabricEndpoint& endpoint, uint32_t id, bool active,
+                                      const std::vector<PciAddress>& vfs) {
+  ASSIGN_OR_RETURN(const nvfm::Code code, active
+                                              ? Activate(endpoint, id, vfs)
+                                              : Invoke<decltype(nvfm::fmDeactivateFabricPartition)>(
+                                                    endpoint, "fmDeactivateFabricPartition", id));
   if (code == nvfm::kSuccess) return absl::OkStatus();
   if (active && code == nvfm::kNvlinkError) {
     return Error(Reason::kHardwareFailed, "Fabric Manager answered: ", Describe(code));

@@ -193,6 +193,14 @@ absl::Status Hardware::SuppressResets(const std::vector<VfioFunction>& functions
   return Run<absl::Status>(DeviceJob(job::kSuppressResets, functions), functions);
 }
 
+absl::StatusOr<std::optional<Acs>> Hardware::ReadAcs(const PciAddress& port) {
+  return Run<absl::StatusOr<std::optional<Acs>>>(DeviceJob(job::kReadAcs, {{port}}), port);
+}
+
+absl::Status Hardware::SetDirectTranslation(const PciAddress& port, bool on) {
+  return Run<absl::Status>(DeviceJob(job::kSetDirectTranslation, {{port}}), port, on);
+}
+
 absl::StatusOr<NvmlReport> Hardware::QueryGpu(const PciAddress& gpu) {
   if (options_.nvml_library.empty()) return NvmlIsOff();
   return Run<absl::StatusOr<NvmlReport>>(NvmlJob(job::kQueryGpu, gpu), options_.nvml_library, gpu);
@@ -216,10 +224,11 @@ absl::Status Hardware::WaitForPartition(uint32_t id) {
                " has not returned; restart nvidia-fabricmanager");
 }
 
-absl::Status Hardware::SetPartitionActive(uint32_t id, bool active) {
+absl::Status Hardware::SetPartitionActive(uint32_t id, bool active,
+                                          const std::vector<PciAddress>& vfs) {
   Job change = FabricJob(job::kSetPartitionActive);
   change.locks = {{PartitionLock(id)}};
-  return Run<absl::Status>(change, options_.fabric, id, active);
+  return Run<absl::Status>(change, options_.fabric, id, active, vfs);
 }
 
 absl::Status Hardware::RestorePartitions(const std::vector<uint32_t>& ids) {

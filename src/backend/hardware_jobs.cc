@@ -23,13 +23,17 @@ Json Dispatch(Kernel& kernel, const Json& request) {
   if (name == job::kRestore) return Reply(RestoreHostSetup(kernel, first));
   if (name == job::kReset) return Reply(ResetFunctions(kernel, first, request.at(2)));
   if (name == job::kSuppressResets) return Reply(SuppressResets(kernel, first));
+  if (name == job::kReadAcs) return Reply(ReadPortAcs(kernel, first));
+  if (name == job::kSetDirectTranslation) {
+    return Reply(SetPortDirectTranslation(kernel, first, request.at(2)));
+  }
   if (name == job::kQueryGpu) return Reply(QueryNvml(first, request.at(2)));
   if (name == job::kSetPersistence) {
     return Reply(SetNvmlPersistence(first, request.at(2), request.at(3)));
   }
   if (name == job::kListPartitions) return Reply(ListFabricPartitions(first));
   if (name == job::kSetPartitionActive) {
-    return Reply(SetFabricPartitionActive(first, request.at(2), request.at(3)));
+    return Reply(SetFabricPartitionActive(first, request.at(2), request.at(3), request.at(4)));
   }
   if (name == job::kRestorePartitions) return Reply(RestoreFabricPartitions(first, request.at(2)));
   return Reply(Error(Reason::kInternal, "the helper does not know the job \"", name, "\""));

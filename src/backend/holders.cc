@@ -12,6 +12,7 @@
 #include "gpupart/backend/helper_process.h"
 #include "gpupart/backend/sysfs.h"
 #include "gpupart/base/files.h"
+#include "gpupart/base/text.h"
 #include "gpupart/topology/device.h"
 
 namespace gpupart {
@@ -70,6 +71,25 @@ bool HeldByModeSetting(const std::string& root, const PciAddress& address) {
          ReadAttribute(root + "/sys/module/nvidia_drm/parameters/modeset") == "Y";
 }
 
+std::vector<Holder> NetworkHolders(Kernel& kernel, const PciAddress& address) {
+  constexpr char kName[] = "the host's network";
+  const std::vector<std::string> interfaces = NetworkUseOf(kernel.root(), address).interfaces;
+  std::vector<Holder> holders;
+  if (interfaces.empty()) return holders;
+  const absl::StatusOr<std::set<std::string>> addressed = kernel.AddressedInterfaces();
+  for (const std::string& name : interfaces) {
+    // A wrong guess could take the host off the network.
+    if (!addressed.ok()) {
+      holders.push_back({0, kName,
+                         absl::StrCat(Printable(name),
+                                      ", for all that is known: ", addressed.status().message())});
+    } else if (addressed->contains(name)) {
+      holders.push_back({0, kName, Printable(name)});
+    }
+  }
+  return holders;
+}
+
 }  // namespace
 
 HolderMap FindFunctionHolders(Kernel& kernel, const std::vector<PciAddress>& functions) {
@@ -84,6 +104,9 @@ HolderMap FindFunctionHolders(Kernel& kernel, const std::vector<PciAddress>& fun
     }
     if (HeldByModeSetting(kernel.root(), address)) {
       holders[address].push_back({0, "the module nvidia_drm", "modeset=1"});
+    }
+    for (Holder& holder : NetworkHolders(kernel, address)) {
+      holders[address].push_back(std::move(holder));
     }
   }
   for (const Holder& holder : kernel.FindHolders(nodes)) {

@@ -12,7 +12,8 @@ namespace gpupart {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(VfioFunction, address, is_gpu, host)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Holder, pid, command, node)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NvmlReport, uuid, module_id, persistence_mode)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Acs, capability, control)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NvmlReport, uuid, module_id, persistence_mode, mig_mode)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FabricEndpoint, library, address)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FabricGpu, module_id, address, uuid)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FabricPartition, id, active, gpus)
@@ -26,6 +27,8 @@ inline constexpr char kBind[] = "unbinding and binding";
 inline constexpr char kRestore[] = "restoring the driver of";
 inline constexpr char kReset[] = "resetting";
 inline constexpr char kSuppressResets[] = "suppressing resets of";
+inline constexpr char kReadAcs[] = "reading the ACS settings of";
+inline constexpr char kSetDirectTranslation[] = "changing the ACS settings of";
 inline constexpr char kQueryGpu[] = "asking NVML about";
 inline constexpr char kSetPersistence[] = "setting the persistence mode of";
 inline constexpr char kListPartitions[] = "listing the partitions of";

@@ -1,4 +1,6 @@
+#include <endian.h>
 #include <fcntl.h>
+#include <ifaddrs.h>
 #include <libkmod.h>
 #include <linux/vfio.h>
 #include <sys/ioctl.h>
@@ -7,6 +9,7 @@
 #include <sys/xattr.h>
 
 #include <cerrno>
+#include <cstring>
 #include <map>
 #include <set>
 
@@ -38,6 +41,31 @@ class LinuxKernel final : public Kernel {
     if (write(fd.get(), value.data(), value.size()) >= 0) return absl::OkStatus();
     const int error = errno;
     return ErrnoError(error, absl::StrCat("write ", Quote(value), " to ", path));
+  }
+
+  absl::Status WriteConfigWord(const PciAddress& address, size_t offset, uint16_t value) override {
+    const std::string path = absl::StrCat("/sys/bus/pci/devices/", address.ToString(), "/config");
+    ASSIGN_OR_RETURN(const UniqueFd fd, OpenFile(root_ + path, O_WRONLY));
+    const uint16_t word = htole16(value);
+    if (pwrite(fd.get(), &word, sizeof word, static_cast<off_t>(offset)) >= 0) {
+      return absl::OkStatus();
+    }
+    const int error = errno;
+    return ErrnoError(error, "write to " + path);
+  }
+
+  absl::StatusOr<std::set<std::string>> AddressedInterfaces() override {
+    std::set<std::string> names;
+    if (!root_.empty()) return names;
+    ifaddrs* first = nullptr;
+    if (getifaddrs(&first) != 0) return ErrnoError(errno, "list the network addresses");
+    for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+      if (each->ifa_addr == nullptr || each->ifa_addr->sa_family != AF_INET) continue;
+      // An address may have a label, as eth0:1.
+      names.emplace(each->ifa_name, strcspn(each->ifa_name, ":"));
+    }
+    freeifaddrs(first);
+    return names;
   }
 
   absl::StatusOr<UniqueFd> OpenVfioGroup(int group) override {

@@ -15,7 +15,10 @@ namespace {
 
 // The attribute `vendor` is cached, so only configuration space shows a device that is gone.
 bool Answers(Kernel& kernel, const PciAddress& address) {
-  const auto config = OpenFile(kernel.root() + DevicePath(address) + "/config", O_RDONLY);
+  std::string device = kernel.root() + DevicePath(address);
+  // A healthy VF has no vendor id there either.
+  if (PathExists(device + "/physfn")) device += "/physfn";
+  const auto config = OpenFile(device + "/config", O_RDONLY);
   uint16_t vendor = 0xffff;
   return config.ok() && read(config->get(), &vendor, sizeof vendor) == sizeof vendor &&
          vendor != 0xffff;

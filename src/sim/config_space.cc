@@ -49,8 +49,9 @@ uint32_t ExpressType(const FunctionDescription& function) {
 
 void StoreHeader(std::string& space, const FunctionDescription& function,
                  const Surroundings& surroundings) {
-  Store(space, PCI_VENDOR_ID, function.vendor_id, 2);
-  Store(space, PCI_DEVICE_ID, function.device_id, 2);
+  // A VF's ids are in its physical function's SR-IOV capability.
+  Store(space, PCI_VENDOR_ID, function.physical_function ? 0xffff : function.vendor_id, 2);
+  Store(space, PCI_DEVICE_ID, function.physical_function ? 0xffff : function.device_id, 2);
   Store(space, PCI_COMMAND, PCI_COMMAND_MEMORY | PCI_COMMAND_MASTER, 2);
   Store(space, PCI_STATUS, PCI_STATUS_CAP_LIST, 2);
   Store(space, PCI_CLASS_REVISION, function.class_code << 8 | function.revision, 4);
@@ -133,6 +134,19 @@ void SetEnabledVfs(std::string& config, uint32_t count) {
   if (config.size() != PCI_CFG_SPACE_EXP_SIZE || config[kAt] != PCI_EXT_CAP_ID_SRIOV) return;
   Store(config, kAt + PCI_SRIOV_CTRL, count > 0 ? PCI_SRIOV_CTRL_VFE | PCI_SRIOV_CTRL_MSE : 0, 2);
   Store(config, kAt + PCI_SRIOV_NUM_VF, count, 2);
+}
+
+std::optional<size_t> AcsControlOffset(const FunctionDescription& function) {
+  if (!function.acs || !function.extended_config) return std::nullopt;
+  return PCI_CFG_SPACE_SIZE + (function.sriov ? kSlotBytes : 0) + PCI_ACS_CTRL;
+}
+
+uint16_t LoadWord(const std::string& config, size_t offset) {
+  return static_cast<uint8_t>(config.at(offset)) | static_cast<uint8_t>(config.at(offset + 1)) << 8;
+}
+
+void StoreWord(std::string& config, size_t offset, uint16_t value) {
+  Store(config, offset, value, 2);
 }
 
 std::string ResourceTable(const FunctionDescription& function) {

@@ -23,6 +23,10 @@ std::string ConfigSpace(const FunctionDescription& function, const Surroundings&
 std::string ResourceTable(const FunctionDescription& function);
 std::string VitalProductData(const FunctionDescription& function);
 
+std::optional<size_t> AcsControlOffset(const FunctionDescription& function);
+uint16_t LoadWord(const std::string& config, size_t offset);
+void StoreWord(std::string& config, size_t offset, uint16_t value);
+
 // Updates the SR-IOV capability in what ConfigSpace returned.
 void SetEnabledVfs(std::string& config, uint32_t count);
 

@@ -3,6 +3,7 @@
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
+#include <linux/pci_regs.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -226,6 +227,26 @@ int SetVfAutoprobe(Transaction& files, const Device& device, const std::string& 
   const bool off = absl::string_view("0nNfF").find(value[0]) != absl::string_view::npos;
   if (!on && !off) return EINVAL;
   files.PutLine(device.Attribute("sriov_drivers_autoprobe"), on ? 1 : 0);
+  return 0;
+}
+
+int WriteConfig(Transaction& files, const Device& device, size_t offset, uint16_t value) {
+  constexpr uint16_t kIsolation = PCI_ACS_SV | PCI_ACS_RR | PCI_ACS_CR | PCI_ACS_UF;
+  if (!device.spec.acs || offset != AcsControlOffset(device.spec)) {
+    RecordViolation(files,
+                    absl::StrCat("a stray write to the configuration space of ", device.name));
+    return EINVAL;
+  }
+  if (IsDead(files, device)) return 0;
+  std::string config = files.Read(device.Attribute("config")).value_or("");
+  const uint16_t writable = device.spec.acs->capability;
+  const uint16_t before = LoadWord(config, offset);
+  const uint16_t after = (before & ~writable) | (value & writable);
+  if ((before & ~after & kIsolation) != 0) {
+    RecordViolation(files, "the ACS isolation of " + device.name + " was turned off");
+  }
+  StoreWord(config, offset, after);
+  files.Put(device.Attribute("config"), config);
   return 0;
 }
 

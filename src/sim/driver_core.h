@@ -25,6 +25,9 @@ int SetResetMethods(Transaction& files, const Device& device, const std::string&
 int SetVfCount(Transaction& files, const Device& device, const std::string& value);
 int SetVfAutoprobe(Transaction& files, const Device& device, const std::string& value);
 
+// Only the ACS control word can be written.
+int WriteConfig(Transaction& files, const Device& device, size_t offset, uint16_t value);
+
 int LoadDriver(Transaction& files, const std::string& module);
 
 }  // namespace gpupart::sim

@@ -195,7 +195,7 @@ absl::Status CheckOperationName(const std::string& name) {
       "override",      "unbind",          "bind",        "probe",        "reset_method",
       "reset",         "chown",           "load_module", "sriov_numvfs", "sriov_autoprobe",
       "mdev_create",   "mdev_remove",     "persistence", "activate",     "deactivate",
-      "set_activated", "list_partitions", "nvml_query"};
+      "set_activated", "list_partitions", "nvml_query",  "acs"};
   if (std::ranges::count(names, name) > 0) return absl::OkStatus();
   return Error(Reason::kInvalidRequest, "there is no operation ", Quote(name), "; use one of ",
                absl::StrJoin(names, ", "));

@@ -33,6 +33,8 @@ inline constexpr char kActivePartitions[] = "state/active_partitions";
 inline constexpr char kModules[] = "state/modules/";
 // By group number.
 inline constexpr char kGroupOwners[] = "state/group_owner/";
+// By name: the network interfaces that have an IPv4 address.
+inline constexpr char kAddressed[] = "state/addressed/";
 
 // By PCI address.
 inline constexpr char kFunctions[] = "state/functions/";

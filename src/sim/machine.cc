@@ -10,6 +10,8 @@
 #include <cstdlib>
 
 #include "boot.h"
+#include "config_space.h"
+#include "description_keys.h"
 #include "driver_core.h"
 #include "fabric.h"
 #include "file_locks.h"
@@ -96,6 +98,11 @@ std::vector<std::string> DescribeDifferences(const Transaction& files, const Dev
     compare("override", OverrideOf(files, device), spec.driver_override);
     compare("reset_method", files.ReadLine(device.Attribute("reset_method")),
             absl::StrJoin(spec.reset_methods, " "));
+    if (const auto at = AcsControlOffset(spec); at && spec.acs && !IsDead(files, device)) {
+      const std::string config = files.Read(device.Attribute("config")).value_or("");
+      compare("ACS control", absl::StrCat(absl::Hex(LoadWord(config, *at))),
+              absl::StrCat(absl::Hex(spec.acs->control)));
+    }
   }
   compare("persistence mode", InPersistenceMode(files, device) ? "on" : "off",
           spec.persistence_mode && spec.driver == kNvidiaDriver ? "on" : "off");
@@ -233,6 +240,24 @@ absl::Status Machine::SetPersistenceMode(const PciAddress& gpu, bool enabled) co
       return ErrnoError(ENODEV, device.name + " is not on the nvidia driver");
     }
     SetPersistence(files, device, enabled);
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Machine::SetInterfaceAddressed(const std::string& interface, bool addressed) const {
+  return WithHardware(dir_, [&](Transaction& files) {
+    const auto offers = [&](const std::string& name) {
+      return files.Exists(absl::StrCat(layout::kPciDevices, name, "/net/", interface));
+    };
+    if (!IsPlainName(interface) || std::ranges::none_of(files.List(layout::kFunctions), offers)) {
+      return Error(Reason::kUnknownDevice, "the simulated host has no interface ",
+                   Quote(interface));
+    }
+    if (addressed) {
+      files.Put(layout::kAddressed + interface, "");
+    } else {
+      files.Remove(layout::kAddressed + interface);
+    }
     return absl::OkStatus();
   });
 }

@@ -124,6 +124,29 @@ class SimulatedKernel final : public Kernel {
     return error == 0 ? absl::OkStatus() : failure(error);
   }
 
+  absl::Status WriteConfigWord(const PciAddress& address, size_t offset, uint16_t value) override {
+    const std::string name = address.ToString();
+    ASSIGN_OR_RETURN(const int error, Perform(dir_, {.operation = {"acs", name},
+                                                     .typical_failure = EIO,
+                                                     .device = name,
+                                                     .action = [&](Transaction& files) {
+                                                       const auto device = LoadDevice(files, name);
+                                                       return device ? WriteConfig(files, *device,
+                                                                                   offset, value)
+                                                                     : ENOENT;
+                                                     }}));
+    return error == 0 ? absl::OkStatus() : ErrnoError(error, "write to the config of " + name);
+  }
+
+  absl::StatusOr<std::set<std::string>> AddressedInterfaces() override {
+    std::set<std::string> names;
+    RETURN_IF_ERROR(WithHardware(dir_, [&](Transaction& files) {
+      for (std::string& name : files.List(layout::kAddressed)) names.insert(std::move(name));
+      return absl::OkStatus();
+    }));
+    return names;
+  }
+
   absl::StatusOr<UniqueFd> OpenVfioGroup(int group) override {
     UniqueFd fd;
     RETURN_IF_ERROR(WithHardware(dir_, [&](Transaction& files) {

@@ -48,6 +48,7 @@ void AddHostInterfaces(Transaction& files, const Device& device) {
     const std::string folder = device.Attribute("net/" + interface.name);
     files.PutLine(folder + "/flags", interface.up ? "0x1003" : "0x1002");
     files.PutLine(folder + "/operstate", interface.up ? "up" : "down");
+    if (interface.up) files.Put(layout::kAddressed + interface.name, "");
   }
   for (const std::string& name : device.spec.rdma_devices) {
     files.MakeFolder(device.Attribute("infiniband/" + name));
@@ -164,6 +165,9 @@ void RemoveDriverFiles(Transaction& files, const Device& device, const std::stri
     files.Remove(node);
     files.Remove(driver == kNvidiaDriver ? kNvidiaGpus + device.name
                                          : "root/dev/dri/" + CardNode(device));
+  }
+  for (const InterfaceDescription& interface : device.spec.network_interfaces) {
+    files.Remove(layout::kAddressed + interface.name);
   }
   files.Remove(kMdevParents + device.name);
   for (const char* folder : {"drm", "net", "infiniband", "mdev_supported_types"}) {

@@ -50,8 +50,10 @@ struct FabricListing {
 absl::StatusOr<FabricListing> ListFabricPartitions(const FabricEndpoint& endpoint);
 
 // The result says only what Fabric Manager answered. Whether it took effect is for the list to say.
-// An NVLink error on activation is kHardwareFailed.
-absl::Status SetFabricPartitionActive(const FabricEndpoint& endpoint, uint32_t id, bool active);
+// An NVLink error on activation is kHardwareFailed. In vGPU mode an activation needs `vfs`: one of
+// each GPU, in the partition's order.
+absl::Status SetFabricPartitionActive(const FabricEndpoint& endpoint, uint32_t id, bool active,
+                                      const std::vector<PciAddress>& vfs = {});
 
 // Ends restart mode. Routing is kept for `ids` alone.
 absl::Status RestoreFabricPartitions(const FabricEndpoint& endpoint,

@@ -4,12 +4,14 @@
 #include <string>
 #include <vector>
 
+#include "gpupart/backend/acs.h"
 #include "gpupart/backend/fabric_manager.h"
 #include "gpupart/backend/helper_locks.h"
 #include "gpupart/backend/helper_process.h"
 #include "gpupart/backend/holders.h"
 #include "gpupart/backend/kernel.h"
 #include "gpupart/backend/nvml.h"
+#include "gpupart/backend/slices.h"
 #include "gpupart/backend/vfio.h"
 
 namespace gpupart {
@@ -20,6 +22,8 @@ struct HardwareOptions {
   FabricEndpoint fabric;
   // The file name or path of NVML; empty turns it off.
   std::string nvml_library;
+  // NVIDIA's program that turns a GPU's VFs on and off.
+  std::string sriov_manage = "/usr/lib/nvidia/sriov-manage";
   bool prefer_bus_reset = true;
   Milliseconds device_limit = std::chrono::seconds(90);
   Milliseconds nvml_limit = std::chrono::seconds(60);
@@ -57,13 +61,43 @@ class Hardware {
                                                  const GroupHold& hold);
   absl::Status SuppressResets(const std::vector<VfioFunction>& functions);
 
+  absl::StatusOr<std::optional<Acs>> ReadAcs(const PciAddress& port);
+  absl::Status SetDirectTranslation(const PciAddress& port, bool on);
+
   absl::StatusOr<NvmlReport> QueryGpu(const PciAddress& gpu);
   absl::Status SetPersistence(const PciAddress& gpu, bool enabled);
+
+  // A GPU that cannot be sliced has an empty catalog.
+  absl::StatusOr<GpuSharing> InspectSharing(const PciAddress& gpu);
+  // `host` is how the GPU was before its first slice. Both look before they act, are safe to repeat
+  // after a kill at any point, and read their result back. Undoing what was never applied is
+  // harmless. The caller keeps the steps of two slices of one GPU from interleaving.
+  //
+  // Errors: kHardwareFailed if the device is at fault, kDeviceHeld if it is busy or someone else's
+  // slice is in the way, and kDriverUnavailable for passing trouble or the host's set-up.
+  absl::Status ApplySliceStep(const PciAddress& gpu, const Slice& slice, const GpuSetup& host,
+                              SliceStep step);
+  absl::Status UndoSliceStep(const PciAddress& gpu, const Slice& slice, const GpuSetup& host,
+                             SliceStep step, const GroupHold& hold);
+  // Nothing unless the whole slice exists.
+  absl::StatusOr<std::optional<SliceAccess>> FindSlice(const PciAddress& gpu, const Slice& slice);
+  // Opens the slice's VFIO group, if it exists and has one. kDeviceHeld names the VM that has it,
+  // or the process that uses a MIG slice.
+  absl::StatusOr<GroupHold> HoldSlice(const PciAddress& gpu, const Slice& slice);
+  // Looks for those holders without opening the group, which could fail a VM that is starting.
+  absl::StatusOr<bool> SliceIsUsed(const PciAddress& gpu, const Slice& slice);
+
+  // NVML's metadata of the slice's vGPU, as raw bytes; empty if there is none.
+  absl::StatusOr<std::string> ExportVgpu(const PciAddress& gpu, const Slice& slice);
+  // Says nothing about free room.
+  absl::StatusOr<VgpuCompatibility> CheckVgpuMetadata(const PciAddress& gpu,
+                                                      const std::string& metadata);
 
   absl::StatusOr<FabricListing> ListPartitions();
   // Returns once no helper, not even an earlier daemon's, is changing the partition.
   absl::Status WaitForPartition(uint32_t id);
-  absl::Status SetPartitionActive(uint32_t id, bool active);
+  absl::Status SetPartitionActive(uint32_t id, bool active,
+                                  const std::vector<PciAddress>& vfs = {});
   absl::Status RestorePartitions(const std::vector<uint32_t>& ids);
 
  private:

@@ -12,8 +12,9 @@ namespace gpupart {
 // Only functions that have a holder appear.
 using HolderMap = std::map<PciAddress, std::vector<Holder>>;
 
-// Who has these functions open, through VFIO or their host drivers. The daemon's own helpers do not
-// count. It can block on a driver, so call it only in a helper process, through Hardware.
+// Who has these functions open, through VFIO or their host drivers. The host's network holds a NIC
+// that has an IPv4 address. The daemon's own helpers do not count. It can block on a driver, so
+// call it only in a helper process, through Hardware.
 HolderMap FindFunctionHolders(Kernel& kernel, const std::vector<PciAddress>& functions);
 
 // nvidia-persistenced lets go when persistence mode is turned off.

@@ -4,9 +4,11 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "gpupart/base/pci_address.h"
 #include "gpupart/base/status.h"
 #include "gpupart/base/unique_fd.h"
 
@@ -39,6 +41,13 @@ class Kernel {
   // Writes a sysfs attribute with one write(2). Can block for ever, and cannot be interrupted.
   virtual absl::Status Write(const std::string& path, const std::string& value) = 0;
 
+  // Writes one 16-bit register of a function's configuration space.
+  virtual absl::Status WriteConfigWord(const PciAddress& address, size_t offset,
+                                       uint16_t value) = 0;
+
+  // The network interfaces that have an IPv4 address.
+  virtual absl::StatusOr<std::set<std::string>> AddressedInterfaces() = 0;
+
   // Opens /dev/vfio/<group>. Only one open file can exist at a time: EBUSY if there is another,
   // ENOENT if no device of the group is on a VFIO driver.
   virtual absl::StatusOr<UniqueFd> OpenVfioGroup(int group) = 0;
@@ -57,7 +66,8 @@ class Kernel {
   virtual absl::Status LoadModule(const std::string& name) = 0;
 };
 
-// The running kernel. With a `root`, it acts on the tree there and loads no module.
+// The running kernel. With a `root`, it acts on the tree there, loads no module and sees no
+// network.
 std::unique_ptr<Kernel> MakeLinuxKernel(std::string root);
 
 }  // namespace gpupart

@@ -84,6 +84,14 @@ struct ActivatedList {
 inline constexpr uint32_t kActivatedListVersion = VersionWord(sizeof(ActivatedList), 1);
 static_assert(sizeof(ActivatedList) == 264 && kActivatedListVersion == 0x01000108);
 
+struct PciDevice {
+  uint32_t domain;
+  uint32_t bus;
+  uint32_t device;
+  uint32_t function;
+};
+static_assert(sizeof(PciDevice) == 16);
+
 using Handle = void*;
 
 // Declared for their types and for the stand-in library; nothing links against them.
@@ -94,6 +102,7 @@ Code fmConnect(ConnectParams* params, Handle* handle);
 Code fmDisconnect(Handle handle);
 Code fmGetSupportedFabricPartitions(Handle handle, PartitionList* list);
 Code fmActivateFabricPartition(Handle handle, uint32_t id);
+Code fmActivateFabricPartitionWithVFs(Handle handle, uint32_t id, PciDevice* vfs, uint32_t count);
 Code fmDeactivateFabricPartition(Handle handle, uint32_t id);
 Code fmSetActivatedFabricPartitions(Handle handle, ActivatedList* list);
 }

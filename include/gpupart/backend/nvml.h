@@ -18,6 +18,7 @@ struct NvmlReport {
   std::string uuid;
   std::optional<uint32_t> module_id;
   bool persistence_mode = false;
+  bool mig_mode = false;
 };
 
 absl::StatusOr<NvmlReport> QueryNvml(const std::string& library, const PciAddress& gpu);

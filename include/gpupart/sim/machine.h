@@ -28,7 +28,8 @@ absl::StatusOr<std::string> LoadDescription(const std::string& profile_or_file);
 // One call that reached the hardware.
 struct Operation {
   // Changing: override, unbind, bind, probe, reset_method, reset, chown, load_module, persistence,
-  // activate, deactivate, set_activated, sriov_numvfs, sriov_autoprobe, mdev_create, mdev_remove.
+  // activate, deactivate, set_activated, sriov_numvfs, sriov_autoprobe, mdev_create, mdev_remove,
+  // acs.
   // Reading: list_partitions, nvml_query.
   std::string name;
   // A PCI address, a group number, a partition id or a module name; empty if it has none.
@@ -101,6 +102,8 @@ class Machine {
   absl::Status SetDeviceDead(const PciAddress& address, bool dead) const;
   // As nvidia-smi -pm would. Turning it off also frees an unbind that waits for it.
   absl::Status SetPersistenceMode(const PciAddress& gpu, bool enabled) const;
+  // Gives a network interface an IPv4 address, or takes it away. Its flags stay as they are.
+  absl::Status SetInterfaceAddressed(const std::string& interface, bool addressed) const;
   // A new boot id, every device on its boot driver, no partition active, no fault or hung call
   // left. With a description, the machine comes back as that one: parts gone, replaced or moved.
   absl::Status Reboot(const std::optional<std::string>& description = std::nullopt) const;
