@@ -1,62 +1,14 @@
 // The commands that make, show and end allocations.
 
-#include <absl/strings/ascii.h>
-
 #include "gpupart/base/text.h"
 #include "gpupart/cli/allocation_view.h"
 #include "gpupart/cli/reply.h"
+#include "gpupart/cli/requests.h"
 
 namespace gpupart::cli {
 namespace {
 
 using Devices = google::protobuf::RepeatedPtrField<v1::Device>;
-
-absl::StatusOr<uint32_t> OwnerUid(const std::string& owner, const Endpoint& endpoint) {
-  if (endpoint.is_tcp() && !absl::ascii_isdigit(owner.front())) {
-    return UsageError("--owner: over TCP give a uid, since names may differ on the daemon's host");
-  }
-  absl::StatusOr<uint32_t> uid = ParseUser(owner);
-  return uid.ok() ? uid : UsageError(absl::StrCat("--owner: ", uid.status().message()));
-}
-
-absl::StatusOr<v1::AllocateRequest> MakeAllocateRequest(const Arguments& arguments,
-                                                        const Endpoint& endpoint) {
-  if (!arguments.gpu_count && arguments.devices.empty() && !arguments.partition_id) {
-    return UsageError("say which GPUs to allocate, with --gpus, --device or --partition");
-  }
-  v1::AllocateRequest request;
-  request.set_allocation_id(arguments.allocation_id);
-  request.set_tenant(arguments.tenant);
-  request.set_validate_only(arguments.dry_run);
-  v1::GpuRequest& gpus = *request.mutable_gpus();
-  gpus.set_count(arguments.gpu_count.value_or(0));
-  gpus.set_model(arguments.model);
-  gpus.mutable_addresses()->Assign(arguments.devices.begin(), arguments.devices.end());
-  if (arguments.partition_id) gpus.set_partition_id(*arguments.partition_id);
-  if (arguments.generation) request.set_generation(*arguments.generation);
-  if (arguments.ttl) {
-    const timespec ttl = absl::ToTimespec(*arguments.ttl);
-    request.mutable_ttl()->set_seconds(ttl.tv_sec);
-    request.mutable_ttl()->set_nanos(static_cast<int32_t>(ttl.tv_nsec));
-  }
-  if (!arguments.owner.empty()) {
-    ASSIGN_OR_RETURN(const uint32_t uid, OwnerUid(arguments.owner, endpoint));
-    request.set_owner_uid(uid);
-  }
-  return request;
-}
-
-// What was done to get `allocation`, why if there is a reason to give, and its devices.
-std::string RenderResult(absl::string_view verb, const v1::Allocation& allocation,
-                         absl::string_view explanation = "") {
-  std::string headline =
-      absl::StrCat(verb, " ", allocation.allocation_id(), ": ", SummarizeGpus(allocation));
-  if (!allocation.tenant().empty()) absl::StrAppend(&headline, ", for ", allocation.tenant());
-  std::string text = Printable(headline) + ".\n";
-  if (!explanation.empty()) absl::StrAppend(&text, "Why: ", Printable(explanation), "\n");
-  return absl::StrCat(text, RenderConditions(allocation), "\n",
-                      RenderDevices(allocation.devices()));
-}
 
 Outcome ReplyReleased(Session& session, const google::protobuf::Message& response,
                       const std::string& headline, const Devices& quarantined) {
@@ -87,6 +39,7 @@ Outcome RunRelease(const Arguments& arguments, Session& session) {
   const std::string& id = arguments.allocation_id;
   v1::ReleaseRequest request;
   request.set_allocation_id(id);
+  request.set_detach_domains(arguments.detach);
   if (arguments.generation) request.set_generation(*arguments.generation);
   ASSIGN_OR_RETURN(const auto response,
                    session.Change<v1::ReleaseResponse>(request, "Releasing " + id));

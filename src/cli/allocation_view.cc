@@ -1,6 +1,11 @@
 #include "gpupart/cli/allocation_view.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_join.h>
+#include <absl/time/time.h>
+
 #include <algorithm>
+#include <set>
 
 #include "gpupart/base/text.h"
 #include "gpupart/cli/table.h"
@@ -27,14 +32,106 @@ std::string StateWords(const v1::Allocation& allocation) {
 
 std::string OrDash(const std::string& text) { return text.empty() ? "-" : text; }
 
-}  // namespace
+// A card counts once, however many functions it has.
+size_t CountNics(const v1::Allocation& allocation) {
+  std::set<std::string> nics;
+  for (const v1::NicPair& pair : allocation.nic_pairs()) nics.insert(pair.nic_address());
+  return nics.size();
+}
 
-std::string SummarizeGpus(const v1::Allocation& allocation) {
-  std::string summary = Count(CountGpus(allocation), "GPU");
+// "4 GPUs in partition 1 with 4 NICs", or "3g.40gb of 0000:18:00.0".
+std::string Summarize(const v1::Allocation& allocation) {
+  std::string summary = allocation.has_slice()
+                            ? allocation.slice().type() + " of " + allocation.slice().gpu_address()
+                            : Count(CountGpus(allocation), "GPU");
   if (allocation.has_partition_id()) {
     absl::StrAppend(&summary, " in partition ", allocation.partition_id());
   }
+  if (const size_t nics = CountNics(allocation)) summary += " with " + Count(nics, "NIC");
   return summary;
+}
+
+void AddField(Table& fields, const char* name, const std::string& value) {
+  if (!value.empty()) fields.AddRow({name, value});
+}
+
+std::string DomainWords(const v1::Domain& domain) {
+  const std::string state = Words(domain.state());
+  return absl::StrCat(domain.name(), " (", state.empty() ? "state unknown" : state, ")");
+}
+
+std::string SchedulerWords(const v1::Scheduler& scheduler) {
+  if (!scheduler.has_time_slice()) return Words(scheduler.policy());
+  const google::protobuf::Duration& turn = scheduler.time_slice();
+  return absl::StrCat(
+      Words(scheduler.policy()), ", in turns of ",
+      absl::FormatDuration(absl::Seconds(turn.seconds()) + absl::Nanoseconds(turn.nanos())));
+}
+
+void AddSliceFields(const v1::Slice& slice, Table& fields) {
+  AddField(fields, "Slice:",
+           absl::StrCat(slice.type(), " (", KindWords(slice.kind()), ") of ", slice.gpu_address()));
+  AddField(fields, "Memory:", MemoryWords(slice.memory_mib()));
+  if (slice.has_mig_start()) {
+    AddField(fields, "MIG placement:",
+             absl::StrCat("start ", slice.mig_start(), ", size ", slice.mig_size()));
+  }
+  AddField(fields, "MIG UUID:", slice.mig_uuid());
+  AddField(fields, "Mediated device:", slice.mdev_uuid());
+  AddField(fields, "VF:", slice.vf_address());
+  AddField(fields, "IOMMU group:", NumberIf(slice.has_iommu_group(), slice.iommu_group()));
+  AddField(fields, "Scheduler:", SchedulerWords(slice.scheduler()));
+  AddField(fields, "Isolated:", absl::StrJoin(slice.isolated(), ", "));
+  AddField(fields, "Shared on the GPU:", absl::StrJoin(slice.shared(), ", "));
+}
+
+std::string SharedWords(const v1::Shared& shared) {
+  std::string what = Words(shared.kind());
+  if (shared.kind() == v1::SHARED_KIND_NIC || shared.kind() == v1::SHARED_KIND_GPU) {
+    absl::AsciiStrToUpper(&what);
+  }
+  return absl::StrCat(what, " ", shared.name(), ", with ",
+                      shared.allocation_ids().empty()
+                          ? "a device that someone else set up"
+                          : absl::StrJoin(shared.allocation_ids(), ", "));
+}
+
+// Its domain, its slice, and what it has in common with others.
+void AddUseFields(const v1::Allocation& allocation, Table& fields) {
+  if (allocation.has_domain()) {
+    const v1::Domain& domain = allocation.domain();
+    AddField(fields, "Domain:",
+             DomainWords(domain) +
+                 (domain.release_on_undefine() ? "; released when it is undefined" : ""));
+  }
+  if (allocation.has_slice()) AddSliceFields(allocation.slice(), fields);
+  if (allocation.exclusive_switches()) AddField(fields, "PCIe switches:", "exclusive");
+  for (const v1::Shared& shared : allocation.shared())
+    AddField(fields, "Shares:", SharedWords(shared));
+}
+
+std::string RenderParts(const v1::Allocation& allocation) {
+  Table pairs({"GPU", "NIC", "DISTANCE"});
+  for (const v1::NicPair& pair : allocation.nic_pairs()) {
+    pairs.AddRow({pair.gpu_address(), pair.nic_address(), Words(pair.distance())});
+  }
+  return RenderDevices(allocation.devices()) +
+         (allocation.nic_pairs().empty() ? "" : "\n" + pairs.Render());
+}
+
+}  // namespace
+
+std::string RenderResult(absl::string_view verb, const v1::Allocation& allocation,
+                         absl::string_view explanation) {
+  std::string headline =
+      absl::StrCat(verb, " ", allocation.allocation_id(), ": ", Summarize(allocation));
+  if (!allocation.tenant().empty()) absl::StrAppend(&headline, ", for ", allocation.tenant());
+  std::string text = Printable(headline) + ".\n";
+  if (!explanation.empty()) absl::StrAppend(&text, "Why: ", Printable(explanation), "\n");
+  Table fields;
+  AddUseFields(allocation, fields);
+  return absl::StrCat(text, RenderConditions(allocation), fields.Render(), "\n",
+                      RenderParts(allocation));
 }
 
 std::string RenderDevices(const google::protobuf::RepeatedPtrField<v1::Device>& devices) {
@@ -59,7 +156,7 @@ std::string RenderConditions(const v1::Allocation& allocation) {
 std::string RenderAllocation(const v1::Allocation& allocation) {
   Table fields;
   const auto add = [&fields](const char* name, const std::string& value) {
-    if (!value.empty()) fields.AddRow({name, value});
+    AddField(fields, name, value);
   };
   add("Allocation:", allocation.allocation_id());
   add("Tenant:", allocation.tenant());
@@ -68,6 +165,7 @@ std::string RenderAllocation(const v1::Allocation& allocation) {
     add("Condition:", ConditionWords(condition));
   }
   add("Kind:", Words(allocation.kind()));
+  add("Isolation:", IsolationWords(allocation.isolation()));
   add("Partition:", NumberIf(allocation.has_partition_id(), allocation.partition_id()));
   add("Generation:", NumberIf(allocation.has_generation(), allocation.generation()));
   add("Owner uid:", NumberIf(allocation.has_owner_uid(), allocation.owner_uid()));
@@ -76,18 +174,23 @@ std::string RenderAllocation(const v1::Allocation& allocation) {
   if (allocation.has_expire_time()) {
     add("Expires:", TimeWords(allocation.expire_time()) + ", unless a VM uses it first");
   }
-  return absl::StrCat(fields.Render(), "\n", RenderDevices(allocation.devices()));
+  AddUseFields(allocation, fields);
+  return absl::StrCat(fields.Render(), "\n", RenderParts(allocation));
 }
 
 std::string RenderAllocationList(const v1::ListAllocationsResponse& list) {
   if (list.allocations().empty()) return "No allocations.\n";
-  Table table({"ID", "TENANT", "STATE", "KIND", "GPUS", "PARTITION", "CREATED"});
+  Table table({"ID", "TENANT", "STATE", "KIND", "GPUS", "NICS", "PARTITION", "DOMAIN", "CREATED"});
   std::string conditions;
   for (const v1::Allocation& allocation : list.allocations()) {
-    table.AddRow({allocation.allocation_id(), OrDash(allocation.tenant()), StateWords(allocation),
-                  Words(allocation.kind()), absl::StrCat(CountGpus(allocation)),
-                  NumberIf(allocation.has_partition_id(), allocation.partition_id()),
-                  allocation.has_create_time() ? TimeWords(allocation.create_time()) : ""});
+    table.AddRow(
+        {allocation.allocation_id(), OrDash(allocation.tenant()), StateWords(allocation),
+         Words(allocation.kind()),
+         allocation.has_slice() ? allocation.slice().type() : absl::StrCat(CountGpus(allocation)),
+         NumberIf(!allocation.nic_pairs().empty(), CountNics(allocation)),
+         NumberIf(allocation.has_partition_id(), allocation.partition_id()),
+         allocation.has_domain() ? DomainWords(allocation.domain()) : "",
+         allocation.has_create_time() ? TimeWords(allocation.create_time()) : ""});
     conditions += RenderConditions(allocation);
   }
   return absl::StrCat(table.Render(), conditions.empty() ? "" : "\n", conditions);

@@ -5,7 +5,9 @@
 #include <pwd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
+#include <map>
 
 #include "gpupart/base/text.h"
 #include "gpupart/cli/errors.h"
@@ -14,6 +16,7 @@ namespace gpupart::cli {
 namespace {
 
 constexpr absl::Duration kLongestDuration = absl::Hours(10 * 365 * 24);
+constexpr double kLargestMebibytes = 1 << 30;
 
 bool AllDigits(absl::string_view text) {
   return !text.empty() && std::all_of(text.begin(), text.end(), absl::ascii_isdigit);
@@ -40,6 +43,25 @@ absl::StatusOr<absl::Duration> ParseDuration(absl::string_view text) {
     return UsageError("it must be more than 0 and at most ten years; leave it out for the default");
   }
   return duration;
+}
+
+absl::StatusOr<uint64_t> ParseMebibytes(absl::string_view text) {
+  const std::map<std::string, double> units = {{"m", 1},        {"mb", 1},       {"mi", 1},
+                                               {"mib", 1},      {"g", 1024},     {"gb", 1024},
+                                               {"gi", 1024},    {"gib", 1024},   {"t", 1 << 20},
+                                               {"tb", 1 << 20}, {"ti", 1 << 20}, {"tib", 1 << 20}};
+  const size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
+  const auto unit =
+      units.find(absl::AsciiStrToLower(absl::StripAsciiWhitespace(text.substr(digits))));
+  double number = 0;
+  if (unit == units.end() || !absl::SimpleAtod(text.substr(0, digits), &number)) {
+    return UsageError(Quote(text) + " is not a size with a unit, such as 10G, 10GiB or 10240M");
+  }
+  const double mebibytes = std::ceil(number * unit->second);
+  if (mebibytes < 1 || mebibytes > kLargestMebibytes) {
+    return UsageError("it must be more than 0 and at most 1024 TiB");
+  }
+  return static_cast<uint64_t>(mebibytes);
 }
 
 absl::StatusOr<uint32_t> ParseUser(absl::string_view text) {

@@ -1,6 +1,7 @@
 #include "gpupart/cli/command_line.h"
 
 #include <absl/strings/match.h>
+#include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
@@ -34,6 +35,20 @@ Store Text(std::string& target) {
     target = value;
     if (Printable(value) == value) return absl::OkStatus();
     return UsageError(Quote(value) + " has control characters or is not UTF-8");
+  };
+}
+
+// Text that selects something, so that being empty must not pass for being left out.
+Store Name(std::string& target) {
+  return [&target](const std::string& value) {
+    return value.empty() ? Path(target)(value) : Text(target)(value);
+  };
+}
+
+Store Mebibytes(std::optional<uint64_t>& target) {
+  return [&target](const std::string& value) -> absl::Status {
+    ASSIGN_OR_RETURN(target, ParseMebibytes(value));
+    return absl::OkStatus();
   };
 }
 
@@ -89,6 +104,18 @@ CLI::Option* AddOption(CLI::App& app, const std::string& name, const std::string
 void AddPositional(CLI::App& app, const std::string& name, const Store& store,
                    const std::string& description, bool required = true) {
   AddOption(app, name, name, store, description)->required(required);
+}
+
+// `choices` is like "a|b|c", which the completions understand.
+void AddChoice(CLI::App& app, const std::string& name, const std::string& choices,
+               std::string& target, const std::string& description) {
+  const Store store = [choices, &target](const std::string& value) {
+    target = value;
+    const std::vector<std::string> words = absl::StrSplit(choices, '|');
+    if (std::ranges::count(words, value) > 0) return absl::OkStatus();
+    return UsageError(absl::StrCat(Quote(value), " is not one of ", absl::StrJoin(words, ", ")));
+  };
+  AddOption(app, name, choices, store, description);
 }
 
 void DefineGlobalOptions(CLI::App& app, GlobalOptions& global) {
@@ -167,26 +194,51 @@ void DefineHostCommands(CommandGroup group, Arguments& arguments) {
             "Write it to this file instead of standard output");
 }
 
+// The options of both allocate and import.
+void AddTerms(CLI::App& command, Arguments& arguments) {
+  AddOption(command, "--owner", "USER", Path(arguments.owner),
+            "Give the VFIO group nodes to this uid or user name");
+  AddOption(command, "--ttl", "DURATION", Duration(arguments.ttl),
+            "Free it if no VM has used it within this time");
+  AddOption(command, "--generation", "N", Number(arguments.generation),
+            "Refuse if the id was released at this generation or a later one");
+  command.add_flag("--dry-run,--validate-only", arguments.dry_run,
+                   "Show what would be allocated, and change nothing");
+}
+
+void AddSliceOptions(CLI::App& allocate, Arguments& arguments) {
+  AddOption(allocate, "--mig", "PROFILE", Name(arguments.mig_profile),
+            "A MIG slice for a container, such as 3g.40gb");
+  AddOption(allocate, "--vgpu", "TYPE", Name(arguments.vgpu_type),
+            "A vGPU for a VM, such as L40S-12Q, or VF for plain SR-IOV");
+  AddChoice(allocate, "--scheduler", "best-effort|equal-share|fixed-share", arguments.scheduler,
+            "With --vgpu: how the GPU's vGPUs take turns");
+  AddOption(allocate, "--time-slice", "DURATION", Duration(arguments.time_slice),
+            "With --scheduler: the length of a turn, such as 2ms");
+  AddOption(allocate, "--memory", "SIZE", Mebibytes(arguments.memory_mib),
+            "The smallest thing with this much GPU memory, such as 10G");
+  AddChoice(allocate, "--isolation", "dedicated|hardware|time-shared", arguments.isolation,
+            "With --memory: the least isolation that will do");
+  allocate.add_flag("--container", arguments.container, "With --memory: for a container, not a VM");
+}
+
 void DefineAllocate(CommandGroup& group, Arguments& arguments) {
   CLI::App& allocate = group.AddWithId(
-      "allocate", RunAllocate, "Pick GPUs and make them ready for a VM",
-      "Give --gpus, --device or --partition. You choose the id, and the same command\n"
-      "again returns the same allocation.");
+      "allocate", RunAllocate, "Pick GPUs, or part of one, and make them ready",
+      "Give --gpus, --device, --partition, --mig, --vgpu or --memory. You choose the id,\n"
+      "and the same command again returns the same allocation.");
   AddOption(allocate, "--gpus", "N", Number(arguments.gpu_count, 1U), "How many GPUs");
   AddOption(allocate, "--model", "MODEL", Text(arguments.model),
             "Only GPUs of this model, such as h100 or 10de:2330");
   AddDevices(allocate, arguments, "Exactly these GPUs");
   AddOption(allocate, "--partition", "N", Number(arguments.partition_id),
             "Exactly this NVSwitch partition");
+  AddOption(allocate, "--nics", "N", Number(arguments.nics_per_gpu), "RDMA NICs for each GPU");
+  allocate.add_flag("--exclusive-switches", arguments.exclusive_switches,
+                    "Share no PCIe switch with another allocation");
+  AddSliceOptions(allocate, arguments);
   AddTenant(allocate, arguments);
-  AddOption(allocate, "--owner", "USER", Path(arguments.owner),
-            "Give the VFIO group nodes to this uid or user name");
-  AddOption(allocate, "--ttl", "DURATION", Duration(arguments.ttl),
-            "Free it if no VM has used it within this time");
-  AddOption(allocate, "--generation", "N", Number(arguments.generation),
-            "Refuse if the id was released at this generation or a later one");
-  allocate.add_flag("--dry-run,--validate-only", arguments.dry_run,
-                    "Show what would be allocated, and change nothing");
+  AddTerms(allocate, arguments);
 }
 
 void DefineAllocationCommands(CommandGroup group, Arguments& arguments) {
@@ -196,6 +248,8 @@ void DefineAllocationCommands(CommandGroup group, Arguments& arguments) {
                       "An unknown id succeeds. Exits with 12 if devices were left quarantined.");
   AddOption(release, "--generation", "N", Number(arguments.generation),
             "Do nothing if the allocation is of a later generation");
+  release.add_flag("--detach", arguments.detach,
+                   "First take the devices out of the stopped domains that name them");
   group.Add("list", RunList, "List the allocations");
   group.AddWithId("show", RunShow, "Show an allocation and its devices");
   group.AddWithId("wait", RunWait, "Wait until an allocation is ready",
@@ -203,9 +257,9 @@ void DefineAllocationCommands(CommandGroup group, Arguments& arguments) {
                   "being released, or is degraded and not ready.");
 
   CLI::App& render =
-      group.AddWithId("render", RunRender, "Print VM configuration for an allocation");
+      group.AddWithId("render", RunRender, "Print VM or container configuration for an allocation");
   AddOption(render, "--format", "FORMAT", Text(arguments.format),
-            "libvirt (the default), qemu, cloud-hypervisor, nccl or cloud-init");
+            "libvirt (the default), qemu, cloud-hypervisor, nccl, cloud-init or cdi");
   AddOption(render, "--domain", "FILE", Path(arguments.domain_file),
             "The libvirt domain to add the devices to; - for standard input");
 
@@ -216,6 +270,50 @@ void DefineAllocationCommands(CommandGroup group, Arguments& arguments) {
   AddTenant(activate, arguments);
   group.AddWithId("deactivate", RunDeactivate, "Undo activate",
                   "An unknown id succeeds. Exits with 12 if devices were left quarantined.");
+}
+
+void DefineLibvirtHook(CommandGroup& group, Arguments& arguments) {
+  CLI::App& hook = group.Add(
+      "libvirt-hook", RunLibvirtHook, "For libvirt's qemu hook: say whether a domain may start",
+      "Reads the domain on standard input, and waits up to --timeout (default 5m) for its\n"
+      "allocation. Put -- before the arguments from libvirt.");
+  // Not through AddPositional: whatever libvirt passes is a value.
+  hook.add_option("DOMAIN", arguments.domain, "The domain's name")->type_name("")->required();
+  hook.add_option("OPERATION", arguments.hook_operation, "Such as prepare")
+      ->type_name("")
+      ->required();
+  hook.add_option("SUBOPERATION", arguments.hook_suboperation, "Such as begin")
+      ->type_name("")
+      ->required();
+  hook.add_option(
+          "EXTRA", [](const CLI::results_t&) { return true; }, "Ignored")
+      ->type_name("");
+}
+
+void DefineDomainCommands(CommandGroup group, Arguments& arguments) {
+  CLI::App& attach =
+      group.AddWithId("attach", RunAttach, "Give an allocation's devices to a libvirt domain",
+                      "Changes its stored definition, and hot-plugs them if it is running.");
+  AddPositional(attach, "DOMAIN", Name(arguments.domain), "The domain's name or UUID");
+  attach.add_flag("--release-on-undefine", arguments.release_on_undefine,
+                  "Release the allocation once the domain is undefined and has stopped");
+  group.AddWithId("detach", RunDetach, "Take an allocation's devices out of its domain",
+                  "The allocation stays.");
+
+  group.AddWithId("export", RunExport, "Print what another host needs to take an allocation over",
+                  "The plan is JSON, for import on that host. Nothing is changed.");
+  CLI::App& importing =
+      group.Add("import", RunImport, "Allocate the equivalent of an exported plan",
+                "To abort the migration, release the allocation.");
+  AddPositional(importing, "PLAN-FILE", Path(arguments.plan_file),
+                "What export printed; - for standard input");
+  AddOption(importing, "--id", "ID", Name(arguments.allocation_id),
+            "The id here, if not the plan's");
+  AddOption(importing, "--domain", "FILE", Path(arguments.domain_file),
+            "The source's libvirt domain, to print with this host's devices");
+  importing.add_flag("--cold", arguments.cold, "The VM will be stopped for the move");
+  AddTerms(importing, arguments);
+  DefineLibvirtHook(group, arguments);
 }
 
 void AddCordonTarget(CLI::App& command, Arguments& arguments) {
@@ -290,8 +388,11 @@ absl::StatusOr<std::string> Completion(const std::string& shell, const Manual& m
 // As CLI11 takes them: last first, and "--name=" as two words, or it would use the next as value.
 std::vector<std::string> ForParser(const std::vector<std::string>& words) {
   std::vector<std::string> prepared;
+  bool options_ended = false;
   for (const std::string& word : words) {
-    const bool empty_value = absl::StartsWith(word, "--") && word.find('=') == word.size() - 1;
+    options_ended |= word == "--";
+    const bool empty_value =
+        !options_ended && absl::StartsWith(word, "--") && word.find('=') == word.size() - 1;
     prepared.push_back(empty_value ? word.substr(0, word.size() - 1) : word);
     if (empty_value) prepared.emplace_back();
   }
@@ -300,7 +401,8 @@ std::vector<std::string> ForParser(const std::vector<std::string>& words) {
 }
 
 absl::Status ExplainParseError(const CLI::App& app, const CLI::ParseError& error) {
-  const std::vector<std::string> unknown = app.remaining(/*recurse=*/true);
+  std::vector<std::string> unknown = app.remaining(/*recurse=*/true);
+  std::erase(unknown, "--");
   const std::string problem = absl::StrReplaceAll(
       unknown.empty() ? error.what() : "unexpected argument " + Quote(unknown.front()),
       {{"A subcommand", "a command"},
@@ -335,6 +437,7 @@ absl::Status ParseCommandLine(const std::vector<std::string>& words, Invocation&
   DefineGlobalOptions(app, invocation.global);
   DefineHostCommands({app, invocation, "The host"}, invocation.arguments);
   DefineAllocationCommands({app, invocation, "Allocations"}, invocation.arguments);
+  DefineDomainCommands({app, invocation, "libvirt and migration"}, invocation.arguments);
   DefineMaintenanceCommands({app, invocation, "Maintenance"}, invocation.arguments);
   DefineLocalCommands(app, invocation);
   app.footer("Options may come before or after the command. Each command has its own --help.");
@@ -352,6 +455,8 @@ absl::Status ParseCommandLine(const std::vector<std::string>& words, Invocation&
     return ExplainParseError(app, error);
   }
 
+  // libvirt takes what a hook prints for a new domain.
+  if (app.got_subcommand("libvirt-hook")) invocation.global.json = false;
   if (app.got_subcommand("man-page")) invocation.text = ManPage(Describe(app));
   if (app.got_subcommand("completion")) {
     ASSIGN_OR_RETURN(invocation.text, Completion(invocation.arguments.shell, Describe(app)));

@@ -4,6 +4,7 @@
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
+#include <algorithm>
 #include <set>
 
 #include "gpupart/cli/manual.h"
@@ -27,7 +28,7 @@ _gpupartctl() {
       compopt -o default 2>/dev/null
       return 0
       ;;
-    @VALUE_OPTIONS@) return 0 ;;
+@CHOICE_CASES@    @VALUE_OPTIONS@) return 0 ;;
   esac
   for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
     if [[ ' @COMMANDS@ ' == *" $word "* ]]; then
@@ -97,12 +98,33 @@ std::string BashValuePattern(const Manual& manual, bool files) {
   const auto collect = [&](const CommandManual& command) {
     for (const OptionManual& option : command.options) {
       if (option.value_name.empty() || option.takes_file() != files) continue;
+      if (!option.Choices().empty()) continue;
       names.insert(option.names.begin(), option.names.end());
     }
   };
   collect(manual.program);
   for (const CommandManual& command : manual.commands) collect(command);
   return absl::StrJoin(names, " | ");
+}
+
+std::string BashChoiceCases(const Manual& manual) {
+  std::string cases;
+  for (const CommandManual& command : manual.commands) {
+    for (const OptionManual& option : command.options) {
+      if (option.positional() || option.Choices().empty()) continue;
+      absl::StrAppend(&cases, "    ", absl::StrJoin(option.names, " | "),
+                      ")\n      mapfile -t COMPREPLY < <(compgen -W ",
+                      ShellQuote(absl::StrJoin(option.Choices(), " ")),
+                      " -- \"$current\")\n      return 0\n      ;;\n");
+    }
+  }
+  return cases;
+}
+
+bool TakesPositionalFile(const CommandManual& command) {
+  return std::ranges::any_of(command.options, [](const OptionManual& option) {
+    return option.positional() && option.takes_file();
+  });
 }
 
 // The specifications of a command's options for _arguments, each after `separator`.
@@ -132,7 +154,7 @@ std::string FishOptions(const CommandManual& command, absl::string_view conditio
   std::string text;
   for (const OptionManual& option : command.options) {
     const std::vector<std::string> choices = option.Choices();
-    if (option.positional() && choices.empty()) continue;
+    if (option.positional() && choices.empty() && !option.takes_file()) continue;
     absl::StrAppend(&text, "complete -c gpupartctl", condition);
     for (const std::string& name : option.names) {
       const bool is_long = absl::StartsWith(name, "--");
@@ -141,6 +163,7 @@ std::string FishOptions(const CommandManual& command, absl::string_view conditio
     if (!option.positional() && !option.value_name.empty()) {
       text += option.takes_file() ? " -r -F" : " -x";
     }
+    if (option.positional() && option.takes_file()) text += " -F";
     if (!choices.empty()) absl::StrAppend(&text, " -a ", ShellQuote(absl::StrJoin(choices, " ")));
     absl::StrAppend(&text, " -d ", ShellQuote(option.description), "\n");
   }
@@ -158,13 +181,16 @@ std::string BashCompletion(const Manual& manual) {
   std::string cases;
   for (const CommandManual& command : manual.commands) {
     absl::StrAppend(&cases, "    ", command.name, ") options=", ShellQuote(OptionNames(command)),
-                    " values=", ShellQuote(PositionalChoices(command)), " ;;\n");
+                    " values=", ShellQuote(PositionalChoices(command)),
+                    TakesPositionalFile(command) ? "; compopt -o default 2>/dev/null" : "",
+                    " ;;\n");
   }
   return absl::StrReplaceAll(kBashTemplate,
                              {{"@FILE_OPTIONS@", BashValuePattern(manual, /*files=*/true)},
                               {"@VALUE_OPTIONS@", BashValuePattern(manual, /*files=*/false)},
                               {"@COMMANDS@", CommandNames(manual)},
                               {"@CASES@", cases},
+                              {"@CHOICE_CASES@", BashChoiceCases(manual)},
                               {"@GLOBAL_OPTIONS@", OptionNames(manual.program)}});
 }
 

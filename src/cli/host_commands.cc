@@ -18,6 +18,7 @@ namespace {
 std::string FabricWords(const v1::Fabric& fabric) {
   std::string words = Words(fabric.mode());
   if (fabric.mode() == v1::FABRIC_MODE_SHARED) words += " NVSwitch";
+  if (fabric.mode() == v1::FABRIC_MODE_VGPU) words = "vGPU";
   if (fabric.experimental()) words += " (experimental on this board)";
   if (fabric.state() == v1::FABRIC_STATE_NOT_USED) return words;
   absl::StrAppend(&words, ", ", Words(fabric.state()));
@@ -38,27 +39,42 @@ std::string GpuCountWords(const v1::GpuCounts& gpus) {
   return words + ")";
 }
 
+std::string RenderSizes(const v1::Host& host) {
+  Table sizes({"SIZE", "FREE", "TOTAL"});
+  for (const v1::Capacity& size : host.capacity()) {
+    sizes.AddRow(
+        {Count(size.gpu_count(), "GPU"), absl::StrCat(size.free()), absl::StrCat(size.total())});
+  }
+  return host.capacity().empty() ? "" : "\n" + sizes.Render();
+}
+
+std::string RenderOffers(const v1::Host& host) {
+  Table offers({"SLICE", "KIND", "MEMORY", "ISOLATION", "FREE"});
+  for (const v1::Offer& offer : host.offers()) {
+    offers.AddRow({offer.type(), KindWords(offer.kind()), MemoryWords(offer.memory_mib()),
+                   IsolationWords(offer.isolation()), absl::StrCat(offer.free())});
+  }
+  return host.offers().empty() ? "" : "\n" + offers.Render();
+}
+
 std::string RenderHost(const v1::Host& host) {
   Table fields;
   fields.AddRow({"Host:", host.name() + (host.simulated() ? " (simulated)" : "")});
   fields.AddRow({"Daemon:", host.version() + (host.ready() ? ", ready" : ", starting")});
   fields.AddRow({"Fabric:", FabricWords(host.fabric())});
-  if (host.fabric().mode() == v1::FABRIC_MODE_SHARED && !host.fabric().module_map_complete()) {
+  const v1::FabricMode mode = host.fabric().mode();
+  if ((mode == v1::FABRIC_MODE_SHARED || mode == v1::FABRIC_MODE_VGPU) &&
+      !host.fabric().module_map_complete()) {
     fields.AddRow({"Module map:", "incomplete; `gpupartctl check` gives the remedy"});
   }
   fields.AddRow({"GPUs:", GpuCountWords(host.gpus())});
   if (host.cordoned()) {
     fields.AddRow({"Cordoned:", host.cordon_reason().empty() ? "yes" : host.cordon_reason()});
   }
-  if (host.capacity().empty()) {
+  if (host.capacity().empty() && host.offers().empty()) {
     return fields.Render() + "\nThis host offers no allocations; `gpupartctl check` says why.\n";
   }
-  Table sizes({"SIZE", "FREE", "TOTAL"});
-  for (const v1::Capacity& size : host.capacity()) {
-    sizes.AddRow(
-        {Count(size.gpu_count(), "GPU"), absl::StrCat(size.free()), absl::StrCat(size.total())});
-  }
-  return absl::StrCat(fields.Render(), "\n", sizes.Render());
+  return fields.Render() + RenderSizes(host) + RenderOffers(host);
 }
 
 size_t CountResults(const v1::CheckHostResponse& response, v1::CheckResult result) {

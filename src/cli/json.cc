@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "gpupart/base/text.h"
 #include "gpupart/cli/errors.h"
 
 namespace gpupart::cli {
@@ -29,6 +30,12 @@ absl::StatusOr<std::string> MessageJson(const google::protobuf::Message& message
     return Error(Reason::kInternal, "the daemon's answer has no JSON form: ", status.ToString());
   }
   return Dump(value, layout);
+}
+
+absl::Status ParseMessageJson(const std::string& text, google::protobuf::Message& message) {
+  if (!Json::accept(text)) return UsageError("it is not JSON");
+  const auto status = google::protobuf::util::JsonStringToMessage(text, &message);
+  return status.ok() ? absl::OkStatus() : UsageError(Quote(status.message().ToString()));
 }
 
 std::string ErrorJson(const absl::Status& status) {

@@ -18,20 +18,20 @@ constexpr absl::Duration kProgressDelay = absl::Seconds(2);
 }  // namespace
 
 Session::Session(Endpoint endpoint, std::optional<absl::Duration> timeout, Console& console)
-    : connection_(std::move(endpoint)), console_(console) {
-  if (timeout) deadline_ = absl::Now() + *timeout;
+    : connection_(std::move(endpoint)), start_(absl::Now()), console_(console) {
+  if (timeout) deadline_ = start_ + *timeout;
 }
 
-bool Session::Expired() const { return deadline_ && absl::Now() >= *deadline_; }
+bool Session::Expired(absl::Duration default_limit) const {
+  return absl::Now() >= deadline_.value_or(start_ + default_limit);
+}
 
 absl::Time Session::Deadline(absl::Duration default_limit) const {
   return deadline_.value_or(absl::Now() + default_limit);
 }
 
 absl::StatusOr<v1::GetHostResponse> Session::GetHostQuietly() {
-  v1::GetHostResponse response;
-  RETURN_IF_ERROR(ReadInto(v1::GetHostRequest(), response));
-  return response;
+  return ReadQuietly<v1::GetHostResponse>(v1::GetHostRequest());
 }
 
 absl::StatusOr<v1::Host> Session::GetHost() {

@@ -75,13 +75,20 @@ std::string RoleWords(const v1::Device& device) {
 
 // An NVSwitch or the host's own NIC has blockers on a healthy host, so they get no alarming words.
 bool StaysOnHost(const v1::Device& device) {
-  return device.state() == v1::DEVICE_STATE_UNSPECIFIED && !device.blockers().empty();
+  const bool idle_nic =
+      device.kind() == v1::DEVICE_KIND_NIC && device.state() == v1::DEVICE_STATE_BLOCKED;
+  return (idle_nic || device.state() == v1::DEVICE_STATE_UNSPECIFIED) && !device.blockers().empty();
 }
 
 std::string StateWords(const v1::Device& device) {
   std::string words = Words(device.state());
   if (StaysOnHost(device)) words = "stays on the host (" + device.blockers(0).reason() + ")";
-  if (!device.allocation_id().empty()) {
+  if (!device.slice_allocation_ids().empty()) {
+    if (device.state() == v1::DEVICE_STATE_ALLOCATED) words.clear();
+    absl::StrAppend(&words, words.empty() ? "" : ", ",
+                    Count(device.slice_allocation_ids_size(), "slice"), ": ",
+                    absl::StrJoin(device.slice_allocation_ids(), ", "));
+  } else if (!device.allocation_id().empty()) {
     absl::StrAppend(&words, device.state() == v1::DEVICE_STATE_ALLOCATED ? " to " : ", in ",
                     device.allocation_id());
   }

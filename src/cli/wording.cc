@@ -13,7 +13,7 @@ std::string EnumWords(const google::protobuf::EnumDescriptor& type, int number) 
   if (value == nullptr) return absl::StrCat("unknown (", number, ")");
   const absl::string_view prefix = absl::StripSuffix(type.value(0)->name(), "UNSPECIFIED");
   return absl::StrReplaceAll(absl::AsciiStrToLower(absl::StripPrefix(value->name(), prefix)),
-                             {{"_", " "}});
+                             {{"_", " "}, {"numa", "NUMA"}});
 }
 
 std::string KindWords(v1::DeviceKind kind) {
@@ -29,6 +29,30 @@ std::string KindWords(v1::DeviceKind kind) {
     default:
       return Words(kind);
   }
+}
+
+std::string KindWords(v1::SliceKind kind) {
+  switch (kind) {
+    case v1::SLICE_KIND_MIG:
+      return "MIG";
+    case v1::SLICE_KIND_TIME_SLICED_VGPU:
+      return "time-sliced vGPU";
+    case v1::SLICE_KIND_MIG_BACKED_VGPU:
+      return "MIG-backed vGPU";
+    default:
+      return Words(kind);
+  }
+}
+
+std::string IsolationWords(v1::Isolation isolation) {
+  if (isolation == v1::ISOLATION_TIME_SHARED) return "time-shared";
+  return isolation == v1::ISOLATION_DEDICATED_GPU ? "dedicated GPU" : Words(isolation);
+}
+
+std::string MemoryWords(uint64_t mebibytes) {
+  if (mebibytes == 0) return "";
+  return mebibytes % 1024 == 0 ? absl::StrCat(mebibytes / 1024, " GiB")
+                               : absl::StrCat(mebibytes, " MiB");
 }
 
 std::string ModelWords(const v1::Device& device) {

@@ -1,34 +1,12 @@
 // Answers that the real daemon cannot be made to give: a newer one's, and hostile text.
 
-#include <google/protobuf/text_format.h>
-#include <grpcpp/security/server_credentials.h>
-#include <grpcpp/server.h>
-#include <grpcpp/server_builder.h>
-
-#include "cli/ctl.h"
-#include "google/rpc/error_details.pb.h"
-#include "google/rpc/status.pb.h"
-#include "gpupart/v1/host_service.grpc.pb.h"
+#include "cli/scripted.h"
 
 namespace gpupart::testing {
 namespace {
 
 using ::testing::HasSubstr;
 using ::testing::Not;
-
-grpc::Status Answer(const std::string& text, google::protobuf::Message* response) {
-  EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, response)) << text;
-  return grpc::Status::OK;
-}
-
-grpc::Status Refusal(grpc::StatusCode code, const std::string& reason) {
-  google::rpc::ErrorInfo info;
-  info.set_domain("gpupart");
-  info.set_reason(reason);
-  google::rpc::Status envelope;
-  envelope.add_details()->PackFrom(info);
-  return {code, "no\x1b[2J", envelope.SerializeAsString()};
-}
 
 // The allocation id of a request selects its answer.
 class ScriptedService final : public v1::HostService::Service {
@@ -92,19 +70,7 @@ class ScriptedService final : public v1::HostService::Service {
   }
 };
 
-class ScriptedDaemonTest : public ::testing::Test {
- protected:
-  Finished Ctl(const Words& arguments) const { return RunCtl(address_, arguments); }
-
-  TempDir dir_;
-  const std::string address_ = "unix:" + dir_ / "scripted.sock";
-  ScriptedService service_;
-  const std::unique_ptr<grpc::Server> server_ =
-      grpc::ServerBuilder()
-          .AddListeningPort(address_, grpc::InsecureServerCredentials())
-          .RegisterService(&service_)
-          .BuildAndStart();
-};
+using ScriptedDaemonTest = ScriptedTest<ScriptedService>;
 
 TEST_F(ScriptedDaemonTest, ShowsEnumValuesThatItDoesNotKnow) {
   EXPECT_THAT(Ctl({"status"}), Prints("unknown (77), unknown (78)"));

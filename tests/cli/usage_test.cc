@@ -62,6 +62,22 @@ TEST_F(UsageTest, RefusesBadUsageBeforeItConnects) {
       {{"allocate", "a", "--gpus", "1", "--owner", "no-such-user"}, "no user named"},
       {{"allocate", "a", "--gpus", "1", "--owner="}, "must not be empty"},
       {{"allocate", "a", "--gpus", "1", "--ttl", "soon"}, "not a duration"},
+      {{"allocate", "a", "--gpus", "1", "--mig", "1g.10gb"}, "ask for one thing"},
+      {{"allocate", "a", "--gpus", "1", "--mig="}, "must not be empty"},
+      {{"allocate", "a", "--mig", "1g.10gb", "--nics", "1"}, "need --gpus"},
+      {{"allocate", "a", "--mig", "1g.10gb", "--scheduler", "best-effort"}, "needs --vgpu"},
+      {{"allocate", "a", "--vgpu", "VF", "--scheduler", "fair"}, "not one of best-effort, "},
+      {{"allocate", "a", "--vgpu", "VF", "--time-slice", "2ms"}, "needs --scheduler"},
+      {{"allocate", "a", "--vgpu", "VF", "--container"}, "need --memory"},
+      {{"allocate", "a", "--memory", "10"}, "not a size with a unit"},
+      {{"allocate", "a", "--memory", "0G"}, "more than 0"},
+      {{"allocate", "a", "--memory", "99999999999999999999T"}, "at most"},
+      {{"attach", "a"}, "DOMAIN is required"},
+      {{"import", "-", "--domain", "-"}, "cannot both"},
+      {{"import", dir_.Write("xml", "<domain/>")}, "it is not JSON"},
+      {{"import", dir_.Write("empty", "{}")}, "it asks for nothing"},
+      {{"import", dir_.Write("newer", R"({"gpus": {}, "novelty": 1})")}, "novelty"},
+      {{"libvirt-hook", "--", "vm", "prepare"}, "SUBOPERATION is required"},
       {{"list", "--timeout", "0"}, "more than 0"},
       {{"list", "--timeout", "inf"}, "at most ten years"},
       {{"activate", "a"}, "--partition is required"},
@@ -133,7 +149,8 @@ TEST_F(UsageTest, BashCompletesCommandsOptionsAndChoices) {
     return RunProgram(words).out;
   };
   EXPECT_EQ(complete({"--json", "re"}), "release render repair reset\n");
-  EXPECT_EQ(complete({"allocate", "a", "--t"}), "--tenant --ttl --timeout\n");
+  EXPECT_EQ(complete({"allocate", "a", "--t"}), "--time-slice --tenant --ttl --timeout\n");
+  EXPECT_EQ(complete({"allocate", "a", "--isolation", "h"}), "hardware\n");
   EXPECT_EQ(complete({"completion", ""}), "bash zsh fish\n");
   EXPECT_EQ(complete({"--address", ""}), "\n");
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/strings/string_view.h>
+
 #include <string>
 
 #include "gpupart/v1/host_service.pb.h"
@@ -7,14 +9,15 @@
 // Allocations as printable text.
 namespace gpupart::cli {
 
-// Its fields and conditions, then its devices.
+// Its fields and conditions, then its devices and NIC pairs.
 std::string RenderAllocation(const v1::Allocation& allocation);
 
 // One row for each, then their conditions.
 std::string RenderAllocationList(const v1::ListAllocationsResponse& list);
 
-// "4 GPUs in partition 1"
-std::string SummarizeGpus(const v1::Allocation& allocation);
+// What was done to get `allocation`, why if there is a reason to give, and what it consists of.
+std::string RenderResult(absl::string_view verb, const v1::Allocation& allocation,
+                         absl::string_view explanation = "");
 
 std::string RenderDevices(const google::protobuf::RepeatedPtrField<v1::Device>& devices);
 

@@ -41,15 +41,31 @@ struct Arguments {
   std::string shell;
   std::string format = "libvirt";
   std::string domain_file;
+  std::string plan_file;
+  std::string domain;
+  std::string hook_operation;
+  std::string hook_suboperation;
+  std::string mig_profile;
+  std::string vgpu_type;
+  std::string scheduler;
+  std::string isolation;
   // PCI addresses, as sysfs spells them.
   std::string device;
   std::vector<std::string> devices;
   std::optional<uint32_t> gpu_count;
   std::optional<uint32_t> partition_id;
+  std::optional<uint32_t> nics_per_gpu;
+  std::optional<uint64_t> memory_mib;
   std::optional<uint64_t> generation;
   std::optional<uint64_t> after_sequence;
   std::optional<absl::Duration> ttl;
+  std::optional<absl::Duration> time_slice;
   bool all = false;
+  bool cold = false;
+  bool container = false;
+  bool detach = false;
+  bool exclusive_switches = false;
+  bool release_on_undefine = false;
   bool dry_run = false;
   bool follow = false;
   bool whole_host = false;
@@ -60,6 +76,9 @@ absl::StatusOr<uint64_t> ParseNumber(absl::string_view text, uint64_t min, uint6
 
 // A positive time: 90, 90s, 10m, 1h30m.
 absl::StatusOr<absl::Duration> ParseDuration(absl::string_view text);
+
+// A positive size in MiB, rounded up: 10240M, 10G, 10GB, 9.5GiB. Every unit is a power of 1024.
+absl::StatusOr<uint64_t> ParseMebibytes(absl::string_view text);
 
 // A uid, or the name of a user of this machine.
 absl::StatusOr<uint32_t> ParseUser(absl::string_view text);

@@ -29,6 +29,12 @@ Outcome RunRender(const Arguments& arguments, Session& session);
 Outcome RunActivate(const Arguments& arguments, Session& session);
 Outcome RunDeactivate(const Arguments& arguments, Session& session);
 
+Outcome RunAttach(const Arguments& arguments, Session& session);
+Outcome RunDetach(const Arguments& arguments, Session& session);
+Outcome RunLibvirtHook(const Arguments& arguments, Session& session);
+Outcome RunExport(const Arguments& arguments, Session& session);
+Outcome RunImport(const Arguments& arguments, Session& session);
+
 Outcome RunAdopt(const Arguments& arguments, Session& session);
 Outcome RunRepair(const Arguments& arguments, Session& session);
 Outcome RunCordon(const Arguments& arguments, Session& session);

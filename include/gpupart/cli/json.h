@@ -20,6 +20,9 @@ enum class JsonLayout { kIndented, kOneLine };
 absl::StatusOr<std::string> MessageJson(const google::protobuf::Message& message,
                                         JsonLayout layout = JsonLayout::kIndented);
 
+// The reverse. A field that this program does not know is an error.
+absl::Status ParseMessageJson(const std::string& text, google::protobuf::Message& message);
+
 // {"error": {"code", "reason", "message"}} on one line.
 std::string ErrorJson(const absl::Status& status);
 

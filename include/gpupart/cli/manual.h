@@ -16,7 +16,7 @@ struct OptionManual {
   bool repeatable = false;
 
   bool positional() const { return names.empty(); }
-  bool takes_file() const { return value_name == "FILE"; }
+  bool takes_file() const { return value_name.ends_with("FILE"); }
   // The words of a value name such as "bash|zsh|fish"; otherwise empty.
   std::vector<std::string> Choices() const;
 };

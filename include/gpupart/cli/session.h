@@ -20,8 +20,8 @@ class Session {
   Console& console() { return console_; }
   const Endpoint& endpoint() const { return connection_.endpoint(); }
 
-  // Whether --timeout has passed.
-  bool Expired() const;
+  // Whether --timeout has passed, or without one `default_limit`.
+  bool Expired(absl::Duration default_limit = absl::InfiniteDuration()) const;
 
   // Gives no notice of a simulated host, for a caller that shows it in its own way.
   absl::StatusOr<v1::GetHostResponse> GetHostQuietly();
@@ -30,8 +30,14 @@ class Session {
   // A call that changes nothing.
   template <typename Response>
   absl::StatusOr<Response> Read(const google::protobuf::Message& request) {
-    Response response;
     RETURN_IF_ERROR(Greet());
+    return ReadQuietly<Response>(request);
+  }
+
+  // The same as one call alone, with no notice of a simulated host.
+  template <typename Response>
+  absl::StatusOr<Response> ReadQuietly(const google::protobuf::Message& request) {
+    Response response;
     RETURN_IF_ERROR(ReadInto(request, response));
     return response;
   }
@@ -61,6 +67,7 @@ class Session {
                                 const std::string& activity);
 
   Connection connection_;
+  const absl::Time start_;
   std::optional<absl::Time> deadline_;
   Console& console_;
   bool greeted_ = false;

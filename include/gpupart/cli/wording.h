@@ -22,6 +22,15 @@ std::string Words(Enum value) {
 // "GPU", "NVSwitch", "storage".
 std::string KindWords(v1::DeviceKind kind);
 
+// "MIG", "time-sliced vGPU".
+std::string KindWords(v1::SliceKind kind);
+
+// "dedicated GPU", "time-shared".
+std::string IsolationWords(v1::Isolation isolation);
+
+// "12 GiB", or "9984 MiB" where that is exact. Empty for 0.
+std::string MemoryWords(uint64_t mebibytes);
+
 // Its model, or else its PCI ids.
 std::string ModelWords(const v1::Device& device);
 

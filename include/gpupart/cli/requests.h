@@ -1,0 +1,16 @@
+#pragma once
+
+#include "gpupart/cli/arguments.h"
+#include "gpupart/cli/endpoint.h"
+#include "gpupart/v1/host_service.pb.h"
+
+// The requests that make allocations, from the options and the files that they name.
+namespace gpupart::cli {
+
+absl::StatusOr<v1::AllocateRequest> MakeAllocateRequest(const Arguments& arguments,
+                                                        const Endpoint& endpoint);
+
+absl::StatusOr<v1::ImportAllocationRequest> MakeImportRequest(const Arguments& arguments,
+                                                              const Endpoint& endpoint);
+
+}  // namespace gpupart::cli

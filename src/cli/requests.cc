@@ -1,0 +1,148 @@
+#include "gpupart/cli/requests.h"
+
+#include <absl/strings/ascii.h>
+
+#include <map>
+
+#include "gpupart/cli/errors.h"
+#include "gpupart/cli/input.h"
+#include "gpupart/cli/json.h"
+
+namespace gpupart::cli {
+namespace {
+
+absl::StatusOr<uint32_t> OwnerUid(const std::string& owner, const Endpoint& endpoint) {
+  if (endpoint.is_tcp() && !absl::ascii_isdigit(owner.front())) {
+    return UsageError("--owner: over TCP give a uid, since names may differ on the daemon's host");
+  }
+  absl::StatusOr<uint32_t> uid = ParseUser(owner);
+  return uid.ok() ? uid : UsageError(absl::StrCat("--owner: ", uid.status().message()));
+}
+
+void SetDuration(absl::Duration duration, google::protobuf::Duration& target) {
+  const timespec parts = absl::ToTimespec(duration);
+  target.set_seconds(parts.tv_sec);
+  target.set_nanos(static_cast<int32_t>(parts.tv_nsec));
+}
+
+template <typename Request>
+absl::Status SetCommonFields(const Arguments& arguments, const Endpoint& endpoint,
+                             Request& request) {
+  request.set_allocation_id(arguments.allocation_id);
+  request.set_validate_only(arguments.dry_run);
+  if (arguments.generation) request.set_generation(*arguments.generation);
+  if (arguments.ttl) SetDuration(*arguments.ttl, *request.mutable_ttl());
+  if (!arguments.owner.empty()) {
+    ASSIGN_OR_RETURN(const uint32_t uid, OwnerUid(arguments.owner, endpoint));
+    request.set_owner_uid(uid);
+  }
+  return absl::OkStatus();
+}
+
+bool WantsWholeGpus(const Arguments& arguments) {
+  return arguments.gpu_count || !arguments.devices.empty() || arguments.partition_id;
+}
+
+absl::Status CheckOptionsGoTogether(const Arguments& arguments) {
+  const bool whole = WantsWholeGpus(arguments);
+  const bool vgpu = !arguments.vgpu_type.empty();
+  const bool need = arguments.memory_mib.has_value();
+  if (whole + !arguments.mig_profile.empty() + vgpu + need != 1) {
+    return UsageError(
+        "ask for one thing: whole GPUs with --gpus, --device or --partition, or else --mig, --vgpu "
+        "or --memory");
+  }
+  if (!whole &&
+      (!arguments.model.empty() || arguments.nics_per_gpu || arguments.exclusive_switches)) {
+    return UsageError(
+        "--model, --nics and --exclusive-switches need --gpus, --device or --partition");
+  }
+  if (!vgpu && !arguments.scheduler.empty()) return UsageError("--scheduler needs --vgpu");
+  if (arguments.time_slice && arguments.scheduler.empty()) {
+    return UsageError("--time-slice needs --scheduler");
+  }
+  if (!need && (arguments.container || !arguments.isolation.empty())) {
+    return UsageError("--isolation and --container need --memory");
+  }
+  return absl::OkStatus();
+}
+
+void SetWholeGpus(const Arguments& arguments, v1::AllocateRequest& request) {
+  v1::GpuRequest& gpus = *request.mutable_gpus();
+  gpus.set_count(arguments.gpu_count.value_or(0));
+  gpus.set_model(arguments.model);
+  gpus.mutable_addresses()->Assign(arguments.devices.begin(), arguments.devices.end());
+  if (arguments.partition_id) gpus.set_partition_id(*arguments.partition_id);
+  if (arguments.nics_per_gpu > 0U)
+    request.mutable_nics()->set_per_gpu(arguments.nics_per_gpu.value_or(0));
+  request.set_exclusive_switches(arguments.exclusive_switches);
+}
+
+void SetVgpu(const Arguments& arguments, v1::VgpuRequest& vgpu) {
+  const std::map<std::string, v1::SchedulerPolicy> policies = {
+      {"best-effort", v1::SCHEDULER_POLICY_BEST_EFFORT},
+      {"equal-share", v1::SCHEDULER_POLICY_EQUAL_SHARE},
+      {"fixed-share", v1::SCHEDULER_POLICY_FIXED_SHARE}};
+  vgpu.set_type(arguments.vgpu_type);
+  if (arguments.scheduler.empty()) return;
+  v1::Scheduler& scheduler = *vgpu.mutable_scheduler();
+  scheduler.set_policy(policies.at(arguments.scheduler));
+  if (arguments.time_slice) SetDuration(*arguments.time_slice, *scheduler.mutable_time_slice());
+}
+
+void SetNeed(const Arguments& arguments, v1::NeedRequest& need) {
+  const std::map<std::string, v1::Isolation> isolations = {
+      {"", v1::ISOLATION_UNSPECIFIED},
+      {"time-shared", v1::ISOLATION_TIME_SHARED},
+      {"hardware", v1::ISOLATION_HARDWARE_SLICE},
+      {"dedicated", v1::ISOLATION_DEDICATED_GPU}};
+  need.set_memory_mib(arguments.memory_mib.value_or(0));
+  need.set_isolation(isolations.at(arguments.isolation));
+  need.set_container(arguments.container);
+}
+
+// Takes what `export` prints, with or without --json.
+absl::StatusOr<v1::MigrationPlan> ReadPlan(const std::string& path) {
+  ASSIGN_OR_RETURN(const std::string text, ReadInput(path));
+  v1::ExportAllocationResponse response;
+  absl::Status parsed = ParseMessageJson(text, response);
+  if (!parsed.ok()) parsed = ParseMessageJson(text, *response.mutable_plan());
+  if (parsed.ok() && response.plan().resource_case() != v1::MigrationPlan::RESOURCE_NOT_SET) {
+    return response.plan();
+  }
+  return UsageError(absl::StrCat(path, " is not a migration plan (",
+                                 parsed.ok() ? "it asks for nothing" : parsed.message(),
+                                 "); make one with `gpupartctl export` on the source"));
+}
+
+}  // namespace
+
+absl::StatusOr<v1::AllocateRequest> MakeAllocateRequest(const Arguments& arguments,
+                                                        const Endpoint& endpoint) {
+  RETURN_IF_ERROR(CheckOptionsGoTogether(arguments));
+  v1::AllocateRequest request;
+  RETURN_IF_ERROR(SetCommonFields(arguments, endpoint, request));
+  request.set_tenant(arguments.tenant);
+  if (WantsWholeGpus(arguments)) SetWholeGpus(arguments, request);
+  if (!arguments.mig_profile.empty()) request.mutable_mig()->set_profile(arguments.mig_profile);
+  if (!arguments.vgpu_type.empty()) SetVgpu(arguments, *request.mutable_vgpu());
+  if (arguments.memory_mib) SetNeed(arguments, *request.mutable_need());
+  return request;
+}
+
+absl::StatusOr<v1::ImportAllocationRequest> MakeImportRequest(const Arguments& arguments,
+                                                              const Endpoint& endpoint) {
+  if (arguments.plan_file == "-" && arguments.domain_file == "-") {
+    return UsageError("the plan and the domain cannot both come from standard input");
+  }
+  v1::ImportAllocationRequest request;
+  RETURN_IF_ERROR(SetCommonFields(arguments, endpoint, request));
+  request.set_cold(arguments.cold);
+  ASSIGN_OR_RETURN(*request.mutable_plan(), ReadPlan(arguments.plan_file));
+  if (!arguments.domain_file.empty()) {
+    ASSIGN_OR_RETURN(*request.mutable_domain_xml(), ReadDomain(arguments.domain_file));
+  }
+  return request;
+}
+
+}  // namespace gpupart::cli
