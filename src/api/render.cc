@@ -2,6 +2,7 @@
 
 #include "gpupart/base/files.h"
 #include "gpupart/lifecycle/allocations.h"
+#include "gpupart/lifecycle/guest_for.h"
 #include "requests.h"
 
 namespace gpupart {
@@ -24,7 +25,7 @@ absl::StatusOr<std::string> RenderAs(const Guest& guest, const v1::RenderGuestRe
       return request.format() == v1::GUEST_FORMAT_QEMU ? RenderQemu(guest)
                                                        : RenderCloudHypervisor(guest);
     case v1::GUEST_FORMAT_CDI:
-      return Error(Reason::kUnsupported, "this release serves VMs only; choose another format");
+      return RenderCdi(guest);
     default:
       return Error(Reason::kInvalidRequest,
                    "format is missing; use, for instance, GUEST_FORMAT_LIBVIRT");
@@ -38,16 +39,10 @@ absl::StatusOr<std::string> Render(const Host& host, const GuestOptions& options
   RETURN_IF_ERROR(ValidateId(request.allocation_id()));
   const RecordPtr record = host.ledger.Find(request.allocation_id());
   if (!record) return AllocationNotFound(request.allocation_id());
-  if (record->IsEnding()) return BeingReleased(record->id);
   const Sight sight = host.inventory.Look();
-  if (const std::optional<Condition> mismatch = FindMismatch(*record, sight)) {
-    return Error(mismatch->type == Condition::Type::kDegraded ? Reason::kAllocationDegraded
-                                                              : Reason::kAllocationWaiting,
-                 mismatch->message);
-  }
-
-  Guest guest{*sight.topology,        record->id,      record->request.tenant, record->Functions(),
-              options.driver_version, options.packages};
+  ASSIGN_OR_RETURN(Guest guest, GuestFor(*record, sight));
+  guest.packages = options.packages;
+  guest.driver_version = options.driver_version;
   if (guest.driver_version.empty()) {
     guest.driver_version =
         ReadAttribute(host.hardware.root() + "/sys/module/nvidia/version").value_or("");

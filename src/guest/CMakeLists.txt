@@ -9,8 +9,9 @@ constexpr char kEnableServicesScript[] = R"sh(@enable_services@)sh";
 ]])
 
 gpupart_module(guest
-  SOURCES characters.cc cloud_init.cc domain.cc domain_address_space.cc domain_numa.cc
-    domain_pci.cc layout.cc microvm.cc nccl.cc sizing.cc xml.cc
+  SOURCES cdi.cc characters.cc cloud_init.cc domain.cc domain_address_space.cc domain_metadata.cc
+    domain_numa.cc domain_pci.cc domain_retarget.cc domain_use.cc layout.cc microvm.cc nccl.cc
+    sizing.cc xml.cc
   PUBLIC gpupart_topology
-  PRIVATE pugixml::pugixml)
+  PRIVATE nlohmann_json::nlohmann_json pugixml::pugixml)
 target_include_directories(gpupart_guest PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -57,43 +57,60 @@ bool IsRdmaNic(const Device& device) {
           device.class_id() == 0x0207);
 }
 
-// The GPU's nearest NIC and what they share, in the self-check's words. Empty without a NIC.
-std::string PairLine(const Layout& layout, const Endpoint& gpu) {
-  const std::vector<size_t> gpu_path = layout.PathTo(gpu);
-  std::string line;
-  // Twice the number of bridges that they share, and one more for the same cell.
+// Twice the number of bridges that they share, and one more for the same cell.
+ptrdiff_t Closeness(const Layout& layout, const Endpoint& gpu, const Endpoint& nic) {
+  const std::vector<size_t> a = layout.PathTo(gpu);
+  const std::vector<size_t> b = layout.PathTo(nic);
+  const ptrdiff_t shared = std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first - a.begin();
+  return 2 * shared + (layout.bridges[nic.parent].cell == layout.bridges[gpu.parent].cell ? 1 : 0);
+}
+
+// The GPU with each NIC of its own, or else with the nearest, and what they share.
+std::string PairLines(const Guest& guest, const Layout& layout, const Endpoint& gpu) {
+  const auto [first, last] = guest.nics_of_gpu.equal_range(gpu.host->address);
+  std::string own;
+  std::string nearest;
   ptrdiff_t best = -1;
   for (const Endpoint& nic : layout.endpoints) {
     if (nic.host->kind != DeviceKind::kNic) continue;
-    const std::vector<size_t> path = layout.PathTo(nic);
-    const ptrdiff_t shared =
-        std::mismatch(path.begin(), path.end(), gpu_path.begin(), gpu_path.end()).first -
-        path.begin();
-    const bool same_cell = layout.bridges[nic.parent].cell == layout.bridges[gpu.parent].cell;
-    const ptrdiff_t closeness = 2 * shared + (same_cell ? 1 : 0);
-    if (closeness <= best) continue;
-    best = closeness;
-    line = absl::StrCat("pair ", gpu.address.ToString(), " ", nic.address.ToString(), " ",
-                        shared > 1  ? "switch"
-                        : same_cell ? "node"
-                                    : "host",
-                        "\n");
+    const ptrdiff_t closeness = Closeness(layout, gpu, nic);
+    const char* shared = closeness >= 4 ? "switch" : closeness % 2 == 1 ? "node" : "host";
+    const std::string line = absl::StrCat("pair ", gpu.address.ToString(), " ",
+                                          nic.address.ToString(), " ", shared, "\n");
+    if (std::any_of(first, last,
+                    [&](const auto& pair) { return pair.second == nic.host->address; })) {
+      own += line;
+    }
+    if (closeness > best) {
+      best = closeness;
+      nearest = line;
+    }
   }
-  return line;
+  return own.empty() ? nearest : own;
+}
+
+// A vGPU shows its GPU's ids, but a plain VF has its own. Null if discovery has yet to see the VF.
+const Device* SeenAs(const Guest& guest, const Endpoint& endpoint) {
+  const bool plain_vf = guest.slice && guest.slice->plan.kind == Slice::Kind::kVirtualFunction;
+  return plain_vf && guest.slice->access.vf ? guest.topology.Find(*guest.slice->access.vf)
+                                            : endpoint.host;
 }
 
 // What the self-check compares the guest with; selfcheck.sh describes the lines.
-std::string Expectations(const Topology& topology, const Layout& layout,
+std::string Expectations(const Guest& guest, const Layout& layout,
                          absl::string_view driver_version) {
+  const Topology& topology = guest.topology;
   std::string lines;
   bool on_board = false;
   for (const Endpoint& endpoint : layout.endpoints) {
     const Device& device = *endpoint.host;
     const std::string address = endpoint.address.ToString();
-    absl::StrAppend(&lines, "device ", address, " ", device.Ids(), "\n");
+    if (const Device* seen = SeenAs(guest, endpoint)) {
+      absl::StrAppend(&lines, "device ", address, " ", seen->Ids(), "\n");
+    }
     if (IsRdmaNic(device)) absl::StrAppend(&lines, "rdma ", address, "\n");
-    if (device.kind != DeviceKind::kGpu) continue;
-    lines += PairLine(layout, endpoint);
+    if (device.kind != DeviceKind::kGpu || guest.slice) continue;
+    lines += PairLines(guest, layout, endpoint);
     const std::vector<PciAddress>& board = topology.board_gpus();
     if (!std::binary_search(board.begin(), board.end(), device.address)) continue;
     on_board = true;
@@ -128,8 +145,7 @@ std::string Files(const Guest& guest, const Layout& layout, absl::string_view dr
       FileEntry(kNcclTopologyPath, "0644", NcclTopology(layout)),
       FileEntry("/etc/nccl.conf", "0644", absl::StrCat("NCCL_TOPO_FILE=", kNcclTopologyPath)),
       "    append: true\n",
-      FileEntry("/etc/gpupart/expected", "0644",
-                Expectations(guest.topology, layout, driver_version)),
+      FileEntry("/etc/gpupart/expected", "0644", Expectations(guest, layout, driver_version)),
       FileEntry("/usr/local/sbin/gpupart-selfcheck", "0755", kSelfCheckScript));
 }
 

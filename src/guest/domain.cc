@@ -51,10 +51,6 @@ std::string ExampleDomain(const Guest& guest, const std::vector<const Device*>& 
 }
 
 absl::Status CheckPlatform(pugi::xml_node domain) {
-  if (absl::string_view(domain.name()) != "domain") {
-    return Error(Reason::kInvalidRequest, "the XML's root element is ", Quote(domain.name()),
-                 "; pass a libvirt <domain>, as `virsh dumpxml --inactive` prints it");
-  }
   if (!AttributeIs(domain, "type", "kvm") && !AttributeIs(domain, "type", "qemu")) {
     return Error(Reason::kDomainUnsuitable, "the domain's type is ",
                  Quote(domain.attribute("type").value()),
@@ -82,37 +78,6 @@ absl::Status CheckPlatform(pugi::xml_node domain) {
   return absl::OkStatus();
 }
 
-MergeRecord TakeRecord(pugi::xml_node metadata) {
-  MergeRecord record;
-  for (const pugi::xml_node allocation :
-       ChildrenInNamespace(metadata, kDomainMetadataNamespace, "allocation")) {
-    for (const pugi::xml_node function :
-         ChildrenInNamespace(allocation, kDomainMetadataNamespace, "function")) {
-      const auto address = PciAddress::Parse(function.attribute("host").value());
-      if (address.ok()) record.functions.insert(*address);
-    }
-    for (const pugi::xml_node added :
-         ChildrenInNamespace(allocation, kDomainMetadataNamespace, "added")) {
-      record.settings.insert(added.attribute("setting").value());
-    }
-    RemoveElement(allocation);
-  }
-  return record;
-}
-
-void WriteRecord(const Guest& guest, const MergeRecord& record, pugi::xml_node metadata) {
-  const pugi::xml_node allocation = AppendElement(metadata, "gpupart:allocation",
-                                                  {{"xmlns:gpupart", kDomainMetadataNamespace},
-                                                   {"id", OneLine(guest.allocation_id)},
-                                                   {"tenant", OneLine(guest.tenant)}});
-  for (const PciAddress& address : record.functions) {
-    AppendElement(allocation, "gpupart:function", {{"host", address.ToString()}});
-  }
-  for (const std::string& setting : record.settings) {
-    AppendElement(allocation, "gpupart:added", {{"setting", setting}});
-  }
-}
-
 // 0 if libvirt has no such unit.
 uint64_t BytesPerUnit(absl::string_view spelling) {
   const std::string unit = absl::AsciiStrToLower(spelling.empty() ? "k" : spelling);
@@ -126,6 +91,16 @@ uint64_t BytesPerUnit(absl::string_view spelling) {
 }
 
 }  // namespace
+
+absl::StatusOr<pugi::xml_node> ParseDomain(absl::string_view text, pugi::xml_document& document) {
+  RETURN_IF_ERROR(ParseXml(text, document));
+  const pugi::xml_node domain = document.document_element();
+  if (absl::string_view(domain.name()) != "domain") {
+    return Error(Reason::kInvalidRequest, "the XML's root element is ", Quote(domain.name()),
+                 "; pass a libvirt <domain>, as `virsh dumpxml --inactive` prints it");
+  }
+  return domain;
+}
 
 pugi::xml_node DomainEdit::Section(const char* name) const {
   const pugi::xml_node section = domain.child(name);
@@ -163,22 +138,22 @@ absl::StatusOr<uint64_t> MemoryOf(pugi::xml_node domain) {
 }
 
 absl::StatusOr<MergedDomain> MergeDomain(const Guest& guest, absl::string_view domain_xml) {
-  DomainEdit edit{.topology = guest.topology};
+  DomainEdit edit{.guest = guest, .current = {.devices = PassedDevices(guest)}};
   ASSIGN_OR_RETURN(edit.devices, DevicesOf(guest));
   pugi::xml_document document;
-  RETURN_IF_ERROR(domain_xml.empty() ? ParseXml(ExampleDomain(guest, edit.devices), document)
-                                     : ParseXml(domain_xml, document));
-  edit.domain = document.document_element();
+  ASSIGN_OR_RETURN(edit.domain, domain_xml.empty()
+                                    ? ParseDomain(ExampleDomain(guest, edit.devices), document)
+                                    : ParseDomain(domain_xml, document));
   RETURN_IF_ERROR(CheckPlatform(edit.domain));
 
   if (!edit.domain.child("devices")) AppendElement(edit.domain, "devices");
   const pugi::xml_node metadata = edit.Section("metadata");
-  edit.earlier = TakeRecord(metadata);
+  edit.earlier = TakeRecord(edit.domain);
   // A guest learns of expanders and NUMA cells only through ACPI.
   const pugi::xml_node features = edit.Section("features");
   if (!features.child("acpi")) AppendElement(features, "acpi");
 
-  RETURN_IF_ERROR(RemoveEarlierDevices(edit));
+  RETURN_IF_ERROR(RemoveEarlierDevices(edit.domain, edit.earlier, edit.current.devices));
   ASSIGN_OR_RETURN(const auto cell_of_node, PlaceOnNumaNodes(edit));
   RETURN_IF_ERROR(SizeAddressSpace(edit));
   ASSIGN_OR_RETURN(Layout layout, AddDevices(edit, cell_of_node));

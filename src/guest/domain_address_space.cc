@@ -19,8 +19,10 @@ constexpr char kWindowSetting[] = "fw_cfg";
 // The caller's own host devices need room too.
 std::vector<const Device*> AllPassedDevices(const DomainEdit& edit) {
   std::set<const Device*> devices(edit.devices.begin(), edit.devices.end());
-  for (const auto& [address, element] : HostDevicesOf(edit.domain)) {
-    if (const Device* device = edit.topology.Find(address)) devices.insert(device);
+  for (const auto& [source, element] : HostDevicesOf(edit.domain)) {
+    const absl::StatusOr<PciAddress> address = PciAddress::Parse(source);
+    if (!address.ok() || edit.current.devices.contains(source)) continue;
+    if (const Device* device = edit.guest.topology.Find(*address)) devices.insert(device);
   }
   return {devices.begin(), devices.end()};
 }
@@ -69,32 +71,38 @@ void AddArgument(pugi::xml_node command_line, absl::string_view value) {
                {"value", value});
 }
 
+void RemoveFirmwareWindow(pugi::xml_node command_line) {
+  pugi::xml_node previous;
+  for (const pugi::xml_node argument : ChildrenInNamespace(command_line, kQemuNamespace, "arg")) {
+    if (!absl::StrContains(argument.attribute("value").value(), kWindowName)) {
+      previous = argument;
+      continue;
+    }
+    if (AttributeIs(previous, "value", "-fw_cfg")) RemoveElement(previous);
+    RemoveElement(argument);
+    previous = {};
+  }
+}
+
 // The range in which OVMF places BARs. libvirt's own <sysinfo type='fwcfg'> refuses its name.
 // Returns its size, or 0 if the domain does not boot with UEFI.
 absl::StatusOr<uint64_t> SetFirmwareWindow(DomainEdit& edit, uint64_t window, uint64_t smallest) {
   const bool added_earlier = edit.earlier.settings.contains(kWindowSetting);
   const auto command_lines = ChildrenInNamespace(edit.domain, kQemuNamespace, "commandline");
   for (const pugi::xml_node command_line : command_lines) {
-    pugi::xml_node previous;
+    if (added_earlier) RemoveFirmwareWindow(command_line);
     for (const pugi::xml_node argument : ChildrenInNamespace(command_line, kQemuNamespace, "arg")) {
       const absl::string_view value = argument.attribute("value").value();
-      if (!absl::StrContains(value, kWindowName)) {
-        previous = argument;
-      } else if (added_earlier) {
-        if (AttributeIs(previous, "value", "-fw_cfg")) RemoveElement(previous);
-        RemoveElement(argument);
-        previous = {};
-      } else {
-        constexpr absl::string_view kKey = "string=";
-        const size_t key = value.find(kKey);
-        // It may come from a file, which cannot be read here.
-        if (key == value.npos) return window;
-        const absl::string_view rest = value.substr(key + kKey.size());
-        ASSIGN_OR_RETURN(const uint64_t size,
-                         ReadSize(rest.substr(0, rest.find(',')), "MiB", kWindowName));
-        RETURN_IF_ERROR(CheckWindow(kWindowName, size, smallest));
-        return size;
-      }
+      if (!absl::StrContains(value, kWindowName)) continue;
+      constexpr absl::string_view kKey = "string=";
+      const size_t key = value.find(kKey);
+      // It may come from a file, which cannot be read here.
+      if (key == value.npos) return window;
+      const absl::string_view rest = value.substr(key + kKey.size());
+      ASSIGN_OR_RETURN(const uint64_t size,
+                       ReadSize(rest.substr(0, rest.find(',')), "MiB", kWindowName));
+      RETURN_IF_ERROR(CheckWindow(kWindowName, size, smallest));
+      return size;
     }
   }
 
@@ -164,6 +172,21 @@ absl::Status SetAddressBits(DomainEdit& edit, int bits) {
 }
 
 }  // namespace
+
+void RemoveAddressSpace(pugi::xml_node domain, const MergeRecord& earlier) {
+  if (earlier.settings.contains(kBitsSetting)) RemoveChildren(domain.child("cpu"), "maxphysaddr");
+  if (earlier.settings.contains(kHoleSetting)) {
+    RemoveChildren(
+        domain.child("devices").find_child_by_attribute("controller", "model", "pcie-root"),
+        "pcihole64");
+  }
+  if (!earlier.settings.contains(kWindowSetting)) return;
+  for (const pugi::xml_node command_line :
+       ChildrenInNamespace(domain, kQemuNamespace, "commandline")) {
+    RemoveFirmwareWindow(command_line);
+    RemoveIfEmpty(command_line);
+  }
+}
 
 absl::Status SizeAddressSpace(DomainEdit& edit) {
   ASSIGN_OR_RETURN(uint64_t memory, MemoryOf(edit.domain));

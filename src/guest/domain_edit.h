@@ -15,13 +15,14 @@ namespace gpupart::guest {
 
 // What a merge did that no alias can mark. It is kept in the domain's metadata.
 struct MergeRecord {
-  std::set<PciAddress> functions;
+  // See PassedDevices.
+  std::set<std::string> devices;
   // The names of the settings that it added.
   std::set<std::string> settings;
 };
 
 struct DomainEdit {
-  const Topology& topology;
+  const Guest& guest;
   std::vector<const Device*> devices;
   // The <domain> element, which has a <devices>.
   pugi::xml_node domain;
@@ -31,6 +32,18 @@ struct DomainEdit {
   // The child of <domain> with this name, which is added if it is missing.
   pugi::xml_node Section(const char* name) const;
 };
+
+// Parses `text` and returns its <domain>.
+absl::StatusOr<pugi::xml_node> ParseDomain(absl::string_view text, pugi::xml_document& document);
+
+// gpupart's elements in the domain's metadata. There is one at most, unless someone copied it.
+std::vector<pugi::xml_node> MarksOf(pugi::xml_node domain);
+MergeRecord ReadRecord(pugi::xml_node domain);
+// The same, and takes those elements out.
+MergeRecord TakeRecord(pugi::xml_node domain);
+// With an empty `prefix` the element is in no namespace.
+pugi::xml_node WriteRecord(const Guest& guest, const MergeRecord& record, pugi::xml_node parent,
+                           const std::string& prefix = "gpupart:");
 
 // The bytes that `number` stands for in libvirt's `unit`, by default KiB. `what` is for the error.
 absl::StatusOr<uint64_t> ReadSize(absl::string_view number, absl::string_view unit,
@@ -44,11 +57,34 @@ absl::StatusOr<uint64_t> MemoryOf(pugi::xml_node domain);
 // guest cell of each host node that has one.
 absl::StatusOr<std::map<int, int>> PlaceOnNumaNodes(DomainEdit& edit);
 
-// Takes out the controllers and host devices of an earlier merge.
-absl::Status RemoveEarlierDevices(const DomainEdit& edit);
+// Points the binding and pinning of an earlier merge at the devices' nodes, and keeps the cells.
+absl::Status MoveToNumaNodes(DomainEdit& edit);
 
-// The PCI functions of the host that the domain passes.
-std::map<PciAddress, pugi::xml_node> HostDevicesOf(pugi::xml_node domain);
+// These two take out the settings that an earlier merge added.
+void RemoveNumaSettings(pugi::xml_node domain, const MergeRecord& earlier);
+void RemoveAddressSpace(pugi::xml_node domain, const MergeRecord& earlier);
+
+// Takes out the controllers and host devices of an earlier merge. The caller's own elements for the
+// devices in `kept` stay.
+absl::Status RemoveEarlierDevices(pugi::xml_node domain, const MergeRecord& earlier,
+                                  const std::set<std::string>& kept);
+
+// The PCI functions and mediated devices that the domain passes, spelt as by PassedDevices.
+std::multimap<std::string, pugi::xml_node> HostDevicesOf(pugi::xml_node domain);
+
+// A PCI address or UUID in any usual spelling, as PassedDevices would give it.
+std::optional<std::string> DeviceName(absl::string_view text);
+
+// An unmanaged <hostdev> with an alias made from `name`, and no guest address.
+pugi::xml_node AddHostDevice(pugi::xml_node parent, const std::string& source,
+                             const std::string& name);
+void SetSource(pugi::xml_node host_device, const std::string& source);
+
+// The index of the controller that the device is plugged into.
+std::optional<int> ParentOf(pugi::xml_node device);
+
+// The indexes of the ports that allow hot-plug.
+std::set<int> HotPlugPorts(pugi::xml_node domain);
 
 // Sets the address bits and the 64-bit window, or checks the caller's.
 absl::Status SizeAddressSpace(DomainEdit& edit);

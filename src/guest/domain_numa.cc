@@ -147,7 +147,7 @@ void PinVcpus(DomainEdit& edit, const std::map<int, GuestCell>& cells, int vcpus
     if (owner == cells.end()) continue;
     std::vector<std::string> lists;
     for (const int node : owner->second.host_nodes) {
-      std::string cpus = CpusOfNode(edit.topology, node);
+      std::string cpus = CpusOfNode(edit.guest.topology, node);
       if (!cpus.empty()) lists.push_back(std::move(cpus));
     }
     if (lists.empty()) continue;
@@ -175,7 +175,8 @@ absl::StatusOr<std::map<int, int>> PlaceOnNumaNodes(DomainEdit& edit) {
   ASSIGN_OR_RETURN(auto cells, ReadCells(domain));
   std::map<int, int> cell_of_node;
   for (const int node : nodes) {
-    if (const auto cell = AssignToCell(edit.topology, node, cells)) cell_of_node[node] = *cell;
+    if (const auto cell = AssignToCell(edit.guest.topology, node, cells))
+      cell_of_node[node] = *cell;
   }
 
   const pugi::xml_node vcpu = domain.child("vcpu");
@@ -188,6 +189,32 @@ absl::StatusOr<std::map<int, int>> PlaceOnNumaNodes(DomainEdit& edit) {
   if (earlier.contains(kBindingSetting)) RemoveIfEmpty(numatune);
   if (earlier.contains(kPinningSetting)) RemoveIfEmpty(cputune);
   return cell_of_node;
+}
+
+absl::Status MoveToNumaNodes(DomainEdit& edit) {
+  MergeRecord placement = edit.earlier;
+  placement.settings.erase(kCellsSetting);
+  RemoveNumaSettings(edit.domain, placement);
+  const bool bound = edit.current.settings.erase(kBindingSetting) > 0;
+  const bool pinned = edit.current.settings.erase(kPinningSetting) > 0;
+
+  ASSIGN_OR_RETURN(const int vcpus, VcpusOf(edit.domain));
+  ASSIGN_OR_RETURN(auto cells, ReadCells(edit.domain));
+  for (const int node : HostNodesOf(edit.devices)) AssignToCell(edit.guest.topology, node, cells);
+  if (bound) BindMemory(edit, cells);
+  if (pinned) PinVcpus(edit, cells, vcpus);
+  return absl::OkStatus();
+}
+
+void RemoveNumaSettings(pugi::xml_node domain, const MergeRecord& earlier) {
+  const auto remove = [&](const char* setting, pugi::xml_node section, const char* name) {
+    if (!earlier.settings.contains(setting)) return;
+    RemoveChildren(section, name);
+    RemoveIfEmpty(section);
+  };
+  remove(kCellsSetting, domain.child("cpu").child("numa"), "cell");
+  remove(kBindingSetting, domain.child("numatune"), "memnode");
+  remove(kPinningSetting, domain.child("cputune"), "vcpupin");
 }
 
 }  // namespace gpupart::guest

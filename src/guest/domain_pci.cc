@@ -1,5 +1,7 @@
+#include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_replace.h>
 
 #include <algorithm>
 
@@ -34,23 +36,16 @@ std::optional<int> ByteOf(pugi::xml_attribute attribute, int base) {
   return static_cast<int>(*number);
 }
 
-// The index of the controller that the device is plugged into.
-std::optional<int> ParentOf(pugi::xml_node device) {
-  const pugi::xml_node address = device.child("address");
-  if (!AttributeIs(address, "type", "pci")) return std::nullopt;
-  return ByteOf(address.attribute("bus"), 0);
-}
-
-std::optional<PciAddress> SourceOf(pugi::xml_node device) {
-  if (!Is(device, "hostdev", "pci") && !Is(device, "interface", "hostdev")) return std::nullopt;
+std::optional<std::string> SourceOf(pugi::xml_node device) {
   const pugi::xml_node address = device.child("source").child("address");
   if (!address) return std::nullopt;
+  if (Is(device, "hostdev", "mdev")) return DeviceName(address.attribute("uuid").value());
+  if (!Is(device, "hostdev", "pci") && !Is(device, "interface", "hostdev")) return std::nullopt;
   const auto part = [&](const char* name) {
     return ParseNumber(address.attribute(name).as_string("0"), 0).value_or(UINT64_MAX);
   };
-  const auto source = PciAddress::Parse(absl::StrFormat(
-      "%04x:%02x:%02x.%x", part("domain"), part("bus"), part("slot"), part("function")));
-  return source.ok() ? std::optional(*source) : std::nullopt;
+  return DeviceName(absl::StrFormat("%04x:%02x:%02x.%x", part("domain"), part("bus"), part("slot"),
+                                    part("function")));
 }
 
 absl::Status OutOfIndexes() {
@@ -120,8 +115,8 @@ BusesInUse BusesOf(const DomainEdit& edit, const Controllers& controllers) {
   std::set<int> occupied;
   int unplaced = 0;
   for (const pugi::xml_node device : ChildElements(edit.domain.child("devices"))) {
-    const std::optional<PciAddress> source = SourceOf(device);
-    if (source && edit.current.functions.contains(*source)) continue;
+    const std::optional<std::string> source = SourceOf(device);
+    if (source && edit.current.devices.contains(*source)) continue;
     if (const std::optional<int> parent = ParentOf(device)) occupied.insert(*parent);
     if (MayNeedPort(device)) ++unplaced;
   }
@@ -221,32 +216,81 @@ void AddControllers(pugi::xml_node devices, const Controllers& existing, const L
   }
 }
 
-pugi::xml_node AddHostDevice(pugi::xml_node devices, const Endpoint& endpoint) {
-  const PciAddress& host = endpoint.host->address;
-  const pugi::xml_node device =
-      AppendElement(devices, "hostdev", {{"mode", "subsystem"}, {"type", "pci"}});
-  AppendElement(device, "driver", {{"name", "vfio"}});
-  AppendElement(AppendElement(device, "source"), "address",
-                {{"domain", absl::StrFormat("0x%04x", host.domain)},
-                 {"bus", absl::StrFormat("0x%02x", host.bus)},
-                 {"slot", absl::StrFormat("0x%02x", host.device)},
-                 {"function", absl::StrFormat("0x%x", host.function)}});
-  AppendElement(device, "alias", {{"name", kAliasPrefix + endpoint.name}});
-  return device;
+bool AllowsHotPlug(pugi::xml_node controller) {
+  return (AttributeIs(controller, "model", "pcie-root-port") ||
+          AttributeIs(controller, "model", "pcie-switch-downstream-port")) &&
+         !AttributeIs(controller.child("target"), "hotplug", "off");
 }
 
 }  // namespace
 
-std::map<PciAddress, pugi::xml_node> HostDevicesOf(pugi::xml_node domain) {
-  std::map<PciAddress, pugi::xml_node> host_devices;
+std::optional<std::string> DeviceName(absl::string_view text) {
+  if (const auto address = PciAddress::Parse(text); address.ok()) return address->ToString();
+  // libvirt takes a UUID with or without its hyphens.
+  std::string uuid = absl::AsciiStrToLower(absl::StrReplaceAll(text, {{"-", ""}, {" ", ""}}));
+  if (uuid.size() != 32 || !std::all_of(uuid.begin(), uuid.end(), absl::ascii_isxdigit)) {
+    return std::nullopt;
+  }
+  for (const size_t hyphen : {8, 13, 18, 23}) uuid.insert(hyphen, "-");
+  return uuid;
+}
+
+void SetSource(pugi::xml_node host_device, const std::string& source) {
+  const pugi::xml_node element = host_device.child("source").child("address");
+  const absl::StatusOr<PciAddress> host = PciAddress::Parse(source);
+  if (!host.ok()) {
+    SetAttribute(element, {"uuid", source});
+    return;
+  }
+  SetAttribute(element, {"domain", absl::StrFormat("0x%04x", host->domain)});
+  SetAttribute(element, {"bus", absl::StrFormat("0x%02x", host->bus)});
+  SetAttribute(element, {"slot", absl::StrFormat("0x%02x", host->device)});
+  SetAttribute(element, {"function", absl::StrFormat("0x%x", host->function)});
+}
+
+pugi::xml_node AddHostDevice(pugi::xml_node parent, const std::string& source,
+                             const std::string& name) {
+  const bool mediated = IsMediated(source);
+  const pugi::xml_node device = AppendElement(
+      parent, "hostdev",
+      {{"mode", "subsystem"}, {"type", mediated ? "mdev" : "pci"}, {"managed", "no"}});
+  if (mediated) {
+    SetAttribute(device, {"model", "vfio-pci"});
+  } else {
+    AppendElement(device, "driver", {{"name", "vfio"}});
+  }
+  AppendElement(AppendElement(device, "source"), "address");
+  SetSource(device, source);
+  AppendElement(device, "alias", {{"name", kAliasPrefix + name}});
+  return device;
+}
+
+std::multimap<std::string, pugi::xml_node> HostDevicesOf(pugi::xml_node domain) {
+  std::multimap<std::string, pugi::xml_node> host_devices;
   for (const pugi::xml_node device : ChildElements(domain.child("devices"))) {
     if (const auto source = SourceOf(device)) host_devices.emplace(*source, device);
   }
   return host_devices;
 }
 
-absl::Status RemoveEarlierDevices(const DomainEdit& edit) {
-  const pugi::xml_node devices = edit.domain.child("devices");
+std::optional<int> ParentOf(pugi::xml_node device) {
+  const pugi::xml_node address = device.child("address");
+  if (!AttributeIs(address, "type", "pci")) return std::nullopt;
+  return ByteOf(address.attribute("bus"), 0);
+}
+
+std::set<int> HotPlugPorts(pugi::xml_node domain) {
+  std::set<int> ports;
+  for (const pugi::xml_node controller : domain.child("devices").children("controller")) {
+    const std::optional<int> index = ByteOf(controller.attribute("index"), 10);
+    if (index && AllowsHotPlug(controller)) ports.insert(*index);
+  }
+  return ports;
+}
+
+absl::Status RemoveEarlierDevices(pugi::xml_node domain, const MergeRecord& earlier,
+                                  const std::set<std::string>& kept) {
+  const pugi::xml_node devices = domain.child("devices");
   ASSIGN_OR_RETURN(const Controllers controllers, ReadControllers(devices));
   std::set<int> removed_buses;
   for (const auto& [index, controller] : controllers) {
@@ -254,11 +298,11 @@ absl::Status RemoveEarlierDevices(const DomainEdit& edit) {
   }
   // The caller's own element for a device of the last allocation goes too: that device may be
   // another tenant's by now.
-  std::set<PciAddress> stale = edit.earlier.functions;
-  for (const Device* device : edit.devices) stale.erase(device->address);
+  std::set<std::string> stale = earlier.devices;
+  for (const std::string& device : kept) stale.erase(device);
 
   for (const pugi::xml_node device : ChildElements(devices)) {
-    const std::optional<PciAddress> source = SourceOf(device);
+    const std::optional<std::string> source = SourceOf(device);
     if (HasOwnAlias(device) || (source && stale.contains(*source))) {
       RemoveElement(device);
     } else if (removed_buses.contains(ParentOf(device).value_or(-1))) {
@@ -269,11 +313,10 @@ absl::Status RemoveEarlierDevices(const DomainEdit& edit) {
 }
 
 absl::StatusOr<Layout> AddDevices(DomainEdit& edit, const std::map<int, int>& cell_of_node) {
-  for (const Device* device : edit.devices) edit.current.functions.insert(device->address);
   const pugi::xml_node devices = edit.domain.child("devices");
-  const std::map<PciAddress, pugi::xml_node> passed = HostDevicesOf(edit.domain);
+  const auto passed = HostDevicesOf(edit.domain);
   for (const auto& [source, device] : passed) {
-    if (edit.current.functions.contains(source)) RemoveChildren(device, "address");
+    if (edit.current.devices.contains(source)) RemoveChildren(device, "address");
   }
   ASSIGN_OR_RETURN(Controllers controllers, ReadControllers(devices));
   // libvirt makes the controller that an address names, if the domain lacks it.
@@ -282,15 +325,16 @@ absl::StatusOr<Layout> AddDevices(DomainEdit& edit, const std::map<int, int>& ce
   }
 
   const BusesInUse buses = BusesOf(edit, controllers);
-  ASSIGN_OR_RETURN(Layout layout, PlanLayout(edit.topology, edit.devices, cell_of_node, buses));
+  ASSIGN_OR_RETURN(Layout layout, PlanLayout(edit.guest, edit.devices, cell_of_node, buses));
   ASSIGN_OR_RETURN(const std::vector<int> indexes, FreeIndexes(controllers, layout.bridges.size()));
   RETURN_IF_ERROR(CheckGaps(controllers, layout, buses.low));
 
   AddControllers(devices, controllers, layout, indexes);
   for (const Endpoint& endpoint : layout.endpoints) {
-    const auto found = passed.find(endpoint.host->address);
-    const pugi::xml_node device =
-        found == passed.end() ? AddHostDevice(devices, endpoint) : found->second;
+    const auto found = passed.find(endpoint.source);
+    const pugi::xml_node device = found == passed.end()
+                                      ? AddHostDevice(devices, endpoint.source, endpoint.name)
+                                      : found->second;
     // A managed device would go back to its host driver whenever the VM stops.
     SetAttribute(device, {"managed", "no"});
     AddAddress(device, indexes[endpoint.parent], endpoint.address, endpoint.multifunction);

@@ -150,15 +150,12 @@ class Placer {
     for (const Device* device : card.functions) {
       // A guest scans a slot only if it has a function 0.
       const bool first = device == card.functions.front();
-      layout_.endpoints.push_back(
-          {.host = device,
-           .name = "gpupart-" +
-                   absl::StrReplaceAll(device->address.ToString(), {{":", "-"}, {".", "-"}}),
-           .parent = port,
-           .address =
-               GuestAddress(layout_.bridges[port].bus, 0, first ? 0 : device->address.function),
-           .multifunction = first && card.functions.size() > 1,
-           .link = Slower(LinkOf(topology_, *device), card.link)});
+      layout_.endpoints.push_back({.host = device,
+                                   .parent = port,
+                                   .address = GuestAddress(layout_.bridges[port].bus, 0,
+                                                           first ? 0 : device->address.function),
+                                   .multifunction = first && card.functions.size() > 1,
+                                   .link = Slower(LinkOf(topology_, *device), card.link)});
     }
   }
 
@@ -167,6 +164,17 @@ class Placer {
   int next_bus_ = 0;
   std::map<BridgeKind, int> counts_;
 };
+
+absl::Status CheckSlice(const Guest& guest) {
+  if (guest.slice->plan.kind == Slice::Kind::kMig) {
+    return Error(Reason::kWrongAllocationKind, "allocation ", Quote(guest.allocation_id),
+                 " is a bare MIG slice, which VFIO cannot pass to a VM; allocate a MIG-backed vGPU "
+                 "instead, or render it as CDI for a container");
+  }
+  if (!PassedDevices(guest).empty()) return absl::OkStatus();
+  return Error(Reason::kAllocationWaiting, "the device of allocation ", Quote(guest.allocation_id),
+               " does not exist yet; wait until the allocation is ready");
+}
 
 }  // namespace
 
@@ -179,13 +187,26 @@ std::vector<size_t> Layout::PathTo(const Endpoint& endpoint) const {
   return path;
 }
 
+std::string EndpointName(const Guest& guest, const std::string& source) {
+  // A slice keeps its name when it migrates to another device.
+  return "gpupart-" +
+         (guest.slice ? "slice" : absl::StrReplaceAll(source, {{":", "-"}, {".", "-"}}));
+}
+
+bool IsMediated(const std::string& source) { return !PciAddress::Parse(source).ok(); }
+
 absl::StatusOr<std::vector<const Device*>> DevicesOf(const Guest& guest) {
-  if (guest.functions.empty()) {
+  std::set<PciAddress> functions(guest.functions.begin(), guest.functions.end());
+  if (guest.slice) {
+    RETURN_IF_ERROR(CheckSlice(guest));
+    functions = {guest.slice->gpu};
+  }
+  if (functions.empty()) {
     return Error(Reason::kInvalidRequest, "allocation ", Quote(guest.allocation_id),
                  " has no PCI function to pass; render one that holds whole devices");
   }
   std::vector<const Device*> devices;
-  for (const PciAddress& address : std::set(guest.functions.begin(), guest.functions.end())) {
+  for (const PciAddress& address : functions) {
     const Device* device = guest.topology.Find(address);
     if (device == nullptr) {
       return Error(Reason::kUnknownDevice, address.ToString(),
@@ -208,9 +229,9 @@ std::vector<int> HostNodesOf(const std::vector<const Device*>& devices) {
   return {nodes.begin(), nodes.end()};
 }
 
-absl::StatusOr<Layout> PlanLayout(const Topology& topology,
-                                  const std::vector<const Device*>& devices,
+absl::StatusOr<Layout> PlanLayout(const Guest& guest, const std::vector<const Device*>& devices,
                                   const std::map<int, int>& cell_of_node, BusesInUse buses) {
+  const Topology& topology = guest.topology;
   // The last node gets the highest buses, so that the guest lists devices in the host's order.
   std::map<int, std::vector<Branch>, std::greater<>> roots_of_node;
   for (const Device* device : devices) Insert(topology, *device, roots_of_node[device->numa_node]);
@@ -235,7 +256,25 @@ absl::StatusOr<Layout> PlanLayout(const Topology& topology,
     placer.AddExpander(bus, cell == cell_of_node.end() ? std::nullopt : std::optional(cell->second),
                        roots_of_node[node]);
   }
-  return std::move(placer).Finish();
+  Layout layout = std::move(placer).Finish();
+  for (Endpoint& endpoint : layout.endpoints) {
+    endpoint.source =
+        guest.slice ? *PassedDevices(guest).begin() : endpoint.host->address.ToString();
+    endpoint.name = EndpointName(guest, endpoint.source);
+  }
+  return layout;
 }
 
 }  // namespace gpupart::guest
+
+std::set<std::string> gpupart::PassedDevices(const Guest& guest) {
+  if (guest.slice) {
+    const SliceAccess& access = guest.slice->access;
+    if (access.mediated) return {guest.slice->plan.mdev_uuid};
+    if (access.vf) return {access.vf->ToString()};
+    return {};
+  }
+  std::set<std::string> devices;
+  for (const PciAddress& address : guest.functions) devices.insert(address.ToString());
+  return devices;
+}

@@ -40,7 +40,10 @@ struct Bridge {
 };
 
 struct Endpoint {
+  // For a slice this is its GPU, which decides its place, link and BAR sizes.
   const Device* host = nullptr;
+  // What is passed; see PassedDevices.
+  std::string source;
   std::string name;
   size_t parent = 0;
   PciAddress address;
@@ -65,7 +68,13 @@ struct BusesInUse {
   std::bitset<kBusCount> others;
 };
 
-// The guest's functions, checked, in address order and without repeats.
+// Endpoint::name for one of PassedDevices.
+std::string EndpointName(const Guest& guest, const std::string& source);
+
+// Whether one of PassedDevices is a UUID.
+bool IsMediated(const std::string& source);
+
+// The guest's functions, checked, in address order and without repeats. For a slice, its GPU.
 absl::StatusOr<std::vector<const Device*>> DevicesOf(const Guest& guest);
 
 // The known host NUMA nodes of the devices, ascending.
@@ -74,8 +83,7 @@ std::vector<int> HostNodesOf(const std::vector<const Device*>& devices);
 // One expander for each host NUMA node, numbered down from bus 255. Below it are the host switches
 // at which paths to the devices part, or one switch for a card that has its switches to itself.
 // Fails with kDomainUnsuitable if bus numbers run out.
-absl::StatusOr<Layout> PlanLayout(const Topology& topology,
-                                  const std::vector<const Device*>& devices,
+absl::StatusOr<Layout> PlanLayout(const Guest& guest, const std::vector<const Device*>& devices,
                                   const std::map<int, int>& cell_of_node, BusesInUse buses);
 
 }  // namespace gpupart::guest

@@ -34,7 +34,7 @@ absl::StatusOr<MicroVm> PlanMicroVm(const Guest& guest) {
   vm.cells = SplitIntoCells(vm.size, vm.nodes.size());
   std::map<int, int> cell_of_node;
   for (size_t i = 0; i < vm.cells.size(); ++i) cell_of_node[vm.nodes[i]] = static_cast<int>(i);
-  ASSIGN_OR_RETURN(vm.layout, PlanLayout(guest.topology, vm.devices, cell_of_node, {}));
+  ASSIGN_OR_RETURN(vm.layout, PlanLayout(guest, vm.devices, cell_of_node, {}));
   return vm;
 }
 
@@ -79,9 +79,14 @@ std::string QemuBridge(const Layout& layout, size_t index) {
   return device;
 }
 
+std::string SysfsPath(const std::string& source) {
+  return absl::StrCat("/sys/bus/", IsMediated(source) ? "mdev" : "pci", "/devices/", source);
+}
+
 struct Segment {
   std::optional<int> cell;
   std::vector<const Device*> devices;
+  std::vector<std::string> sources;
 };
 
 // Segment 0 is left to the caller's devices.
@@ -94,6 +99,7 @@ std::vector<Segment> SegmentsOf(const Layout& layout) {
       segments.push_back({cell});
     }
     segments.back().devices.push_back(endpoint.host);
+    segments.back().sources.push_back(endpoint.source);
   }
   return segments;
 }
@@ -142,7 +148,10 @@ std::string QemuArguments(const Guest& guest, const MicroVm& vm) {
   }
   for (const Endpoint& endpoint : vm.layout.endpoints) {
     arguments.Add(
-        "-device", "vfio-pci,host=", endpoint.host->address.ToString(), ",id=", endpoint.name,
+        "-device", "vfio-pci,",
+        IsMediated(endpoint.source) ? "sysfsdev=" + SysfsPath(endpoint.source)
+                                    : "host=" + endpoint.source,
+        ",id=", endpoint.name,
         QemuPlace(vm.layout.bridges[endpoint.parent], endpoint.address, endpoint.multifunction));
   }
   return arguments.text();
@@ -165,9 +174,8 @@ std::string CloudHypervisorArguments(const Topology& topology, const MicroVm& vm
   }
   std::vector<std::string> devices;
   for (size_t id = 0; id < segments.size(); ++id) {
-    for (const Device* device : segments[id].devices) {
-      devices.push_back(absl::StrCat("path=/sys/bus/pci/devices/", device->address.ToString(),
-                                     "/,pci_segment=", id));
+    for (const std::string& source : segments[id].sources) {
+      devices.push_back(absl::StrCat("path=", SysfsPath(source), "/,pci_segment=", id));
     }
   }
 

@@ -81,6 +81,16 @@ Guest GuestWith(const Topology& host, const std::vector<std::string>& addresses)
   return guest;
 }
 
+Guest SliceOf(const Topology& host, size_t unit, const std::string& mdev_uuid) {
+  const PciAddress gpu = host.units().at(unit).gpus.at(0);
+  Guest guest = GuestOf(host, 0, 0);
+  guest.slice = {
+      gpu,
+      {.kind = Slice::Kind::kTimeSlicedVgpu, .mdev_uuid = mdev_uuid},
+      {.vf = PciAddress{gpu.domain, gpu.bus, gpu.device, 4}, .mediated = !mdev_uuid.empty()}};
+  return guest;
+}
+
 std::string VelaDomain() {
   return ReadFile(ReferenceDataPath("captures/ibm-vela-a100-q35.xml")).value();
 }

@@ -19,6 +19,9 @@ std::string VelaDomain();
 // `count` units from `first` on, each with the nearest NIC that is left if `with_nics`.
 Guest GuestOf(const Topology& host, size_t first, size_t count, bool with_nics = true);
 Guest GuestWith(const Topology& host, const std::vector<std::string>& addresses);
+// A vGPU of a unit's GPU: this mediated device, or without one the GPU's function 4 as its VF.
+Guest SliceOf(const Topology& host, size_t unit, const std::string& mdev_uuid);
+inline constexpr char kMdevUuid[] = "aaaaaaaa-0000-4000-8000-000000000001";
 
 // A small q35 domain with more children of <domain> and of <devices>.
 std::string Domain(const std::string& settings = "", const std::string& devices = "");

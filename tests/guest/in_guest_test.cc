@@ -62,6 +62,19 @@ TEST_F(CloudInitTest, LeavesOutWhatDoesNotApply) {
   EXPECT_THAT(config, Not(HasSubstr("570")));
 }
 
+TEST_F(CloudInitTest, PairsAGpuWithTheNicThatWasChosenForIt) {
+  Guest guest = GuestOf(host_, 0, 2);
+  const std::vector<std::string> seen =
+      Select(RenderNcclTopology(guest).value(), "//pci[not(pci)]/@busid");
+  const auto pair = [&](size_t gpu, size_t nic) {
+    return HasSubstr("pair " + seen.at(gpu) + " " + seen.at(nic));
+  };
+  EXPECT_THAT(RenderCloudInit(guest).value(), ::testing::AllOf(pair(0, 1), pair(2, 3)));
+  guest.nics_of_gpu = {{guest.functions.at(0), guest.functions.at(3)}};
+  EXPECT_THAT(RenderCloudInit(guest).value(),
+              ::testing::AllOf(Not(pair(0, 1)), pair(0, 3), pair(2, 3)));
+}
+
 TEST_F(CloudInitTest, RefusesSettingsThatAreNotNames) {
   guest_.packages.node_exporter = "--force";
   EXPECT_THAT(RenderCloudInit(guest_),

@@ -15,6 +15,7 @@
 #include <thread>
 
 #include "gpupart/base/files.h"
+#include "gpupart/guest/domain_use.h"
 #include "gpupart/sim/machine.h"
 #include "hosts.h"
 #include "support/process.h"
@@ -155,6 +156,27 @@ TEST_F(RealLibvirtTest, RendersAgainAfterADump) {
     EXPECT_THAT(Select(fewer, "//controller[alias]"), SizeIs(5));
     EXPECT_THAT(Select(fewer, "//pcihole64 | //maxphysaddr | //gpupart:allocation"), SizeIs(3));
   }
+}
+
+TEST_F(RealLibvirtTest, AcceptsSlicesAlsoAfterAMove) {
+  const Topology host = SimulatedHost("pcie-l40s");
+  for (const std::string uuid : {kMdevUuid, ""}) {
+    const Guest from = SliceOf(host, 0, uuid);
+    const Guest to = SliceOf(host, 7, absl::StrReplaceAll(uuid, {{"a", "b"}}));
+    const std::string before = DefineAndDump(RenderLibvirt(from, Domain()).value());
+    const std::string after =
+        DefineAndDump(RetargetDomain(to, before, *PassedDevices(from).begin()).value());
+    EXPECT_THAT(ReadDomainUse(after).value().devices,
+                ::testing::ElementsAre(::testing::Key(*PassedDevices(to).begin())));
+    const std::string machine =
+        "//controller//@* | //devices/*/address/@* | //alias/@* | //cpu//@*";
+    // libvirt sorts the controllers anew.
+    EXPECT_THAT(Select(after, machine),
+                ::testing::UnorderedElementsAreArray(Select(before, machine)));
+    EXPECT_EQ(Virsh("undefine --nvram vm").exit_code, 0);
+    Queue(from, "slice" + uuid);
+  }
+  ExpectAllDefined();
 }
 
 // QEMU's machine protocol.

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "gpupart/guest/guest.h"
+#include "gpupart/lifecycle/inventory.h"
+
+namespace gpupart {
+
+// The allocation as the guest module takes it, without a driver version or packages. It refers to
+// the topology of `sight`, which must outlive it. An allocation that is ending or no longer fits
+// the host is refused, since its addresses may now be another tenant's, and so is a slice that is
+// not ready.
+absl::StatusOr<Guest> GuestFor(const Record& record, const Sight& sight);
+
+}  // namespace gpupart
