@@ -45,12 +45,17 @@ struct SliceChoice {
   std::optional<Slice> slice;
 };
 
+// Takes a GPU that has slices, else for MIG one in MIG mode, else the idle one whose loss costs
+// requests for whole GPUs least. A MIG instance goes where it closes the fewest placements, and
+// anything else where the least memory is left.
+//
 // Refuses with kTypeNotOffered what this host never gives, and with kNoCapacity, giving the
-// figures, what does not fit now.
+// figures, what does not fit now. As in Choose, a held GPU or Fabric Manager may be the cause
+// instead. A scheduler for a type that is not time-sliced is kInvalidRequest.
 absl::StatusOr<SliceChoice> ChooseSlice(const SliceSupply& supply, const SliceRequest& request);
 
 // Whether `slice` can be made again exactly as it is on the unit, as after a reboot. `supply` must
-// be without it.
+// be without it. A cordon, the SharingPolicy and an outage of Fabric Manager do not count.
 absl::Status CheckSliceFits(const SliceSupply& supply, size_t unit, const Slice& slice);
 
 struct SliceOffer {

@@ -1,0 +1,186 @@
+#include "place.h"
+
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <functional>
+#include <set>
+
+#include "../placement.h"
+#include "gpupart/base/text.h"
+#include "mig_layout.h"
+#include "room.h"
+
+namespace gpupart::slicing {
+namespace {
+
+enum class Use { kHasSlices, kInMigMode, kIdle, kMustLeaveMigMode };
+
+// What requests for whole GPUs lose when a GPU is shared.
+struct Damage {
+  // The sizes of the free partitions that hold it, largest first.
+  std::vector<size_t> partitions;
+  // How near it is to the other free GPUs of its model.
+  int closeness = 0;
+
+  friend auto operator<=>(const Damage&, const Damage&) = default;
+};
+
+// Compared field by field; lower is better.
+struct Cost {
+  Use use = Use::kIdle;
+  Damage damage;
+  uint32_t mig_options_lost = 0;
+  uint32_t mig_options_left = 0;
+  uint64_t memory_left = 0;
+
+  friend auto operator<=>(const Cost&, const Cost&) = default;
+};
+
+struct Candidate {
+  const Product* product = nullptr;
+  Cost cost;
+  std::optional<MigSpot> spot;
+};
+
+bool IsFreeWhole(const Supply& supply, size_t index) {
+  const Unit& unit = supply.topology->units()[index];
+  return !unit.gpus.empty() && unit.blockers.empty() && !supply.obstacles.contains(index);
+}
+
+Damage DamageOf(const Supply& supply, size_t index) {
+  Damage damage;
+  if (!IsFreeWhole(supply, index)) return damage;
+  const Topology& topology = *supply.topology;
+  const Unit& unit = topology.units()[index];
+  for (const Partition& partition : supply.partitions) {
+    if (std::ranges::count(partition.gpus, unit.gpus.front()) == 0) continue;
+    const std::optional<std::vector<size_t>> units = UnitsOfPartition(topology, partition);
+    if (units && std::ranges::all_of(*units, [&](size_t u) { return IsFreeWhole(supply, u); })) {
+      damage.partitions.push_back(partition.gpus.size());
+    }
+  }
+  std::ranges::sort(damage.partitions, std::greater<>());
+  if (!damage.partitions.empty()) return damage;
+  const uint16_t model = topology.At(unit.gpus.front()).device_id;
+  for (size_t other = 0; other < topology.units().size(); ++other) {
+    const Unit& neighbour = topology.units()[other];
+    if (IsFreeWhole(supply, other) && topology.At(neighbour.gpus.front()).device_id == model) {
+      damage.closeness +=
+          static_cast<int>(kLocationLevels) - Distance(unit.location, neighbour.location);
+    }
+  }
+  return damage;
+}
+
+Use UseOf(const Product& product) {
+  if (!product.gpu->slices.empty()) return Use::kHasSlices;
+  if (!product.gpu->mig_mode) return Use::kIdle;
+  return product.profile != nullptr ? Use::kInMigMode : Use::kMustLeaveMigMode;
+}
+
+// For a product that has room.
+Candidate Assess(const SliceSupply& supply, const Product& product) {
+  const SliceableGpu& gpu = *product.gpu;
+  Candidate candidate = {&product, {.use = UseOf(product), .memory_left = MemoryLeft(gpu)}};
+  Cost& cost = candidate.cost;
+  if (gpu.slices.empty()) cost.damage = DamageOf(supply.whole, product.unit);
+  if (product.profile == nullptr) return candidate;
+  const MigLayout layout(gpu.catalog, gpu.slices);
+  for (const MigSpot& spot : product.profile->spots) {
+    if (!layout.Fits(*product.profile, spot)) continue;
+    const uint32_t left = layout.OptionsAfter(*product.profile, spot);
+    if (candidate.spot && left <= cost.mig_options_left) continue;
+    candidate.spot = spot;
+    cost.mig_options_left = left;
+  }
+  cost.mig_options_lost = layout.Options() - cost.mig_options_left;
+  return candidate;
+}
+
+std::string WhyThisGpu(const Candidate& candidate) {
+  const Cost& cost = candidate.cost;
+  if (cost.use == Use::kHasSlices)
+    return "already has " + Count(candidate.product->gpu->slices.size(), "slice");
+  if (cost.use == Use::kInMigMode) return "is already in MIG mode";
+  return cost.damage.partitions.empty()
+             ? "is the idle GPU whose loss leaves the closest sets intact"
+             : "is the idle GPU that leaves the most large partitions free";
+}
+
+std::string Explain(const SliceSupply& supply, const Candidate& candidate) {
+  const Product& product = *candidate.product;
+  std::string text =
+      absl::StrCat(Describe(product), " goes on ", AddressOf(supply, product.unit).ToString(),
+                   ", which ", WhyThisGpu(candidate), ".");
+  if (candidate.spot) {
+    absl::StrAppend(&text, " Start ", candidate.spot->start, " keeps the most placements open.");
+  } else if (product.memory_mib > 0) {
+    absl::StrAppend(&text, " That leaves ", candidate.cost.memory_left - product.memory_mib,
+                    " of its ", TotalMemory(product.gpu->catalog), " MiB.");
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string Describe(const Product& product) {
+  if (product.memory_mib == 0) return std::string(product.type);
+  return absl::StrCat(product.type, " (", product.memory_mib, " MiB)");
+}
+
+uint32_t FreeCount(const SliceSupply& supply, const Product& product,
+                   const std::optional<Scheduler>& scheduler) {
+  if (product.gpu->obstacle || !PartitionFor(supply, product).ok()) return 0;
+  return RoomFor(supply, product, Draft(supply, product, scheduler)).count;
+}
+
+std::optional<SliceChoice> Place(const SliceSupply& supply, const std::vector<Product>& products,
+                                 const std::optional<Scheduler>& scheduler) {
+  std::optional<Candidate> best;
+  for (const Product& product : products) {
+    if (FreeCount(supply, product, scheduler) == 0) continue;
+    Candidate candidate = Assess(supply, product);
+    if (!best || candidate.cost < best->cost) best = std::move(candidate);
+  }
+  if (!best) return std::nullopt;
+
+  const Product& product = *best->product;
+  Slice slice = Draft(supply, product, scheduler);
+  slice.mig = best->spot;
+  if (VfsFor(product, slice) > 0) {
+    uint32_t index = 0;
+    while (!VfIsFree(*product.gpu, index)) ++index;
+    slice.vf_index = index;
+  }
+  return SliceChoice{{{product.unit}, *PartitionFor(supply, product), Explain(supply, *best)},
+                     std::move(slice)};
+}
+
+absl::Status RefuseForNow(const SliceSupply& supply, const std::vector<Product>& products,
+                          const std::optional<Scheduler>& scheduler, absl::string_view wanted) {
+  std::map<std::string, std::vector<PciAddress>> gpus_by_cause;
+  std::set<size_t> described;
+  for (const Product& product : products) {
+    const std::optional<Obstacle>& obstacle = product.gpu->obstacle;
+    const PciAddress& address = AddressOf(supply, product.unit);
+    const Room room = RoomFor(supply, product, Draft(supply, product, scheduler));
+    if (room.count > 0 && !obstacle) RETURN_IF_ERROR(PartitionFor(supply, product).status());
+    if (room.count > 0 && obstacle && obstacle->kind == Obstacle::kHeld) {
+      return Error(Reason::kDeviceHeld, "cannot make ", wanted, ": ", address.ToString(), " is ",
+                   obstacle->detail);
+    }
+    if (!described.insert(product.unit).second) continue;
+    gpus_by_cause[obstacle ? obstacle->detail : DescribeLimit(product, room.limit)].push_back(
+        address);
+  }
+  std::vector<std::string> causes;
+  causes.reserve(gpus_by_cause.size());
+  for (const auto& [cause, gpus] : gpus_by_cause)
+    causes.push_back(JoinAddresses(gpus) + ": " + cause);
+  std::ranges::sort(causes);
+  return Error(Reason::kNoCapacity, "no room for ", wanted,
+               " now; release an allocation or use another host. ", absl::StrJoin(causes, "; "));
+}
+
+}  // namespace gpupart::slicing
