@@ -1,3 +1,4 @@
 gpupart_module(allocator
-  SOURCES allocator.cc best_partition.cc closest_units.cc PUBLIC gpupart_topology)
+  SOURCES allocator.cc best_partition.cc closest_units.cc nic_matching.cc pairing.cc refusals.cc
+  PUBLIC gpupart_topology)
 add_subdirectory(slices)

@@ -11,8 +11,6 @@
 namespace gpupart {
 namespace {
 
-constexpr size_t kMaxListed = 8;
-
 bool NeedsPartition(const Topology& topology, const Unit& unit) {
   return unit.on_board && topology.fabric_mode() == FabricMode::kShared;
 }
@@ -20,7 +18,9 @@ bool NeedsPartition(const Topology& topology, const Unit& unit) {
 UnitMask Select(const Supply& supply, const std::function<bool(size_t, const Unit&)>& keep) {
   const std::vector<Unit>& units = supply.topology->units();
   UnitMask mask(units.size());
-  for (size_t index = 0; index < units.size(); ++index) mask[index] = keep(index, units[index]);
+  for (size_t index = 0; index < supply.topology->gpu_units().size(); ++index) {
+    mask[index] = keep(index, units[index]);
+  }
   return mask;
 }
 
@@ -51,39 +51,11 @@ std::string SizesThatFit(const Supply& supply, const UnitMask& usable) {
   return sizes.empty() ? "none" : absl::StrJoin(sizes, ", ");
 }
 
-std::string ListSome(std::vector<std::string> items) {
-  if (items.size() > kMaxListed) {
-    const size_t more = items.size() - kMaxListed;
-    items.resize(kMaxListed);
-    items.push_back(absl::StrCat("and ", more, " more"));
-  }
-  return absl::StrJoin(items, "; ");
-}
-
-// One sentence for each distinct obstacle, naming all the GPUs that it affects.
-std::string DescribeObstacles(const Supply& supply, const std::vector<size_t>& units) {
-  std::map<std::string, std::vector<PciAddress>> gpus_by_detail;
-  for (const size_t index : units) {
-    const auto obstacle = supply.obstacles.find(index);
-    if (obstacle == supply.obstacles.end()) continue;
-    for (const PciAddress& gpu : supply.topology->units()[index].gpus) {
-      gpus_by_detail[obstacle->second.detail].push_back(gpu);
-    }
-  }
-  std::vector<std::string> sentences;
-  sentences.reserve(gpus_by_detail.size());
-  for (const auto& [detail, gpus] : gpus_by_detail) {
-    sentences.push_back(JoinAddresses(gpus) + (gpus.size() == 1 ? " is " : " are ") + detail);
-  }
-  std::sort(sentences.begin(), sentences.end());
-  return ListSome(sentences);
-}
-
-absl::Status RefuseIfBlocked(const Topology& topology, const std::vector<size_t>& units,
+absl::Status RefuseIfBlocked(const Supply& supply, const std::vector<size_t>& units,
                              Purpose purpose, absl::string_view lead) {
   std::vector<std::string> messages;
   for (const size_t index : units) {
-    for (const Blocker& blocker : topology.units()[index].blockers) {
+    for (const Blocker& blocker : LastingBlockers(supply, index)) {
       if (purpose == Purpose::kFabricOnly && blocker.cause != Blocker::kReserved) continue;
       if (blocker.cause == Blocker::kNoIommu) return Error(Reason::kNoIommu, lead, blocker.message);
       messages.push_back(blocker.message);
@@ -196,23 +168,14 @@ absl::StatusOr<Choice> ChooseNamed(const Supply& supply, const GpuRequest& reque
   }
   ASSIGN_OR_RETURN(const std::vector<size_t> units, WholeUnits(topology, gpus));
   RETURN_IF_ERROR(CheckModel(topology, gpus, request.model));
-  RETURN_IF_ERROR(RefuseIfBlocked(topology, units, purpose, ""));
+  RETURN_IF_ERROR(RefuseIfBlocked(supply, units, purpose, ""));
   if (partition == nullptr && std::any_of(units.begin(), units.end(), [&](size_t index) {
         return NeedsPartition(topology, topology.units()[index]);
       })) {
     ASSIGN_OR_RETURN(partition, PartitionByGpus(supply, gpus));
   }
 
-  std::set<Obstacle::Kind> kinds;
-  for (const size_t index : units) {
-    if (supply.obstacles.contains(index)) kinds.insert(supply.obstacles.at(index).kind);
-  }
-  if (!kinds.empty()) {
-    const Reason reason = kinds.contains(Obstacle::kAllocated) ? Reason::kDeviceAllocated
-                          : kinds.contains(Obstacle::kHeld)    ? Reason::kDeviceHeld
-                                                               : Reason::kDeviceUnavailable;
-    return Error(reason, DescribeObstacles(supply, units));
-  }
+  RETURN_IF_ERROR(RefuseIfInTheWay(supply, units));
   if (partition == nullptr) return Choice{units, std::nullopt, "The request named these GPUs."};
   return Choice{units, partition->id,
                 absl::StrCat("The request named partition ", partition->id, ".")};
@@ -220,7 +183,7 @@ absl::StatusOr<Choice> ChooseNamed(const Supply& supply, const GpuRequest& reque
 
 absl::Status RefuseModel(const Topology& topology, const std::string& model) {
   std::set<std::string> models;
-  for (const Unit& unit : topology.units()) models.insert(topology.At(unit.gpus.front()).model);
+  for (const Unit& unit : topology.gpu_units()) models.insert(topology.At(unit.gpus.front()).model);
   if (models.empty())
     return Error(Reason::kNoMatchingGpu, "this host has no GPU; use another host");
   return Error(Reason::kNoMatchingGpu, "no GPU here matches the model ", Quote(model),
@@ -233,8 +196,8 @@ absl::StatusOr<Choice> ChooseByCount(const Supply& supply, const GpuRequest& req
   const UnitMask matching = Select(supply, [&](size_t, const Unit& unit) {
     return CheckModel(topology, unit.gpus, request.model).ok();
   });
-  const UnitMask offered = Select(supply, [&](size_t index, const Unit& unit) {
-    return matching[index] && unit.blockers.empty();
+  const UnitMask offered = Select(supply, [&](size_t index, const Unit&) {
+    return matching[index] && IsOffered(supply, index);
   });
   const UnitMask free = Select(supply, [&](size_t index, const Unit&) {
     return offered[index] && !supply.obstacles.contains(index);
@@ -269,7 +232,7 @@ absl::StatusOr<Choice> ChooseByCount(const Supply& supply, const GpuRequest& req
                                          " (sizes it offers: ", SizesThatFit(supply, offered), ")");
   const bool none_offered = std::find(offered.begin(), offered.end(), true) == offered.end();
   if (none_offered || Search(supply, matching, request.count)) {
-    return RefuseIfBlocked(topology, candidates, Purpose::kPassthrough, never + ": ");
+    return RefuseIfBlocked(supply, candidates, Purpose::kPassthrough, never + ": ");
   }
   if (wants_board) RETURN_IF_ERROR(CheckBoardIsKnown(supply));
   return Error(Reason::kSizeNotOffered, never, "; ask for one of those sizes");
@@ -288,7 +251,7 @@ std::vector<Capacity> CapacityBySize(const Supply& supply) {
   // The table outlasts an outage of Fabric Manager, so totals do not flicker.
   const Supply empty{supply.topology, absl::OkStatus(), supply.partitions};
   const UnitMask offered =
-      Select(supply, [](size_t, const Unit& unit) { return unit.blockers.empty(); });
+      Select(supply, [&](size_t index, const Unit&) { return IsOffered(supply, index); });
   const UnitMask free = Select(supply, [&](size_t index, const Unit&) {
     return offered[index] && !supply.obstacles.contains(index);
   });

@@ -5,7 +5,8 @@
 
 #include "gpupart/allocator/allocator.h"
 
-// The two placement policies. Both see only which units are usable, and not why.
+// What the allocator's files share. The placement policies see only which units are usable, and not
+// why.
 namespace gpupart {
 
 // By index of the unit.
@@ -21,5 +22,17 @@ std::optional<Choice> BestPartition(const Supply& supply, const UnitMask& usable
 // The closest usable units of one model that hold exactly `count` GPUs.
 std::optional<Choice> ClosestUnits(const Topology& topology, const UnitMask& usable,
                                    uint32_t count);
+
+// A unit's blockers, without the VFs that its slices have brought and will take away.
+std::vector<Blocker> LastingBlockers(const Supply& supply, size_t index);
+inline bool IsOffered(const Supply& supply, size_t index) {
+  return LastingBlockers(supply, index).empty();
+}
+
+// The first few, and how many more there are.
+std::string ListSome(std::vector<std::string> items);
+// One sentence for each distinct obstacle, naming all the devices that it affects.
+std::string DescribeObstacles(const Supply& supply, const std::vector<size_t>& units);
+absl::Status RefuseIfInTheWay(const Supply& supply, const std::vector<size_t>& units);
 
 }  // namespace gpupart

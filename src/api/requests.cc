@@ -10,6 +10,7 @@
 namespace gpupart {
 namespace {
 
+constexpr uint32_t kMostNicsPerGpu = 8;
 constexpr int64_t kLongestTtlSeconds = int64_t{365} * 24 * 3600;
 
 template <typename... Parts>
@@ -96,9 +97,11 @@ absl::StatusOr<AllocationRequest> ParseRequest(const v1::AllocateRequest& reques
     return Invalid("the request asks for nothing; add, for instance, gpus: {count: 1}");
   }
   ASSIGN_OR_RETURN(parsed.gpus, ParseGpus(request.gpus()));
-  if (request.nics().per_gpu() > 0) {
-    return Error(Reason::kUnsupported, "this release does not hand out NICs; leave nics out");
+  parsed.nics_per_gpu = request.nics().per_gpu();
+  if (parsed.nics_per_gpu > kMostNicsPerGpu) {
+    return Invalid("nics.per_gpu is ", parsed.nics_per_gpu, "; ask for at most ", kMostNicsPerGpu);
   }
+  parsed.exclusive_switches = request.exclusive_switches();
   if (request.has_generation()) parsed.generation = request.generation();
   if (request.has_owner_uid()) parsed.owner_uid = request.owner_uid();
   // To chown, this value means "leave it as it is".

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "gpupart/base/text.h"
+#include "gpupart/lifecycle/neighbours.h"
 
 namespace gpupart {
 namespace {
@@ -127,6 +128,30 @@ v1::Device DescribeMember(const HostView& view, const Record& record,
   return out;
 }
 
+void AddSurroundings(const HostView& view, const Record& record, v1::Allocation& out) {
+  const Topology& topology = view.topology();
+  for (const NicPair& pair : AllNicPairs(topology, record)) {
+    v1::NicPair& entry = *out.add_nic_pairs();
+    entry.set_gpu_address(pair.gpu.ToString());
+    entry.set_nic_address(pair.nic.ToString());
+    if (topology.Find(pair.gpu) == nullptr || topology.Find(pair.nic) == nullptr) continue;
+    entry.set_distance(Translate(
+        Distance(topology.LocationOf(pair.gpu), topology.LocationOf(pair.nic)),
+        {v1::DISTANCE_SAME_SWITCH, v1::DISTANCE_SAME_SWITCH_TREE, v1::DISTANCE_SAME_HOST_BRIDGE,
+         v1::DISTANCE_SAME_NUMA_NODE, v1::DISTANCE_ACROSS_NUMA_NODES}));
+  }
+  for (const SharedResource& resource : SharedWithOthers(view, record)) {
+    v1::Shared& entry = *out.add_shared();
+    entry.set_kind(
+        Translate(resource.kind,
+                  {v1::SHARED_KIND_SWITCH_UPLINK, v1::SHARED_KIND_NUMA_NODE,
+                   v1::SHARED_KIND_DIRECT_TRANSLATION, v1::SHARED_KIND_NIC, v1::SHARED_KIND_GPU}));
+    entry.set_name(resource.name);
+    for (const std::string& id : resource.allocation_ids) entry.add_allocation_ids(id);
+  }
+  out.set_exclusive_switches(record.request.exclusive_switches);
+}
+
 v1::Fabric DescribeFabric(const HostView& view) {
   const FabricMode mode = view.topology().fabric_mode();
   const absl::Status& status = view.sight().fabric.value.status;
@@ -241,6 +266,7 @@ v1::Allocation DescribeAllocation(const HostView& view, const Record& record) {
     *out.mutable_expire_time() = Timestamp(UnixMilliseconds() + left.count());
   }
   out.set_requested_by(record.requested_by);
+  AddSurroundings(view, record, out);
   return out;
 }
 

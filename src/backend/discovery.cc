@@ -52,7 +52,8 @@ void ReadPlace(const std::string& device, PciFunction& function) {
   if (parent.ok() && *parent < function.address) function.parent = *parent;
 }
 
-PciFunction ReadFunction(const std::string& root, const PciAddress& address) {
+PciFunction ReadFunction(const std::string& root, const PciAddress& address,
+                         const RoutedInterfaces& routed) {
   const std::string device = root + DevicePath(address);
   const auto number = [&](const char* name, int fallback = 0) {
     return static_cast<int>(ReadNumber(device + "/" + name).value_or(fallback));
@@ -84,18 +85,24 @@ PciFunction ReadFunction(const std::string& root, const PciAddress& address) {
     function.physical_function = *physical;
   }
   if (Classify(function) == DeviceKind::kNic) {
-    NetworkUse use = NetworkUseOf(root, address);
-    function.network_interfaces = std::move(use.interfaces);
-    function.network_in_use = use.in_use;
+    NetworkUse network = NetworkUseOf(root, address, routed);
+    function.network_interfaces = std::move(network.interfaces);
+    function.network_use = std::move(network.use);
     function.rdma_devices = ListDirectory(device + "/infiniband");
   }
   return function;
 }
 
+const Device* FindEarlier(const DiscoveryOptions& options, const PciFunction& function) {
+  const Device* known = options.previous ? options.previous->Find(function.address) : nullptr;
+  return known != nullptr && known->Ids() == function.Ids() ? known : nullptr;
+}
+
 Capabilities ReadCapabilities(const DiscoveryOptions& options, const PciFunction& function,
                               bool busy, LibPci& libpci) {
-  const Device* known = options.previous ? options.previous->Find(function.address) : nullptr;
-  if (known != nullptr && known->Ids() == function.Ids() && known->capabilities.extended_known) {
+  const Device* known = FindEarlier(options, function);
+  if (known != nullptr && known->capabilities.extended_known &&
+      (busy || !options.stale.contains(function.address))) {
     return known->capabilities;
   }
   if (busy) return {};
@@ -129,14 +136,18 @@ Topology Discover(const DiscoveryOptions& options) {
   LibPci libpci(options.root);
   std::vector<PciFunction> functions;
   std::set<PciAddress> busy;
+  const RoutedInterfaces routed = FindRoutedInterfaces(options.root);
   for (const PciAddress& address : ListPciAddresses(options.root)) {
-    const PciFunction& function = functions.emplace_back(ReadFunction(options.root, address));
+    const PciFunction& function =
+        functions.emplace_back(ReadFunction(options.root, address, routed));
     if (!options.is_busy || !options.is_busy(address)) continue;
     // A reset locks the configuration space of the bridge above too.
     busy.insert({address, function.parent.value_or(address)});
   }
   for (PciFunction& function : functions) {
     function.model = libpci.ModelName(function);
+    const Device* known = FindEarlier(options, function);
+    function.rdma_seen = !function.rdma_devices.empty() || (known != nullptr && known->rdma_seen);
     function.capabilities =
         ReadCapabilities(options, function, busy.contains(function.address), libpci);
     // A kernel without SR-IOV support has no attributes for it.
@@ -156,12 +167,16 @@ bool TopologyChanged(const std::string& root, const Topology& topology) {
                   })) {
     return true;
   }
+  const RoutedInterfaces routed = FindRoutedInterfaces(root);
   for (const Unit& unit : topology.units()) {
     for (const PciAddress& address : unit.functions) {
       const Device& device = topology.At(address);
       if (IommuGroupOf(root, address) != device.iommu_group) return true;
-      if (device.kind == DeviceKind::kNic &&
-          NetworkUseOf(root, address).in_use != device.network_in_use) {
+      if (device.kind != DeviceKind::kNic) continue;
+      const NetworkUse network = NetworkUseOf(root, address, routed);
+      if (network.use != device.network_use ||
+          (!HasRdma(device) &&
+           !ListDirectory(root + DevicePath(address) + "/infiniband").empty())) {
         return true;
       }
     }

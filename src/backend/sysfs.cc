@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "gpupart/base/files.h"
+#include "gpupart/base/text.h"
 
 namespace gpupart {
 namespace {
@@ -18,6 +19,27 @@ bool SharesItsBus(const std::string& root, const PciAddress& address) {
                                return other.ok() && *other != address &&
                                       other->domain == address.domain && other->bus == address.bus;
                              });
+}
+
+std::vector<std::vector<std::string>> Rows(const std::string& table) {
+  std::vector<std::vector<std::string>> rows;
+  for (const absl::string_view line : absl::StrSplit(table, '\n', absl::SkipWhitespace())) {
+    rows.push_back(absl::StrSplit(line, absl::ByAnyChar(" \t"), absl::SkipEmpty()));
+  }
+  return rows;
+}
+
+// Empty if the host does not use the interface.
+std::string UseOfInterface(const std::string& folder, const std::string& name,
+                           const RoutedInterfaces& routed) {
+  if (const std::string master = LinkName(folder + "/master"); !master.empty()) {
+    return "belongs to " + master;
+  }
+  for (const std::string& entry : ListDirectory(folder)) {
+    if (entry.starts_with("upper_")) return "carries " + entry.substr(entry.find('_') + 1);
+  }
+  if (routed) return routed->contains(name) ? "has an address or a route" : "";
+  return (ReadNumber(folder + "/flags").value_or(0) & IFF_UP) != 0 ? "is up" : "";
 }
 
 }  // namespace
@@ -60,21 +82,42 @@ std::optional<std::vector<std::string>> ResetMethodsOf(const std::string& root,
   return methods;
 }
 
-NetworkUse NetworkUseOf(const std::string& root, const PciAddress& address) {
+RoutedInterfaces FindRoutedInterfaces(const std::string& root) {
+  const absl::StatusOr<std::string> routes = ReadFile(root + "/proc/net/route");
+  if (!routes.ok()) return std::nullopt;
+  std::set<std::string> names;
+  for (const auto& row : Rows(*routes)) names.insert(row.front());
+  // Each row starts with an address and ends with an interface. Every interface that is up has
+  // link-local and multicast rows.
+  for (const char* name : {"/proc/net/if_inet6", "/proc/net/ipv6_route"}) {
+    const absl::StatusOr<std::string> table = ReadFile(root + name);
+    if (!table.ok() && PathExists(root + name)) return std::nullopt;
+    for (const auto& row : Rows(table.value_or(""))) {
+      if (!row.front().starts_with("fe80") && !row.front().starts_with("ff"))
+        names.insert(row.back());
+    }
+  }
+  return names;
+}
+
+NetworkUse NetworkUseOf(const std::string& root, const PciAddress& address,
+                        const RoutedInterfaces& routed) {
   const std::string device = root + DevicePath(address);
   std::vector<std::string> folders = {device + "/net/"};
   for (const std::string& name : ListDirectory(device)) {
     if (name.starts_with("virtio")) folders.push_back(absl::StrCat(device, "/", name, "/net/"));
   }
-  NetworkUse use;
+  NetworkUse found;
   for (const std::string& folder : folders) {
-    for (const std::string& name : ListDirectory(folder)) {
-      use.interfaces.push_back(name);
-      use.in_use |= (ReadNumber(folder + name + "/flags").value_or(0) & IFF_UP) != 0 ||
-                    !LinkName(folder + name + "/master").empty();
+    const std::vector<std::string> names = ListDirectory(folder);
+    if (names.empty() && PathExists(folder)) found.use = "its interface is in another namespace";
+    for (const std::string& name : names) {
+      found.interfaces.push_back(name);
+      const std::string use = UseOfInterface(folder + name, name, routed);
+      if (!use.empty()) found.use = Printable(absl::StrCat(name, " ", use));
     }
   }
-  return use;
+  return found;
 }
 
 std::string BootId(const std::string& root) {

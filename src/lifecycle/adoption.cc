@@ -1,14 +1,39 @@
 #include "adoption.h"
 
+#include "gpupart/allocator/pairing.h"
 #include "gpupart/lifecycle/reports.h"
 #include "gpupart/lifecycle/steps.h"
 #include "transitions.h"
 
 namespace gpupart {
 
+namespace {
+
+// One address for each NIC, whichever of its functions were named.
+std::vector<PciAddress> TakeOutNics(const Topology& topology, std::vector<PciAddress>& addresses) {
+  std::set<PciAddress> nics;
+  std::erase_if(addresses, [&](const PciAddress& address) {
+    const std::optional<size_t> unit = topology.UnitOf(address);
+    if (!unit || !topology.units()[*unit].gpus.empty()) return false;
+    nics.insert(topology.units()[*unit].nics.front());
+    return true;
+  });
+  return {nics.begin(), nics.end()};
+}
+
+}  // namespace
+
 absl::Status PlanAdoption(const HostView& view, Record& record) {
   const Supply supply = view.SupplyWith([](UnitStatus& status) { status = {status.claims}; });
-  ASSIGN_OR_RETURN(const Choice choice, Choose(supply, record.request.gpus, Purpose::kFabricOnly));
+  GpuRequest request = record.request.gpus;
+  const std::vector<PciAddress> nics = TakeOutNics(view.topology(), request.addresses);
+  if (request.addresses.empty() && !request.partition_id) {
+    return Error(Reason::kNotAdoptable, "NICs are adopted with their GPUs; name those too");
+  }
+  ASSIGN_OR_RETURN(Choice choice, Choose(supply, request, Purpose::kFabricOnly));
+  TakeUnits(record, view, choice);
+  choice.nics = PairGiven(view.topology(), record.Gpus(), nics);
+  RETURN_IF_ERROR(CheckNicsAreFree(supply, choice.nics));
   TakeUnits(record, view, choice);
   record.explanation = "These GPUs were adopted as someone else had set them up.";
 
@@ -33,7 +58,7 @@ absl::Status PlanAdoption(const HostView& view, Record& record) {
     }
   }
 
-  if (on_vfio.empty() && active) {
+  if (on_vfio.empty() && active && nics.empty()) {
     record.kind = Record::Kind::kFabricOnly;
     return absl::OkStatus();
   }
@@ -45,7 +70,7 @@ absl::Status PlanAdoption(const HostView& view, Record& record) {
     return Error(Reason::kNotAdoptable, JoinAddresses(on_vfio), " on VFIO must go with ",
                  JoinAddresses(on_host), ", which is not; bind all of them to vfio-pci first");
   }
-  RETURN_IF_ERROR(Choose(supply, record.request.gpus).status());
+  RETURN_IF_ERROR(Choose(supply, request).status());
   if (record.partition_id && !active) {
     record.conditions = {Waiting(condition::kPartitionInactive, "it was adopted while inactive")};
   }
@@ -55,6 +80,8 @@ absl::Status PlanAdoption(const HostView& view, Record& record) {
 absl::Status CommitAdoption(Host& host, Lease& lease, const std::string& caller) {
   Record& record = lease.record();
   RETURN_IF_ERROR(InspectUnits(host, record, /*accept_vfio=*/true));
+  // Adoption changes no hardware, so there is nothing on the switches to undo.
+  for (UnitRecord& unit : record.units) unit.acs_ports.clear();
   PlanSteps(record, *host.inventory.CurrentTopology());
   record.phase = Record::Phase::kReady;
   record.acknowledged = true;

@@ -40,14 +40,8 @@ absl::StatusOr<Record> Plan(const HostView& view, const std::string& id,
     RETURN_IF_ERROR(PlanAdoption(view, record));
     return record;
   }
-  if (const Cordon* cordon = view.host_cordon()) {
-    return Error(Reason::kHostCordoned, "this host is cordoned",
-                 cordon->reason.empty() ? "" : ": " + Quote(cordon->reason),
-                 "; use another host, or run \"gpupartctl uncordon --host\"");
-  }
+  ASSIGN_OR_RETURN(const Choice choice, ChooseNew(view, request));
   const bool fabric_only = request.call == Call::kActivatePartition;
-  const Purpose purpose = fabric_only ? Purpose::kFabricOnly : Purpose::kPassthrough;
-  ASSIGN_OR_RETURN(const Choice choice, Choose(view.SupplyFor(purpose), request.gpus, purpose));
   record.kind = fabric_only ? Record::Kind::kFabricOnly : Record::Kind::kPassthrough;
   record.explanation = choice.explanation;
   TakeUnits(record, view, choice);
@@ -77,49 +71,6 @@ absl::Status Await(Host& host, const Record& existing, Instant deadline, bool ca
   }
   std::this_thread::sleep_for(kAwaitPause);
   return absl::OkStatus();
-}
-
-// The GPUs that stand for the record's own after parts were moved or replaced.
-GpuRequest Successors(const HostView& view, const Record& record) {
-  if (record.partition_id && view.topology().fabric_mode() == FabricMode::kShared) {
-    return {.partition_id = record.partition_id};
-  }
-  std::set<PciAddress> gpus;
-  for (const UnitRecord& unit : record.units) {
-    for (const FunctionRecord& function : unit.functions) {
-      if (function.kind != DeviceKind::kGpu) continue;
-      gpus.insert(view.sight().Locate(function.part).value_or(function.address));
-    }
-  }
-  return {.addresses = {gpus.begin(), gpus.end()}};
-}
-
-absl::StatusOr<Choice> ChooseForRepair(const HostView& view, const Record& record,
-                                       const std::vector<PciAddress>& named) {
-  const GpuRequest request =
-      named.empty() ? Successors(view, record) : GpuRequest{.addresses = named};
-  // A partition is a set of slots, and named GPUs are the operator's word. Only a guess must leave
-  // another degraded allocation its parts.
-  const bool guessed = named.empty() && !request.partition_id;
-  absl::StatusOr<Choice> choice = Choose(
-      SupplyWithout(view, record, guessed ? Claim::kByPart : Claim::kFirm), request,
-      record.kind == Record::Kind::kFabricOnly ? Purpose::kFabricOnly : Purpose::kPassthrough);
-  if (named.empty() && absl::IsInvalidArgument(choice.status())) {
-    return Error(Reason::kAllocationDegraded, choice.status().message(),
-                 ". Name the GPUs to use instead, or release the allocation");
-  }
-  RETURN_IF_ERROR(choice.status());
-  size_t gpus = 0;
-  for (const size_t unit : choice->units) gpus += view.topology().units()[unit].gpus.size();
-  if (gpus != record.Gpus().size()) {
-    return Error(named.empty() ? Reason::kAllocationDegraded : Reason::kInvalidRequest,
-                 "the allocation ", Quote(record.id), " has ", Count(record.Gpus().size(), "GPU"),
-                 ", and the repair would give it ", gpus, "; name as many as it has");
-  }
-  if (record.kind == Record::Kind::kFabricOnly && !choice->partition_id) {
-    return Error(Reason::kNoFabric, "those GPUs are in no partition; release the allocation");
-  }
-  return choice;
 }
 
 }  // namespace
@@ -218,9 +169,15 @@ absl::StatusOr<Record> Repair(Host& host, const std::string& id,
     return ChooseForRepair(view, current, gpus);
   };
   host.inventory.RefreshAll();
-  RETURN_IF_ERROR(choose(host.View(), record).status());
+  const HostView view = host.View();
+  ASSIGN_OR_RETURN(const Choice choice, choose(view, record));
   Exclusion exclusion = ExcludeVms(host, record);
   RETURN_IF_ERROR(exclusion.Refusal());
+  Record moved = record;
+  TakeUnits(moved, view, choice);
+  if (!std::ranges::includes(moved.Functions(), record.Functions())) {
+    RETURN_IF_ERROR(ClearOfDomains(host, record, IfNamed::kRefuse, caller));
+  }
   record.phase = Record::Phase::kPreparing;
   RETURN_IF_ERROR(lease->Commit(
       {.events = {EventAbout(record, event::kRepairing, JoinAddresses(record.Gpus()), caller)}}));

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "gpudirect_check.h"
 #include "gpupart/base/files.h"
 #include "gpupart/base/text.h"
 
@@ -93,7 +94,7 @@ HostCheck CheckVfioSafety(const std::string& root) {
 HostCheck CheckAssignable(const Topology& topology) {
   std::vector<std::string> messages;
   size_t offered = 0;
-  for (const Unit& unit : topology.units()) {
+  for (const Unit& unit : topology.gpu_units()) {
     offered += unit.blockers.empty() ? unit.gpus.size() : 0;
     for (const Blocker& blocker : unit.blockers) {
       if (blocker.cause != Blocker::kReserved && blocker.cause != Blocker::kNoIommu) {
@@ -155,8 +156,11 @@ HostCheck CheckObstacles(const HostView& view, Obstacle::Kind kind, const char* 
   });
   std::vector<std::string> found;
   for (const auto& [unit, obstacle] : supply.obstacles) {
-    if (obstacle.kind != kind) continue;
-    found.push_back(JoinAddresses(view.topology().units()[unit].gpus) + " is " + obstacle.detail);
+    const Unit& each = view.topology().units()[unit];
+    if (obstacle.kind != kind ||
+        (kind == Obstacle::kHeld && each.gpus.empty() && !each.blockers.empty()))
+      continue;
+    found.push_back(JoinAddresses(each.subjects()) + " is " + obstacle.detail);
   }
   return found.empty() ? Pass(none) : Warn(absl::StrJoin(found, ". "), remedy);
 }
@@ -176,6 +180,7 @@ HostCheck CheckAllocations(const HostView& view) {
 }  // namespace
 
 std::vector<HostCheck> CheckHost(Host& host) {
+  host.inventory.MarkStale(GpuDirectFunctions(*host.inventory.CurrentTopology()));
   host.inventory.RefreshAll();
   const HostView view = host.View();
   const Topology& topology = view.topology();
@@ -193,14 +198,17 @@ std::vector<HostCheck> CheckHost(Host& host) {
   add("reserved", CheckReserved(topology, host.options.policy));
   add("fabric_manager", CheckFabricManager(view));
   add("module_map", CheckModuleMap(view));
-  add("holders", CheckObstacles(view, Obstacle::kHeld, "no host process holds a free GPU",
+  add("holders", CheckObstacles(view, Obstacle::kHeld, "no host process holds a free device",
                                 "stop those processes; a monitoring agent such as DCGM belongs in "
                                 "the guest"));
-  add("foreign", CheckObstacles(view, Obstacle::kForeign, "nobody else has set up a GPU",
+  add("foreign", CheckObstacles(view, Obstacle::kForeign, "nobody else has set up a device",
                                 "run \"gpupartctl adopt ID --device ADDRESS\" for each VM"));
-  add("quarantine", CheckObstacles(view, Obstacle::kQuarantined, "no GPU is quarantined",
+  add("quarantine", CheckObstacles(view, Obstacle::kQuarantined, "no device is quarantined",
                                    "remove the cause, then run \"gpupartctl reset ADDRESS\""));
   add("allocations", CheckAllocations(view));
+  for (HostCheck& check : CheckGpuDirect(view, host.options.direct_translation)) {
+    checks.push_back(std::move(check));
+  }
   return checks;
 }
 

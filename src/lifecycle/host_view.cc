@@ -2,17 +2,12 @@
 
 #include <algorithm>
 
+#include "gpupart/allocator/pairing.h"
 #include "gpupart/base/text.h"
 #include "gpupart/lifecycle/reports.h"
 
 namespace gpupart {
 namespace {
-
-const FunctionRecord& FirstGpu(const UnitRecord& unit) {
-  const auto gpu = std::find_if(unit.functions.begin(), unit.functions.end(),
-                                [](const auto& each) { return each.kind == DeviceKind::kGpu; });
-  return gpu != unit.functions.end() ? *gpu : unit.functions.at(0);
-}
 
 std::optional<Obstacle> FirstObstacle(const UnitStatus& status) {
   // A quarantine under an allocation is shown once the allocation has gone.
@@ -28,6 +23,10 @@ std::optional<Obstacle> FirstObstacle(const UnitStatus& status) {
   }
   for (const std::string& foreign : {status.foreign_partition, status.foreign_driver}) {
     if (!foreign.empty()) return Obstacle{Obstacle::kForeign, foreign};
+  }
+  if (!status.fenced_by.empty()) {
+    return Obstacle{Obstacle::kAllocated, absl::StrCat("under a PCIe switch that the allocation ",
+                                                       Quote(status.fenced_by), " has to itself")};
   }
   if (!status.cordon.empty()) return Obstacle{Obstacle::kCordoned, status.cordon};
   if (status.holders.empty()) return std::nullopt;
@@ -79,12 +78,12 @@ std::optional<Condition> FindMismatch(const Record& record, const Sight& sight) 
       if (found && found->type == Condition::Type::kDegraded) return found;
       if (!doubt) doubt = std::move(found);
     }
-    const PciAddress gpu = FirstGpu(unit).address;
-    const std::optional<size_t> index = sight.topology->UnitOf(gpu);
+    const PciAddress subject = unit.Subject().address;
+    const std::optional<size_t> index = sight.topology->UnitOf(subject);
     if (record.kind == Record::Kind::kPassthrough &&
         (!index || sight.topology->units()[*index].functions.size() != unit.functions.size())) {
       return Degraded(condition::kDeviceMoved,
-                      absl::StrCat("other functions now belong with ", gpu.ToString(),
+                      absl::StrCat("other functions now belong with ", subject.ToString(),
                                    "; stop the VM and run \"gpupartctl repair ", record.id, "\""));
     }
   }
@@ -103,17 +102,19 @@ HostView::HostView(Sight sight, LedgerSnapshot ledger, const LifecycleOptions& o
   PlacePartitions();
   PlaceObservations(options);
   PlaceCordons();
+  PlaceFences();
 }
 
 std::optional<size_t> HostView::Locate(const Record& record, const UnitRecord& unit) const {
-  const FunctionRecord& gpu = FirstGpu(unit);
-  if (record.boot_id == sight_.boot_id) return topology().UnitOf(gpu.address);
-  if (const auto found = sight_.Locate(gpu.part)) return topology().UnitOf(*found);
-  const Device* device = topology().Find(gpu.address);
-  if (device == nullptr || ComparePart(gpu.part, sight_.PartAt(*device)) == PartMatch::kDifferent) {
+  const FunctionRecord& subject = unit.Subject();
+  if (record.boot_id == sight_.boot_id) return topology().UnitOf(subject.address);
+  if (const auto found = sight_.Locate(subject.part)) return topology().UnitOf(*found);
+  const Device* device = topology().Find(subject.address);
+  if (device == nullptr ||
+      ComparePart(subject.part, sight_.PartAt(*device)) == PartMatch::kDifferent) {
     return std::nullopt;
   }
-  return topology().UnitOf(gpu.address);
+  return topology().UnitOf(subject.address);
 }
 
 void HostView::FindPlaces(const Record& record, std::map<size_t, Claim::Strength>& places) const {
@@ -156,9 +157,9 @@ void HostView::PlaceClaims() {
   }
 }
 
-bool HostView::FreedSince(const std::vector<PciAddress>& gpus, Instant time) const {
-  return std::any_of(gpus.begin(), gpus.end(), [&](const PciAddress& gpu) {
-    const auto freed = ledger_.freed.find(gpu);
+bool HostView::FreedSince(const std::vector<PciAddress>& functions, Instant time) const {
+  return std::any_of(functions.begin(), functions.end(), [&](const PciAddress& function) {
+    const auto freed = ledger_.freed.find(function);
     return freed != ledger_.freed.end() && freed->second >= time;
   });
 }
@@ -200,14 +201,17 @@ void HostView::PlaceObservations(const LifecycleOptions& options) {
       const std::string& driver = sight_.drivers.value.at(address);
       if (IsVfioDriver(driver)) vfio_driver = driver;
       const auto holders = sight_.holders.value.find(address);
-      if (holders == sight_.holders.value.end() || FreedSince(unit.gpus, sight_.holders.time)) {
+      if (holders == sight_.holders.value.end() ||
+          FreedSince(unit.functions, sight_.holders.time)) {
         continue;
       }
       std::remove_copy_if(holders->second.begin(), holders->second.end(),
                           std::back_inserter(status.holders), IsPersistenceDaemon);
     }
+    // A NIC that is never handed out is nobody's business.
+    if (unit.gpus.empty() && !unit.blockers.empty()) continue;
     if (vfio_driver.empty() || !status.claims.empty() ||
-        FreedSince(unit.gpus, sight_.drivers.time)) {
+        FreedSince(unit.functions, sight_.drivers.time)) {
       continue;
     }
     if (!status.holders.empty()) {
@@ -225,13 +229,30 @@ void HostView::PlaceObservations(const LifecycleOptions& options) {
 void HostView::PlaceCordons() {
   for (const Cordon& cordon : ledger_.cordons) {
     for (size_t index = 0; index < units_.size(); ++index) {
-      for (const PciAddress& gpu : topology().units()[index].gpus) {
-        if (cordon.address && !CordonCovers(cordon, sight_, gpu)) continue;
+      for (const PciAddress& function : topology().units()[index].functions) {
+        if (cordon.address && !CordonCovers(cordon, sight_, function)) continue;
         units_[index].cordon =
             absl::StrCat(cordon.address ? "cordoned" : "cordoned with the host",
                          cordon.reason.empty() ? "" : ": " + Quote(cordon.reason),
                          " (lift that with \"gpupartctl uncordon\")");
       }
+    }
+  }
+}
+
+void HostView::PlaceFences() {
+  std::map<PciAddress, std::string> owners;
+  for (size_t index = 0; index < units_.size(); ++index) {
+    for (const Claim& claim : units_[index].claims) {
+      if (!claim.record->request.exclusive_switches) continue;
+      for (const PciAddress& port : SwitchesOf(topology(), topology().units()[index])) {
+        owners[port] = claim.record->id;
+      }
+    }
+  }
+  for (size_t index = 0; index < units_.size() && !owners.empty(); ++index) {
+    for (const PciAddress& port : SwitchesOf(topology(), topology().units()[index])) {
+      if (owners.contains(port)) units_[index].fenced_by = owners[port];
     }
   }
 }

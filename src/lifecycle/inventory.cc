@@ -22,7 +22,9 @@ const FabricPartition* FabricReport::Find(uint32_t id) const {
 
 PartIdentity Sight::PartAt(const Device& device) const {
   const auto found = gpu_parts.find(device.address);
-  return found != gpu_parts.end() ? found->second : PartIdentity{device.Ids()};
+  if (found != gpu_parts.end()) return found->second;
+  const bool nic_card = device.kind == DeviceKind::kNic && !device.physical_function;
+  return {device.Ids(), nic_card ? device.capabilities.serial : ""};
 }
 
 std::optional<uint32_t> Sight::ModuleAt(const PciAddress& address) const {
@@ -35,6 +37,14 @@ std::optional<PciAddress> Sight::Locate(const PartIdentity& part) const {
   for (const auto& [address, present] : gpu_parts) {
     if (ComparePart(part, present) == PartMatch::kSame) return address;
   }
+  // Some makers give every card the same serial number.
+  std::vector<PciAddress> nics;
+  for (const Unit& unit : topology->units()) {
+    for (const PciAddress& nic : unit.nics) {
+      if (!part.serial.empty() && part == PartAt(topology->At(nic))) nics.push_back(nic);
+    }
+  }
+  if (nics.size() == 1) return nics.front();
   return std::nullopt;
 }
 
@@ -58,7 +68,7 @@ Inventory::Inventory(Hardware& hardware, Store& store, const LifecycleOptions& o
     : hardware_(hardware), store_(store), options_(options), stored_notes_(std::move(notes)) {
   sight_.boot_id = BootId(hardware_.root());
   EditNotes([&] {
-    notes_topology_ = DiscoverHost(nullptr);
+    notes_topology_ = DiscoverHost(nullptr, {});
     notes_ = AlignNotes(stored_notes_, *notes_topology_, sight_.boot_id);
   });
   if (sight_.topology->fabric_mode() == FabricMode::kShared) {
@@ -67,10 +77,11 @@ Inventory::Inventory(Hardware& hardware, Store& store, const LifecycleOptions& o
   }
 }
 
-std::shared_ptr<const Topology> Inventory::DiscoverHost(const Topology* previous) {
-  return std::make_shared<const Topology>(
-      Discover({hardware_.root(), options_.policy, previous,
-                [&](const PciAddress& address) { return hardware_.IsBusy(address); }}));
+std::shared_ptr<const Topology> Inventory::DiscoverHost(const Topology* previous,
+                                                        std::set<PciAddress> stale) {
+  return std::make_shared<const Topology>(Discover(
+      {hardware_.root(), options_.policy, previous,
+       [&](const PciAddress& address) { return hardware_.IsBusy(address); }, std::move(stale)}));
 }
 
 std::shared_ptr<const Topology> Inventory::CurrentTopology() const {
@@ -91,11 +102,19 @@ Sight Inventory::Look() const {
   return sight;
 }
 
+void Inventory::MarkStale(const std::vector<PciAddress>& functions) {
+  const std::lock_guard lock(sight_mutex_);
+  stale_.insert(functions.begin(), functions.end());
+}
+
 void Inventory::RefreshTopology() {
   const std::lock_guard lock(discovery_mutex_);
   const std::shared_ptr<const Topology> previous = CurrentTopology();
-  if (!TopologyChanged(hardware_.root(), *previous)) return;
-  const std::shared_ptr<const Topology> topology = DiscoverHost(previous.get());
+  std::unique_lock sight_lock(sight_mutex_);
+  std::set<PciAddress> stale = std::exchange(stale_, {});
+  sight_lock.unlock();
+  if (stale.empty() && !TopologyChanged(hardware_.root(), *previous)) return;
+  const std::shared_ptr<const Topology> topology = DiscoverHost(previous.get(), std::move(stale));
   EditNotes([&] {
     notes_topology_ = topology;
     notes_ = AlignNotes(notes_, *topology, notes_.boot_id);

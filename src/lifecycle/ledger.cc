@@ -115,10 +115,14 @@ bool Ledger::WaitUntilIdle(Instant deadline) {
   return lease_ended_.wait_until(lock, deadline, [&] { return state_.leased.empty(); });
 }
 
+void Ledger::NoteFreedLocked(const Record& record) {
+  for (const PciAddress& function : record.Functions()) state_.freed[function] = Clock::now();
+}
+
 void Ledger::PutLocked(const Record& record) {
   RecordPtr& slot = state_.records[record.id];
   if (slot && slot->HasSteps() && !record.HasSteps()) {
-    for (const PciAddress& gpu : slot->Gpus()) state_.freed[gpu] = Clock::now();
+    NoteFreedLocked(*slot);
   }
   slot = std::make_shared<const Record>(record);
 }
@@ -126,7 +130,7 @@ void Ledger::PutLocked(const Record& record) {
 void Ledger::EraseLocked(const std::string& id) {
   const auto found = state_.records.find(id);
   if (found == state_.records.end()) return;
-  for (const PciAddress& gpu : found->second->Gpus()) state_.freed[gpu] = Clock::now();
+  if (found->second->HasSteps()) NoteFreedLocked(*found->second);
   state_.records.erase(found);
   never_stored_.erase(id);
 }

@@ -11,14 +11,16 @@
 namespace gpupart {
 namespace {
 
-absl::Status NotAGpu(const Topology& topology, const PciAddress& address) {
+absl::Status NotHandedOut(const Topology& topology, const PciAddress& address) {
   return Error(Reason::kUnknownDevice, address.ToString(),
-               " is not a GPU of this host; its GPUs are: ",
+               " is not a GPU or NIC of this host; its GPUs are: ",
                JoinAddresses(topology.AddressesOf(DeviceKind::kGpu)));
 }
 
-bool IsGpu(const Topology& topology, const PciAddress& address) {
-  return topology.Find(address) != nullptr && topology.At(address).kind == DeviceKind::kGpu;
+bool IsHandedOut(const Topology& topology, const PciAddress& address) {
+  const Device* device = topology.Find(address);
+  return device != nullptr &&
+         (device->kind == DeviceKind::kGpu || device->kind == DeviceKind::kNic);
 }
 
 Event CordonEvent(const char* type, const std::optional<PciAddress>& gpu, const std::string& reason,
@@ -43,7 +45,7 @@ size_t EraseCordons(std::vector<Cordon>& cordons, const Sight& sight,
 absl::Status RefuseIfTaken(const HostView& view, const PciAddress& address,
                            const std::string& own_id, bool quarantined) {
   const std::optional<size_t> unit = view.topology().UnitOf(address);
-  if (!unit) return NotAGpu(view.topology(), address);
+  if (!unit) return NotHandedOut(view.topology(), address);
   const Supply supply = view.SupplyWith([&](UnitStatus& status) {
     std::erase_if(status.claims, [&](const Claim& claim) {
       const Record& record = *claim.record;
@@ -51,6 +53,7 @@ absl::Status RefuseIfTaken(const HostView& view, const PciAddress& address,
       return record.id == own_id || (quarantined && (waiting || !record.IsAllocation()));
     });
     status.cordon.clear();
+    status.fenced_by.clear();
   });
   for (const Blocker& blocker : view.topology().units()[*unit].blockers) {
     return Error(
@@ -93,7 +96,7 @@ absl::Status CheckOut(Host& host, Lease& lease, const std::string& caller) {
   const Record unplanned = record;
   PlanSteps(record, *host.inventory.CurrentTopology());
   const absl::Status intent = lease.Commit(
-      {.events = {EventAbout(record, event::kResetting, JoinAddresses(record.Gpus()), caller)}});
+      {.events = {EventAbout(record, event::kResetting, JoinAddresses(Subjects(record)), caller)}});
   if (!intent.ok()) {
     record = unplanned;
     return intent;
@@ -117,7 +120,7 @@ absl::StatusOr<UnitRecord> ResetLeased(Host& host, Lease& lease, const std::stri
   status.Update(UndoSteps(host, record, ExcludeVms(host, record)).FirstError());
   if (status.ok()) status = ConfirmThroughNvml(host, record);
   if (status.ok()) {
-    const std::string gpus = JoinAddresses(record.Gpus());
+    const std::string gpus = JoinAddresses(Subjects(record));
     Change done{.events = {EventAbout(record, event::kDeviceReset, gpus + " checks out", caller)}};
     if (!record.HasCondition(event::kResetting)) {
       done.events.push_back(EventAbout(record, event::kQuarantineLifted, gpus, caller));
@@ -143,7 +146,7 @@ absl::StatusOr<UnitRecord> ResetLeased(Host& host, Lease& lease, const std::stri
 absl::Status SetCordon(Host& host, std::optional<PciAddress> gpu, const std::string& reason,
                        const std::string& caller) {
   const Sight sight = host.inventory.Look();
-  if (gpu && !IsGpu(*sight.topology, *gpu)) return NotAGpu(*sight.topology, *gpu);
+  if (gpu && !IsHandedOut(*sight.topology, *gpu)) return NotHandedOut(*sight.topology, *gpu);
   return host.ledger.EditCordons([&](std::vector<Cordon>& cordons) {
     EraseCordons(cordons, sight, gpu);
     cordons.push_back({gpu, gpu ? sight.ModuleAt(*gpu) : std::nullopt, reason});
@@ -161,8 +164,8 @@ absl::Status LiftCordon(Host& host, std::optional<PciAddress> gpu, const std::st
         return CordonEvent(event::kUncordoned, gpu, "", caller);
       }));
   // The slot of a GPU that has been taken out can still be uncordoned.
-  return lifted || !gpu || IsGpu(*sight.topology, *gpu) ? absl::OkStatus()
-                                                        : NotAGpu(*sight.topology, *gpu);
+  return lifted || !gpu || IsHandedOut(*sight.topology, *gpu) ? absl::OkStatus()
+                                                              : NotHandedOut(*sight.topology, *gpu);
 }
 
 absl::StatusOr<UnitRecord> ResetDevice(Host& host, const PciAddress& address,
@@ -170,7 +173,7 @@ absl::StatusOr<UnitRecord> ResetDevice(Host& host, const PciAddress& address,
   host.inventory.RefreshAll();
   const HostView first = host.View();
   const std::optional<size_t> unit = first.topology().UnitOf(address);
-  if (!unit) return NotAGpu(first.topology(), address);
+  if (!unit) return NotHandedOut(first.topology(), address);
   const std::vector<Claim>& claims = first.units()[*unit].claims;
   const bool quarantined = std::any_of(claims.begin(), claims.end(), [](const Claim& claim) {
     return !claim.record->IsAllocation();

@@ -26,9 +26,15 @@ bool IsHardwareFault(const absl::Status& error) {
   return ReasonOf(error) == Reason::kHardwareFailed || ReasonOf(error) == Reason::kHardwareHung;
 }
 
+std::vector<PciAddress> Subjects(const Record& record) {
+  std::vector<PciAddress> gpus = record.Gpus();
+  return gpus.empty() ? record.Functions() : gpus;
+}
+
 std::string Summary(const Record& record) {
+  const size_t nics = record.Gpus().empty() ? 0 : record.NicPairs().size();
   return absl::StrCat(
-      JoinAddresses(record.Gpus()),
+      JoinAddresses(Subjects(record)), nics > 0 ? " with " + Count(nics, "NIC") : "",
       record.partition_id ? absl::StrCat(" (partition ", *record.partition_id, ")") : "",
       record.request.tenant.empty() ? "" : " for tenant " + Quote(record.request.tenant));
 }
@@ -39,7 +45,7 @@ Event EventAbout(const Record& record, const char* type, std::string message,
           severity,
           std::move(message),
           record.IsAllocation() ? record.id : "",
-          record.Gpus(),
+          Subjects(record),
           std::move(requested_by)};
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "direct_translation.h"
 #include "gpupart/base/parallel.h"
 #include "gpupart/lifecycle/reports.h"
 #include "gpupart/lifecycle/steps.h"
@@ -45,7 +46,7 @@ absl::Status InspectFunction(Host& host, FunctionRecord& function, bool accept_v
   if (IsVfioDriver(*function.host.driver) && !host.options.idle_vfio_is_free) {
     if (!accept_vfio) {
       return Error(Reason::kDeviceUnavailable, function.address.ToString(),
-                   " was just bound to VFIO by someone else; try again for other GPUs");
+                   " was just bound to VFIO by someone else; try again for others");
     }
     function.host.driver.reset();
     function.host.driver_override.clear();
@@ -62,11 +63,17 @@ absl::Status InspectFunction(Host& host, FunctionRecord& function, bool accept_v
   return absl::OkStatus();
 }
 
+absl::Status InspectUnit(Host& host, UnitRecord& unit, bool accept_vfio) {
+  for (FunctionRecord& function : unit.functions) {
+    RETURN_IF_ERROR(InspectFunction(host, function, accept_vfio));
+  }
+  return FindAcsPorts(host, unit);
+}
+
 absl::StatusOr<GroupHold> HoldUnit(Host& host, const Record& record, const UnitRecord& unit) {
   const std::vector<VfioFunction> functions = FunctionsOf(unit);
   if (unit.steps.empty()) {
     // Only the record's own steps are at stake, and a group that a helper holds is not a VM's.
-
     return record.steps.empty() || IsBusy(host, unit) ? GroupHold()
                                                       : host.hardware.HoldGroups(functions);
   }
@@ -92,10 +99,7 @@ absl::Status InspectUnits(Host& host, Record& record, bool accept_vfio) {
   if (record.kind == Record::Kind::kFabricOnly) return absl::OkStatus();
   StepResults results(record);
   InParallel(record.units.size(), [&](size_t index) {
-    for (FunctionRecord& function : record.units[index].functions) {
-      if (results.units[index].ok())
-        results.units[index] = InspectFunction(host, function, accept_vfio);
-    }
+    results.units[index] = InspectUnit(host, record.units[index], accept_vfio);
   });
   NoteFaults(record, results);
   return results.FirstError();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "direct_translation.h"
 #include "gpupart/backend/sysfs.h"
 
 namespace gpupart {
@@ -88,29 +89,52 @@ absl::Status SetPartition(Host& host, const Record& record, bool active) {
                "); see /var/log/fabricmanager.log");
 }
 
-bool IsNeeded(Step step, const Record& record, const UnitRecord& unit) {
-  if (step == Step::kGrantAccess) return record.IsAllocation();
-  if (step != Step::kPersistenceOff) return true;
-  return std::any_of(unit.functions.begin(), unit.functions.end(),
-                     [](const FunctionRecord& each) { return each.host.persistence_mode; });
+bool ResetsBeforeActivation(const Topology& topology) {
+  return topology.fabric_mode() == FabricMode::kShared && !topology.vgpu_fabric() &&
+         topology.board_generation() == HgxGeneration::kAmpereOrOlder;
+}
+
+bool IsNeeded(Step step, const Record& record, const UnitRecord& unit, const Topology& topology) {
+  const bool reset_on_host =
+      ResetsBeforeActivation(topology) && unit.Subject().kind == DeviceKind::kGpu;
+  switch (step) {
+    case Step::kPersistenceOff:
+      return std::any_of(unit.functions.begin(), unit.functions.end(),
+                         [](const FunctionRecord& each) { return each.host.persistence_mode; });
+    case Step::kResetOnHost:
+    case Step::kSuppressResets:
+      return reset_on_host;
+    case Step::kReset:
+      return !reset_on_host;
+    case Step::kDirectTranslation:
+      return !unit.acs_ports.empty();
+    case Step::kGrantAccess:
+      return record.IsAllocation();
+    default:
+      return step == Step::kBind;
+  }
 }
 
 }  // namespace
 
 std::vector<Step> ApplyOrder(const Topology& topology) {
-  if (topology.fabric_mode() == FabricMode::kShared &&
-      topology.board_generation() == HgxGeneration::kAmpereOrOlder) {
-    return {Step::kPersistenceOff, Step::kResetOnHost,    Step::kActivatePartition,
-            Step::kBind,           Step::kSuppressResets, Step::kGrantAccess};
+  if (ResetsBeforeActivation(topology)) {
+    return {
+        Step::kPersistenceOff, Step::kResetOnHost,    Step::kActivatePartition, Step::kBind,
+        Step::kReset,          Step::kSuppressResets, Step::kDirectTranslation, Step::kGrantAccess};
   }
-  return {Step::kPersistenceOff, Step::kBind, Step::kReset, Step::kActivatePartition,
-          Step::kGrantAccess};
+  return {Step::kPersistenceOff,    Step::kBind,       Step::kReset, Step::kDirectTranslation,
+          Step::kActivatePartition, Step::kGrantAccess};
 }
 
 const std::vector<Step>& UndoOrder() {
-  static const std::vector<Step> kOrder = {Step::kGrantAccess,    Step::kActivatePartition,
-                                           Step::kSuppressResets, Step::kReset,
-                                           Step::kResetOnHost,    Step::kBind,
+  static const std::vector<Step> kOrder = {Step::kGrantAccess,
+                                           Step::kActivatePartition,
+                                           Step::kDirectTranslation,
+                                           Step::kSuppressResets,
+                                           Step::kReset,
+                                           Step::kResetOnHost,
+                                           Step::kBind,
                                            Step::kPersistenceOff};
   return kOrder;
 }
@@ -128,7 +152,7 @@ void PlanSteps(Record& record, const Topology& topology) {
       continue;
     }
     for (UnitRecord& unit : record.units) {
-      if (record.kind != Record::Kind::kFabricOnly && IsNeeded(step, record, unit)) {
+      if (record.kind != Record::Kind::kFabricOnly && IsNeeded(step, record, unit, topology)) {
         unit.steps.push_back(step);
       }
     }
@@ -188,6 +212,7 @@ bool StepHolds(Host& host, const Sight& sight, const Record& record, const UnitR
     case Step::kResetOnHost:
     case Step::kReset:
     case Step::kSuppressResets:
+    case Step::kDirectTranslation:
       break;
   }
   return true;
@@ -207,6 +232,8 @@ absl::Status ApplyStep(Host& host, const Record& record, UnitRecord* unit, Step 
       return SetPartition(host, record, true);
     case Step::kSuppressResets:
       return host.hardware.SuppressResets(FunctionsOf(*unit));
+    case Step::kDirectTranslation:
+      return AllowDirectTranslation(host, *unit);
     case Step::kGrantAccess:
       return SetOwner(host, *unit, record.request.owner_uid.value_or(kRoot), /*must_exist=*/true);
   }
@@ -220,6 +247,8 @@ absl::Status UndoStep(Host& host, const Record& record, const UnitRecord* unit, 
       return SetOwner(host, *unit, kRoot, /*must_exist=*/false);
     case Step::kActivatePartition:
       return SetPartition(host, record, false);
+    case Step::kDirectTranslation:
+      return WithdrawDirectTranslation(host, *unit);
     case Step::kSuppressResets:
       break;  // The reset that follows brings the methods back.
     case Step::kReset:

@@ -102,13 +102,14 @@ absl::Status RefuseIfUsedUnprepared(Host& host, const Record& record) {
   return absl::OkStatus();
 }
 
-// A GPU is never reset under a host driver, so one that someone else put back there is not clean.
+// A device is never reset under a host driver, so one that someone else put back there is not
+// clean.
 void NoteUnresettableUnits(Host& host, Record& record) {
   for (UnitRecord& unit : record.units) {
     for (const FunctionRecord& function : unit.functions) {
       const std::string driver = BoundDriver(host.hardware.root(), function.address);
-      if (unit.steps.empty() || function.kind != DeviceKind::kGpu || driver.empty() ||
-          IsVfioDriver(driver)) {
+      if (unit.steps.empty() || unit.slice || function.kind != unit.Subject().kind ||
+          driver.empty() || IsVfioDriver(driver)) {
         continue;
       }
       unit.fault = Degraded(condition::kDriverChanged,
@@ -118,25 +119,7 @@ void NoteUnresettableUnits(Host& host, Record& record) {
   }
 }
 
-absl::StatusOr<Choice> ChooseSameGpus(const HostView& view, const Record& record) {
-  const Purpose purpose =
-      record.kind == Record::Kind::kFabricOnly ? Purpose::kFabricOnly : Purpose::kPassthrough;
-  ASSIGN_OR_RETURN(Choice choice, Choose(SupplyWithout(view, record, Claim::kByPart),
-                                         {.addresses = record.Gpus()}, purpose));
-  if (choice.partition_id == record.partition_id) return choice;
-  return Error(Reason::kNotAPartition, JoinAddresses(record.Gpus()),
-               " are no longer the partition that they were; run \"gpupartctl repair ", record.id,
-               "\"");
-}
-
 }  // namespace
-
-void TakeUnits(Record& record, const HostView& view, const Choice& choice) {
-  record.boot_id = view.sight().boot_id;
-  record.partition_id = choice.partition_id;
-  record.units.clear();
-  for (const size_t unit : choice.units) record.units.push_back(view.Describe(unit));
-}
 
 Condition QuarantineCause(const Record& quarantine, Condition cause) {
   absl::StrAppend(&cause.message,
@@ -219,7 +202,7 @@ absl::Status Prepare(Host& host, Lease& lease, const std::string& caller) {
   if (!quarantined.ok() || quarantined->empty()) return status;
   return Error(
       ReasonOf(status), status.message(), ". Quarantined: ", JoinAddresses(*quarantined),
-      " (see \"gpupartctl check\"); the rest was rolled back, so a retry picks other GPUs");
+      " (see \"gpupartctl check\"); the rest was rolled back, so a retry picks other devices");
 }
 
 absl::StatusOr<std::vector<PciAddress>> ReleaseLeased(Host& host, Lease& lease,
@@ -248,19 +231,6 @@ absl::StatusOr<std::vector<PciAddress>> ReleaseLeased(Host& host, Lease& lease,
   }
   RETURN_IF_ERROR(lease.Commit(std::move(intent)));
   return Finish(host, lease, std::move(exclusion), caller);
-}
-
-Supply SupplyWithout(const HostView& view, const Record& record, Claim::Strength weakest) {
-  return view.SupplyWith([&](UnitStatus& status) {
-    std::erase_if(status.claims, [&](const Claim& claim) {
-      return claim.record->id == record.id || claim.strength > weakest;
-    });
-    status.cordon.clear();
-    if (record.kind == Record::Kind::kFabricOnly) {
-      status.foreign_driver.clear();
-      status.holders.clear();
-    }
-  });
 }
 
 absl::Status Unprepare(Host& host, Lease& lease, Exclusion exclusion) {
@@ -294,7 +264,7 @@ absl::Status Restore(Host& host, Lease& lease) {
                  Error(waiting ? Reason::kDriverUnavailable : Reason::kAllocationDegraded,
                        mismatch->message));
   }
-  return PrepareAnew(host, lease, ChooseSameGpus, "");
+  return PrepareAnew(host, lease, ChooseSame, "");
 }
 
 absl::Status LiftQuarantine(Lease& lease, const std::string& caller) {

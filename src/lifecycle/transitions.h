@@ -6,13 +6,11 @@
 #include "gpupart/lifecycle/allocations.h"
 #include "gpupart/lifecycle/host.h"
 #include "gpupart/lifecycle/step_runner.h"
+#include "planning.h"
 
 // The few moves that a leased record can make. Each commits its intent before it touches hardware.
 // `caller` is empty when the daemon acts by itself.
 namespace gpupart {
-
-// Points the record at the chosen units as they are in this boot. It must have no steps.
-void TakeUnits(Record& record, const HostView& view, const Choice& choice);
 
 // Takes a record that has no steps to ready. If that fails it is undone again, and then removed if
 // nobody has been told of it, or else kept with a condition.
@@ -40,10 +38,6 @@ absl::Status Unprepare(Host& host, Lease& lease, Exclusion exclusion);
 // Prepares such an allocation on what `choose` picks.
 absl::Status PrepareAnew(Host& host, Lease& lease, const Chooser& choose,
                          const std::string& caller);
-
-// The host as it would be without the record. Claims of other allocations that are weaker than
-// `weakest` do not count, and neither do cordons, which stop only new allocations.
-Supply SupplyWithout(const HostView& view, const Record& record, Claim::Strength weakest);
 
 // Prepares an acknowledged allocation again on the very parts that it had: after a reboot, or after
 // an attempt that failed or was interrupted.

@@ -18,6 +18,14 @@ std::vector<PciAddress> Addresses(const Record& record, bool gpus_only) {
 
 }  // namespace
 
+const FunctionRecord& UnitRecord::Subject() const {
+  for (const DeviceKind kind : {DeviceKind::kGpu, DeviceKind::kNic}) {
+    const auto found = std::ranges::find(functions, kind, &FunctionRecord::kind);
+    if (found != functions.end()) return *found;
+  }
+  return functions.at(0);
+}
+
 std::optional<Instant> Record::Expiry() const {
   if (phase != Phase::kReady || used || !request.ttl_ms) return std::nullopt;
   return watched_since + Milliseconds(*request.ttl_ms);
@@ -39,6 +47,15 @@ bool Record::HasSteps() const {
 std::vector<PciAddress> Record::Functions() const { return Addresses(*this, /*gpus_only=*/false); }
 
 std::vector<PciAddress> Record::Gpus() const { return Addresses(*this, /*gpus_only=*/true); }
+
+std::vector<NicPair> Record::NicPairs() const {
+  std::vector<NicPair> pairs;
+  for (const UnitRecord& unit : units) {
+    if (unit.paired_gpu) pairs.push_back({*unit.paired_gpu, unit.Subject().address});
+  }
+  std::sort(pairs.begin(), pairs.end());
+  return pairs;
+}
 
 const SliceRecord* Record::slice() const {
   return !units.empty() && units.front().slice ? &*units.front().slice : nullptr;

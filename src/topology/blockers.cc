@@ -28,8 +28,8 @@ std::vector<Blocker> OwnBlockers(const Device& device, bool in_unit, FabricMode 
   if (device.kind == DeviceKind::kNvSwitch && mode != FabricMode::kWholeBoard) {
     block(Blocker::kFabric, "is an NVSwitch, which a VM gets only in whole_board mode");
   }
-  if (device.kind == DeviceKind::kNic && device.network_in_use) {
-    block(Blocker::kHostNetwork, "carries the host's network");
+  if (!device.network_use.empty()) {
+    block(Blocker::kHostNetwork, absl::StrCat("carries the host's network: ", device.network_use));
   }
   if (!in_unit) return blockers;
 
@@ -54,19 +54,47 @@ bool HostNeeds(const Device& bystander) {
          bystander.driver != "pci-stub";
 }
 
-Blocker SharesGroup(const Device& gpu, const Device& bystander) {
+Blocker SharesGroup(const Device& subject, const Device& bystander) {
   const char* noun = bystander.kind == DeviceKind::kStorage ? "storage controller" : "device";
-  const std::string link = gpu.iommu_group && gpu.iommu_group == bystander.iommu_group
-                               ? absl::StrCat("IOMMU group ", *gpu.iommu_group)
+  const std::string link = subject.iommu_group && subject.iommu_group == bystander.iommu_group
+                               ? absl::StrCat("IOMMU group ", *subject.iommu_group)
                                : "its card or an IOMMU group";
   return {Blocker::kSharesGroup,
-          absl::StrCat(gpu.address.ToString(), " shares ", link, " with the host's ", noun, " ",
+          absl::StrCat(subject.address.ToString(), " shares ", link, " with the host's ", noun, " ",
                        bystander.address.ToString(), " (",
                        bystander.driver.empty() ? bystander.model : bystander.driver,
-                       "); move the GPU to another slot or enable ACS in the firmware")};
+                       "); move the card to another slot or enable ACS in the firmware")};
+}
+
+// A VF reaches the same network as its card, which may be the host's own.
+void AddNicBlockers(const Topology& topology, const Device& nic, const HostPolicy& policy,
+                    std::vector<Blocker>& blockers) {
+  if (const std::string why = WhyNotOffered(nic, policy); !why.empty()) {
+    blockers.push_back({Blocker::kNotOffered, absl::StrCat(nic.address.ToString(), " ", why)});
+  }
+  const Device* card = nic.physical_function ? topology.Find(*nic.physical_function) : nullptr;
+  if (card == nullptr) return;
+  for (const Blocker& blocker : OwnBlockers(*card, false, FabricMode::kNone, policy)) {
+    blockers.push_back({blocker.cause, absl::StrCat(nic.address.ToString(),
+                                                    " is a VF, and its card ", blocker.message)});
+  }
 }
 
 }  // namespace
+
+std::string WhyNotOffered(const PciFunction& nic, const HostPolicy& policy) {
+  const bool listed =
+      std::any_of(policy.nic_models.begin(), policy.nic_models.end(),
+                  [&](const std::string& model) { return MatchesModel(nic, model); });
+  if (!listed && (!policy.nic_models.empty() || !HasRdma(nic))) {
+    return absl::StrCat(policy.nic_models.empty() ? "has no RDMA" : "is not in nics.models",
+                        "; to offer it, list \"", nic.Ids(), "\" in nics.models");
+  }
+  if (policy.nic_vfs == nic.physical_function.has_value()) return "";
+  return policy.nic_vfs
+             ? "is a whole card, and nics.hand_out is \"vfs\"; make VFs with its sriov_numvfs"
+             : "is a VF; set nics.hand_out to \"vfs\" to offer it";
+}
 
 void Topology::FindBlockers(const HostPolicy& policy) {
   for (Device& device : devices_) {
@@ -82,10 +110,13 @@ void Topology::FindBlockers(const HostPolicy& policy) {
       if (!std::binary_search(unit.bystanders.begin(), unit.bystanders.end(), address)) {
         unit.blockers.insert(unit.blockers.end(), device.blockers.begin(), device.blockers.end());
       } else if (HostNeeds(device)) {
-        unit.blockers.push_back(SharesGroup(At(unit.gpus.front()), device));
+        unit.blockers.push_back(SharesGroup(At(unit.subjects().front()), device));
       }
     }
-    for (const PciAddress& gpu : unit.gpus) devices_[IndexOf(gpu)].blockers = unit.blockers;
+    if (unit.gpus.empty()) {
+      for (const PciAddress& nic : unit.nics) AddNicBlockers(*this, At(nic), policy, unit.blockers);
+    }
+    for (const PciAddress& each : unit.subjects()) devices_[IndexOf(each)].blockers = unit.blockers;
   }
 }
 

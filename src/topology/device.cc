@@ -102,22 +102,28 @@ std::optional<std::string> KnownGpuModel(uint16_t vendor_id, uint16_t device_id)
 
 bool MatchesModel(const PciFunction& function, absl::string_view wanted) {
   if (absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(wanted), function.Ids())) return true;
-  const char* vendor = function.vendor_id == kVendorNvidia ? "NVIDIA "
-                       : function.vendor_id == kVendorAmd  ? "AMD "
-                                                           : "Intel ";
+  const char* vendor = function.vendor_id == kVendorNvidia  ? "NVIDIA "
+                       : function.vendor_id == kVendorAmd   ? "AMD "
+                       : function.vendor_id == kVendorIntel ? "Intel "
+                                                            : "";
   const std::vector<std::string> words = Words(vendor + function.model);
   const std::vector<std::string> wanted_words = Words(wanted);
   return std::search(words.begin(), words.end(), wanted_words.begin(), wanted_words.end()) !=
          words.end();
 }
 
+bool HasRdma(const PciFunction& nic) {
+  return nic.rdma_seen || nic.vendor_id == kVendorMellanox || nic.class_id() == 0x0207 ||
+         nic.class_id() == 0x0c06;
+}
+
 bool IsVfioDriver(absl::string_view driver) { return absl::StrContains(driver, "vfio"); }
 
 std::string Blocker::Name() const {
-  constexpr const char* kNames[] = {"NO_IOMMU",          "BOOT_CONSOLE", "SHARES_GROUP",
-                                    "NVLINK_MANAGEMENT", "FABRIC",       "RESERVED",
-                                    "NO_RESET",          "HAS_VFS",      "HOST_NETWORK"};
-  static_assert(std::size(kNames) == kHostNetwork + 1);
+  constexpr const char* kNames[] = {
+      "NO_IOMMU", "BOOT_CONSOLE", "SHARES_GROUP", "NVLINK_MANAGEMENT", "FABRIC",
+      "RESERVED", "NO_RESET",     "HAS_VFS",      "HOST_NETWORK",      "NOT_OFFERED"};
+  static_assert(std::size(kNames) == kNotOffered + 1);
   return kNames[cause];
 }
 

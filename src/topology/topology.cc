@@ -21,7 +21,8 @@ Topology::Topology(std::vector<PciFunction> functions, std::vector<NumaNode> num
   ClassifyDevices();
   InferPortTypes();
   FindBoard(policy);
-  FormUnits();
+  FormGpuUnits(policy);
+  FormNicUnits();
   FindBlockers(policy);
 }
 
@@ -65,6 +66,32 @@ Location Topology::LocationOf(const PciAddress& address) const {
           switches.front().ToString()};
 }
 
+std::vector<PciAddress> Topology::BridgesAbove(const PciAddress& address) const {
+  std::vector<PciAddress> bridges;
+  for (std::optional<PciAddress> above = At(address).parent; above && Find(*above) != nullptr;
+       above = At(*above).parent) {
+    bridges.push_back(*above);
+  }
+  return bridges;
+}
+
+std::vector<PciAddress> Topology::PortsBetween(const PciAddress& a, const PciAddress& b) const {
+  std::vector<PciAddress> ports = BridgesAbove(a);
+  std::vector<PciAddress> others = BridgesAbove(b);
+  PortType turn = PortType::kNone;
+  for (; !ports.empty() && !others.empty() && ports.back() == others.back(); others.pop_back()) {
+    turn = At(others.back()).capabilities.port_type;
+    ports.pop_back();
+  }
+  if (turn != PortType::kSwitchUpstream) return {};
+  ports.insert(ports.end(), others.begin(), others.end());
+  std::erase_if(ports, [&](const PciAddress& bridge) {
+    return At(bridge).capabilities.port_type != PortType::kSwitchDownstream;
+  });
+  std::sort(ports.begin(), ports.end());
+  return ports;
+}
+
 std::optional<HgxGeneration> Topology::board_generation() const {
   if (board_gpus_.empty()) return std::nullopt;
   const Device& gpu = At(board_gpus_.front());
@@ -79,6 +106,13 @@ std::vector<PciAddress> Topology::CardOf(const PciAddress& address) const {
     if (device != nullptr && !device->physical_function) card.push_back(sibling);
   }
   return card;
+}
+
+std::optional<PciAddress> Topology::FirstNicOfCard(const PciAddress& address) const {
+  for (const PciAddress& sibling : CardOf(address)) {
+    if (At(sibling).kind == DeviceKind::kNic) return sibling;
+  }
+  return std::nullopt;
 }
 
 void Topology::ClassifyDevices() {
@@ -145,7 +179,19 @@ std::set<PciAddress> Topology::Closure(std::vector<PciAddress> pending) const {
   return members;
 }
 
-void Topology::FormUnits() {
+void Topology::AddUnit(Unit unit, const std::set<PciAddress>& members) {
+  std::set<int> groups;
+  for (const PciAddress& address : members) {
+    if (At(address).iommu_group) groups.insert(*At(address).iommu_group);
+    unit_of_[address] = units_.size();
+  }
+  unit.functions.assign(members.begin(), members.end());
+  unit.groups.assign(groups.begin(), groups.end());
+  unit.location = LocationOf(unit.subjects().front());
+  units_.push_back(std::move(unit));
+}
+
+void Topology::FormGpuUnits(const HostPolicy& policy) {
   std::set<PciAddress> whole_board;
   if (fabric_mode_ == FabricMode::kWholeBoard && !board_gpus_.empty()) {
     std::vector<PciAddress> parts = board_gpus_;
@@ -158,9 +204,9 @@ void Topology::FormUnits() {
   for (const PciAddress& first_gpu : AddressesOf(DeviceKind::kGpu)) {
     if (unit_of_.contains(first_gpu)) continue;
     const bool is_board = whole_board.contains(first_gpu);
-    Unit unit{.location = LocationOf(first_gpu)};
-    std::set<int> groups;
-    for (const PciAddress& address : is_board ? whole_board : Closure({first_gpu})) {
+    const std::set<PciAddress> members = is_board ? whole_board : Closure({first_gpu});
+    Unit unit;
+    for (const PciAddress& address : members) {
       const Device& device = At(address);
       const std::vector<PciAddress> card = CardOf(address);
       const bool part_of_gpu = std::any_of(card.begin(), card.end(), [&](const PciAddress& each) {
@@ -168,15 +214,30 @@ void Topology::FormUnits() {
       });
       const bool part_of_board = is_board && (device.kind == DeviceKind::kNvSwitch ||
                                               device.kind == DeviceKind::kNvlinkManagement);
-      unit.functions.push_back(address);
       if (device.kind == DeviceKind::kGpu) unit.gpus.push_back(address);
+      if (FirstNicOfCard(address) == address && WhyNotOffered(device, policy).empty()) {
+        unit.nics.push_back(address);
+      }
       if (!part_of_gpu && !part_of_board) unit.bystanders.push_back(address);
-      if (device.iommu_group) groups.insert(*device.iommu_group);
       unit.on_board |= std::binary_search(board_gpus_.begin(), board_gpus_.end(), address);
-      unit_of_[address] = units_.size();
     }
-    unit.groups.assign(groups.begin(), groups.end());
-    units_.push_back(std::move(unit));
+    AddUnit(std::move(unit), members);
+  }
+  gpu_units_ = units_.size();
+}
+
+void Topology::FormNicUnits() {
+  for (const PciAddress& first_nic : AddressesOf(DeviceKind::kNic)) {
+    if (unit_of_.contains(first_nic)) continue;
+    const std::set<PciAddress> members = Closure({first_nic});
+    Unit unit;
+    for (const PciAddress& address : members) {
+      const std::optional<PciAddress> nic = FirstNicOfCard(address);
+      if (nic == address) unit.nics.push_back(address);
+      // Storage can be a function of a NIC, and the host may have booted from it.
+      if (!nic || At(address).kind == DeviceKind::kStorage) unit.bystanders.push_back(address);
+    }
+    AddUnit(std::move(unit), members);
   }
 }
 

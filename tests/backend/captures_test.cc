@@ -106,7 +106,7 @@ TEST_F(Capture, DellHgxH100) {
   }
   // The converted tree has no extended configuration space, which must not read as "no ACS".
   EXPECT_FALSE(At("19").capabilities.extended_known);
-  for (const Unit& unit : host_->units()) EXPECT_THAT(unit.blockers, IsEmpty());
+  for (const Unit& unit : host_->gpu_units()) EXPECT_THAT(unit.blockers, IsEmpty());
 }
 
 TEST_F(Capture, Dgx2) {
@@ -173,7 +173,7 @@ TEST_F(Capture, AwsP4dWithNoBridges) {
   EXPECT_EQ(GpusOn(1), Pcis("90:1c.0 90:1d.0 a0:1c.0 a0:1d.0"));
   EXPECT_EQ(At("10:1c.0").parent, std::nullopt);
   EXPECT_EQ(Apart("10:1c.0", "10:1b.0"), 2);
-  EXPECT_EQ(host_->units().size(), 8);
+  EXPECT_EQ(host_->gpu_units().size(), 8);
 }
 
 // The file is a hint for NCCL with invented switches, so only its endpoints are laid out.
@@ -194,7 +194,7 @@ TEST_F(Capture, AzureWithADomainForEachDevice) {
   EXPECT_EQ(GpusOn(0), Pcis("1:00:00.0 2:00:00.0 3:00:00.0 8:00:00.0"));
   EXPECT_EQ(GpusOn(1), Pcis("9:00:00.0 a:00:00.0 b:00:00.0 c:00:00.0"));
   EXPECT_EQ(Of(DeviceKind::kNic).size(), 8);
-  EXPECT_EQ(host_->units().size(), 8);
+  EXPECT_EQ(host_->gpu_units().size(), 8);
 }
 
 TEST_F(Capture, FiveDigitDomain) {

@@ -79,6 +79,36 @@ TEST_F(Discovery, AGroupMateGoesAlongUnlessTheHostNeedsIt) {
   EXPECT_TRUE(TopologyChanged(root_, idle_nic));
 }
 
+TEST_F(Discovery, ANicIsTheHostsIfItHasAnAddressARouteOrAMaster) {
+  Boot("01:00.0 0207 15b3:1021 driver=mlx5_core net=ib0:up\n");
+  const std::string net = root_ + "/sys/bus/pci/devices/0000:01:00.0/net/";
+  const auto use = [&] { return Discover({root_}).At(Pci("01")).network_use; };
+  const auto table = [&](const std::string& name, const std::string& text) {
+    ASSERT_OK(MakeDirectories(root_ + "/proc/net"));
+    ASSERT_OK(ReplaceFile(root_ + "/proc/net/" + name, text));
+  };
+  EXPECT_EQ(use(), "ib0 is up");
+  table("route", "Iface\tDestination\tGateway\neth9\t00000000\t0100000A\n");
+  table("if_inet6", "fe800000000000000000000000000001 02 40 20 80      ib0\n");
+  table("ipv6_route", "ff000000000000000000000000000000 08 0 00 0 100 1 0 1      ib0\n");
+  EXPECT_EQ(use(), "");
+
+  for (const auto& [name, row] :
+       {std::pair{"route", "ib0\t0000000A\t00000000\n"},
+        {"if_inet6", "20010db8000000000000000000000001 02 40 00 80      ib0\n"},
+        {"ipv6_route", "00000000000000000000000000000000 00 0 00 0 400 1 0 3      ib0\n"}}) {
+    table(name, row);
+    EXPECT_EQ(use(), "ib0 has an address or a route") << name;
+    table(name, "");
+  }
+  std::filesystem::create_symlink("../vlan7", net + "ib0/upper_vlan7");
+  EXPECT_EQ(use(), "ib0 carries vlan7");
+  std::filesystem::create_symlink("../bond0", net + "ib0/master");
+  EXPECT_EQ(use(), "ib0 belongs to bond0");
+  std::filesystem::remove_all(net + "ib0");
+  EXPECT_EQ(use(), "its interface is in another namespace");
+}
+
 TEST_F(Discovery, ABusyDeviceAndItsBridgeAreNotRead) {
   Boot(SmallPcieHost());
   const Topology host = Discover(

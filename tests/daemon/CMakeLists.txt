@@ -3,3 +3,4 @@ gpupart_test(daemon
   LIBRARIES gpupart_test_daemon
   LABEL daemon)
 gpupart_test(config SOURCES config_test.cc LIBRARIES gpupart_daemon)
+gpupart_test(nics SOURCES nic_test.cc pairing_test.cc LIBRARIES gpupart_test_daemon gpupart_allocator LABEL guest)

@@ -137,7 +137,7 @@ TEST_F(AllocationTest, BadRequestsAreRefusedWithNoChange) {
       {"x", "gpus {count: 1 model: 'L40S'}", Reason::kNoMatchingGpu, "H100 SXM5 80GB"},
       {"x", one + " ttl {seconds: -1}", Reason::kInvalidRequest, "ttl"},
       {"x", one + " owner_uid: 4294967295", Reason::kInvalidRequest, "owner_uid"},
-      {"x", one + " nics {per_gpu: 1}", Reason::kUnsupported, "NICs"},
+      {"x", one + " nics {per_gpu: 9}", Reason::kInvalidRequest, "at most 8"},
       {"x", "mig {profile: '3g.40gb'}", Reason::kUnsupported, "whole GPUs"},
   };
   for (const auto& [id, rest, reason, text] : cases) {

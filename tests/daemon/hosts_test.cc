@@ -51,7 +51,10 @@ TEST_F(HostTest, TheNvlinkManagementBridgeIsNeverTouched) {
                 Fails(Reason::kUnknownDevice, "not a GPU"));
   }
   EXPECT_EQ(client().Device("41").kind(), v1::DEVICE_KIND_NIC);
-  EXPECT_EQ(GpusOf(client().Allocate("vm", 1).value()), Pcis("19"));
+  const v1::Allocation vm = client().Allocate("vm", "gpus {count: 1} nics {per_gpu: 1}").value();
+  ASSERT_EQ(vm.devices_size(), 2);
+  EXPECT_EQ(vm.devices(0).address(), "0000:19:00.0");
+  EXPECT_EQ(vm.devices(1).address(), "0000:41:00.0");
 }
 
 TEST_F(HostTest, TwoGpusInOneGroupOnlyGoTogether) {

@@ -59,7 +59,7 @@ TEST(Lifecycle, ConcurrentCallsOfEveryKindKeepOneOwnerAndLeakNothing) {
             granted += status.ok();
             return status;
           },
-          [&] { return Release(host, id, std::nullopt, "test").status(); },
+          [&] { return Release(host, id, {}, "test").status(); },
           [&] { return Repair(host, id, {gpu}, "test").status(); },
           [&] { return ResetDevice(host, gpu, "test").status(); },
           [&] {
@@ -75,8 +75,7 @@ TEST(Lifecycle, ConcurrentCallsOfEveryKindKeepOneOwnerAndLeakNothing) {
     }
   });
   EXPECT_GT(granted, 5);
-  for (const char* id : {"vm0", "vm1", "vm2", "vm3"})
-    EXPECT_OK(Release(host, id, std::nullopt, "test"));
+  for (const char* id : {"vm0", "vm1", "vm2", "vm3"}) EXPECT_OK(Release(host, id, {}, "test"));
   EXPECT_TRUE(Eventually([&] { return host.ledger.Snapshot().records.empty(); }));
   EXPECT_EQ(machine.DifferencesFromBoot().size(), 0);
   EXPECT_THAT(machine.ActivePartitions(), ::testing::IsEmpty());

@@ -42,6 +42,35 @@ std::string SmallPcieHost() {
 )";
 }
 
+std::string SwitchedHost() {
+  return R"(0000:00:01.0 0604 8086:352a numa=0
+  0000:0e:00.0 0604 1000:c030
+    0000:0f:00.0 0604 1000:c030 acs=5f:1d
+      0000:11:00.0 0604 1000:c030
+        0000:12:00.0 0604 1000:c030 acs=5f:1d
+          0000:13:00.0 0302 10de:26b9 driver=nvidia
+        0000:12:01.0 0604 1000:c030 acs=5f:1d
+          0000:14:00.0 0207 15b3:1021 driver=mlx5_core net=ib0 ats=on
+          0000:14:00.1 0207 15b3:1021 driver=mlx5_core net=ib1 ats=on
+    0000:0f:01.0 0604 1000:c030 acs=5f:1d
+      0000:15:00.0 0604 1000:c030
+        0000:16:00.0 0604 1000:c030 acs=5f:1d
+          0000:17:00.0 0302 10de:26b9 driver=nvidia
+        0000:16:01.0 0604 1000:c030 acs=5f:1d
+          0000:18:00.0 0207 15b3:1021 driver=mlx5_core net=ib2 ats=on
+0000:00:02.0 0604 8086:352a numa=1
+  0000:21:00.0 0604 1000:c030
+    0000:22:00.0 0604 1000:c030 acs=5f:1d
+      0000:23:00.0 0302 10de:26b9 driver=nvidia
+    0000:22:01.0 0604 1000:c030 acs=5f:1d
+      0000:24:00.0 0302 10de:26b9 driver=nvidia
+    0000:22:02.0 0604 1000:c030 acs=5f:1d
+      0000:25:00.0 0207 15b3:1021 driver=mlx5_core net=ib3 ats=on
+    0000:22:03.0 0604 1000:c030 acs=5f:1d
+      0000:26:00.0 0207 15b3:1021 driver=mlx5_core net=ib4 ats=on
+)";
+}
+
 std::string Edited(std::string text, const std::string& from, const std::string& to) {
   const size_t at = text.find(from);
   if (at == std::string::npos) throw std::logic_error("nothing to edit: " + from);

@@ -16,6 +16,10 @@ std::string SmallBoard(const std::string& generation = "hopper");
 // Three GPUs and no NVSwitch, on 10, 20 and 30:00.0.
 std::string SmallPcieHost();
 
+// GPUs 13, 17 and 23, 24. The first two each have a NIC (14, 18) beside them on inner switches that
+// hang from one outer switch. The others share a switch with the NICs 25 and 26, on NUMA node 1.
+std::string SwitchedHost();
+
 // `text` with `from`, which must be there, replaced by `to`.
 std::string Edited(std::string text, const std::string& from, const std::string& to);
 

@@ -75,6 +75,13 @@ Problems BrokenInvariants(const Client& client, const sim::Machine& machine) {
   for (const uint32_t id : unexplained_partitions) {
     problems.push_back(absl::StrCat("leak: partition ", id, " is active"));
   }
+  // A switch port may differ for the sake of a device below it.
+  const auto topology = client.Ask<v1::GetTopologyResponse>().value();
+  for (int left = topology.devices_size(); left > 0; --left) {
+    const v1::Device& device = topology.devices(left - 1);
+    if (owners.contains(device.address()))
+      owners.emplace(device.parent_address(), "a device below");
+  }
   for (const auto& [address, what] : machine.DifferencesFromBoot()) {
     if (!owners.contains(address.ToString())) {
       problems.push_back(absl::StrCat("leak: ", address.ToString(), " has no owner: ", what));
@@ -86,7 +93,7 @@ Problems BrokenInvariants(const Client& client, const sim::Machine& machine) {
 Problems ResetQuarantined(const Client& client) {
   Problems problems;
   for (const v1::Device& device : Quarantined(client)) {
-    if (device.kind() != v1::DEVICE_KIND_GPU) continue;
+    if (device.kind() != v1::DEVICE_KIND_GPU && device.kind() != v1::DEVICE_KIND_NIC) continue;
     const absl::Status status = client.Call("ResetDevice", "address: '" + device.address() + "'");
     if (!status.ok()) problems.push_back(status.ToString());
   }

@@ -40,11 +40,21 @@ struct Supply {
   std::map<size_t, Obstacle> obstacles;
 };
 
+struct NicPair {
+  PciAddress gpu;
+  // One of a unit's `nics`.
+  PciAddress nic;
+
+  friend auto operator<=>(const NicPair&, const NicPair&) = default;
+};
+
 struct Choice {
-  // Indexes into Topology::units(), ascending.
+  // Those with GPUs, as indexes into Topology::units(), ascending.
   std::vector<size_t> units;
   std::optional<uint32_t> partition_id;
   std::string explanation;
+  // The NICs that are units of their own.
+  std::vector<NicPair> nics;
 };
 
 enum class Purpose {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -25,12 +26,18 @@ std::optional<int> IommuGroupOf(const std::string& root, const PciAddress& addre
 std::optional<std::vector<std::string>> ResetMethodsOf(const std::string& root,
                                                        const PciAddress& address);
 
-// The function's network interfaces, and whether one is up or in a bond or bridge.
+// The interfaces that have a route, or an IPv6 address beyond their link; nothing if that cannot be
+// told. IPv4 addresses cannot be listed without a lock that a driver can hold: see holders.h.
+using RoutedInterfaces = std::optional<std::set<std::string>>;
+RoutedInterfaces FindRoutedInterfaces(const std::string& root);
+
 struct NetworkUse {
   std::vector<std::string> interfaces;
-  bool in_use = false;
+  // As PciFunction::network_use. Where routes are unknown, being up counts.
+  std::string use;
 };
-NetworkUse NetworkUseOf(const std::string& root, const PciAddress& address);
+NetworkUse NetworkUseOf(const std::string& root, const PciAddress& address,
+                        const RoutedInterfaces& routed = std::nullopt);
 
 // Changes at every boot; empty if it cannot be read.
 std::string BootId(const std::string& root);

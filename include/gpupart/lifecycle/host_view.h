@@ -30,6 +30,8 @@ struct UnitStatus {
   std::string foreign_partition;
   std::string foreign_driver;
   std::string cordon;
+  // The allocation that has demanded this unit's PCIe switch for itself.
+  std::string fenced_by;
   // Other than nvidia-persistenced.
   std::vector<Holder> holders;
 };
@@ -78,7 +80,8 @@ class HostView {
   void PlacePartitions();
   void PlaceObservations(const LifecycleOptions& options);
   void PlaceCordons();
-  bool FreedSince(const std::vector<PciAddress>& gpus, Instant time) const;
+  void PlaceFences();
+  bool FreedSince(const std::vector<PciAddress>& functions, Instant time) const;
 
   Sight sight_;
   LedgerSnapshot ledger_;

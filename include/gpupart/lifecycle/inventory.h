@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -44,7 +45,7 @@ struct Sight {
 
   PartIdentity PartAt(const Device& device) const;
   std::optional<uint32_t> ModuleAt(const PciAddress& address) const;
-  // The GPU that is provably this part.
+  // The GPU or NIC that is provably this part.
   std::optional<PciAddress> Locate(const PartIdentity& part) const;
 };
 
@@ -60,6 +61,8 @@ class Inventory {
 
   // Rediscovers the host if it has changed.
   void RefreshTopology();
+  // Has the next RefreshTopology read these functions' configuration space again.
+  void MarkStale(const std::vector<PciAddress>& functions);
   // Asks NVML about each GPU for the first time in this boot, or waits for that to be done.
   void IdentifyNewGpus();
   // Asks again where that failed, backing off. Nothing waits for this.
@@ -74,7 +77,8 @@ class Inventory {
   absl::StatusOr<NvmlReport> QueryGpu(const PciAddress& gpu);
 
  private:
-  std::shared_ptr<const Topology> DiscoverHost(const Topology* previous);
+  std::shared_ptr<const Topology> DiscoverHost(const Topology* previous,
+                                               std::set<PciAddress> stale);
   void Identify(bool again);
   bool FabricSeesHostAddresses(const Topology& topology) const;
   // Applies `edit` to the notes, publishes what follows from them, and stores them if they changed.
@@ -102,6 +106,7 @@ class Inventory {
 
   mutable std::mutex sight_mutex_;
   Sight sight_;
+  std::set<PciAddress> stale_;
 };
 
 }  // namespace gpupart

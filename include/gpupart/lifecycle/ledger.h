@@ -22,7 +22,7 @@ struct LedgerSnapshot {
   std::vector<Cordon> cordons;
   // The records that are being worked on.
   std::set<std::string> leased;
-  // When a record last let go of each GPU. An older observation shows that record's doing.
+  // When a record last let go of each function. An older observation shows that record's doing.
   std::map<PciAddress, Instant> freed;
 };
 
@@ -88,6 +88,7 @@ class Ledger {
   friend class Lease;
 
   std::optional<Lease> LeaseLocked(const std::string& id);
+  void NoteFreedLocked(const Record& record);
   void PutLocked(const Record& record);
   void EraseLocked(const std::string& id);
   absl::Status Commit(const Change& change);

@@ -59,6 +59,9 @@ Condition ConditionFor(const absl::Status& error);
 // Whether the error says that a device is broken or stuck.
 bool IsHardwareFault(const absl::Status& error);
 
+// Its GPUs, or if it has none its other functions.
+std::vector<PciAddress> Subjects(const Record& record);
+
 // Its GPUs, partition and tenant, for an event's message.
 std::string Summary(const Record& record);
 

@@ -16,6 +16,7 @@ namespace gpupart {
 //   kPersistenceOff     so that nvidia-persistenced lets go of the GPU
 //   kBind               to vfio-pci or a variant; undone by restoring the host's set-up
 //   kReset              on the way in, and again on the way out
+//   kDirectTranslation  on the switch ports between a NIC and its GPU, if the config says so
 //   kActivatePartition  in Fabric Manager, for all units at once
 //   kGrantAccess        the group nodes to the owner; undone by giving them to root
 //

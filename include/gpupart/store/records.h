@@ -24,6 +24,7 @@ enum class Step {
   kActivatePartition,
   kSuppressResets,
   kGrantAccess,
+  kDirectTranslation,
 };
 
 // Tells one physical part from another of the same model. Either name may be unknown.
@@ -94,6 +95,9 @@ struct UnitRecord {
   std::vector<PciAddress> acs_ports;
   // The record has only this part of the unit's GPU.
   std::optional<SliceRecord> slice;
+
+  // Its first GPU, or else its first NIC.
+  const FunctionRecord& Subject() const;
 };
 
 // Where an allocation was before it was moved.
@@ -158,6 +162,8 @@ struct Record {
   // Both in address order.
   std::vector<PciAddress> Functions() const;
   std::vector<PciAddress> Gpus() const;
+  // Those of its NICs that are units of their own.
+  std::vector<NicPair> NicPairs() const;
   // Null unless it has part of a GPU.
   const SliceRecord* slice() const;
   const Condition* FindCondition(Condition::Type type) const;

@@ -23,6 +23,11 @@ struct Bar {
   bool prefetchable = false;
 };
 
+// Bits of both ACS registers.
+inline constexpr uint16_t kAcsTranslationBlocking = 0x02;
+inline constexpr uint16_t kAcsRequestRedirect = 0x04;
+inline constexpr uint16_t kAcsDirectTranslation = 0x40;
+
 struct Acs {
   uint16_t capability = 0;
   uint16_t control = 0;
@@ -70,8 +75,10 @@ struct PciFunction {
   std::optional<PciAddress> physical_function;
   std::vector<std::string> network_interfaces;
   std::vector<std::string> rdma_devices;
-  // One of its interfaces is up, or belongs to a bond or bridge.
-  bool network_in_use = false;
+  // How the host uses it, as in "eth0 has a route"; empty if it does not.
+  std::string network_use;
+  // It has, or was last seen to have, an RDMA device on its host driver.
+  bool rdma_seen = false;
   Capabilities capabilities;
 
   // Base class and subclass, such as 0x0302.
@@ -97,6 +104,9 @@ std::optional<std::string> KnownGpuModel(uint16_t vendor_id, uint16_t device_id)
 // Whether `wanted` is the function's ids, or whole consecutive words of its model in any case.
 bool MatchesModel(const PciFunction& function, absl::string_view wanted);
 
+// Judged by class and vendor too, since a NIC on VFIO shows no RDMA device.
+bool HasRdma(const PciFunction& nic);
+
 // vfio-pci or one of its variants.
 bool IsVfioDriver(absl::string_view driver);
 
@@ -112,6 +122,7 @@ struct Blocker {
     kNoReset,
     kHasVfs,
     kHostNetwork,
+    kNotOffered,
   };
   Cause cause;
   std::string message;

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,9 @@ struct HostPolicy {
   std::vector<std::string> nic_models;
 };
 
+// Why the NIC is not of a kind that is handed out; empty if it is.
+std::string WhyNotOffered(const PciFunction& nic, const HostPolicy& policy);
+
 // Where a device hangs, widest first: NUMA node, root bus, outermost and innermost PCIe switch. A
 // device that is under no switch has its own address in those two places.
 inline constexpr size_t kLocationLevels = 4;
@@ -33,21 +37,28 @@ using Location = std::array<std::string, kLocationLevels>;
 
 // How many levels apart: 0 under one switch, up to 4 on different NUMA nodes.
 int Distance(const Location& a, const Location& b);
+inline constexpr int kSameSwitchTree = 1;
+inline constexpr int kSameNumaNode = 3;
 
-// The smallest set of functions that can change hands: one GPU or more, with every endpoint of
-// their IOMMU groups and every physical function of their cards. In whole-board mode the board with
-// its NVSwitches is one unit.
+// The smallest set of functions that can change hands: one GPU or more, or else a NIC, with every
+// endpoint of their IOMMU groups and every physical function of their cards. In whole-board mode
+// the board with its NVSwitches is one unit.
 struct Unit {
   std::vector<PciAddress> functions;
   std::vector<PciAddress> gpus;
-  // The functions that are no part of a GPU and come along only because they share a group.
+  // One function for each NIC. Beside a GPU, only those of a kind that is handed out.
+  std::vector<PciAddress> nics;
+  // The functions that are no part of its subjects and come along only because they share a group.
   std::vector<PciAddress> bystanders;
   std::vector<int> groups;
-  // That of its first GPU.
+  // That of its first subject.
   Location location;
   // Its GPUs are wired to NVSwitches.
   bool on_board = false;
   std::vector<Blocker> blockers;
+
+  // What it is handed out for. Never empty.
+  const std::vector<PciAddress>& subjects() const { return gpus.empty() ? nics : gpus; }
 };
 
 // The immutable graph of a host's PCI devices.
@@ -56,10 +67,11 @@ class Topology {
   Topology(std::vector<PciFunction> functions, std::vector<NumaNode> numa_nodes,
            const HostPolicy& policy);
 
-  // Devices, groups and units are all in address order.
+  // Devices and groups are in address order. So are units, but those with GPUs come first.
   const std::vector<Device>& devices() const { return devices_; }
   const std::map<int, std::vector<PciAddress>>& groups() const { return groups_; }
   const std::vector<Unit>& units() const { return units_; }
+  std::span<const Unit> gpu_units() const { return {units_.data(), gpu_units_}; }
   const std::vector<NumaNode>& numa_nodes() const { return numa_nodes_; }
   FabricMode fabric_mode() const { return fabric_mode_; }
   bool vgpu_fabric() const { return vgpu_fabric_; }
@@ -72,6 +84,10 @@ class Topology {
   // The index of the unit that holds the function.
   std::optional<size_t> UnitOf(const PciAddress& address) const;
   Location LocationOf(const PciAddress& address) const;
+  // The bridges above a device, nearest first.
+  std::vector<PciAddress> BridgesAbove(const PciAddress& address) const;
+  // The downstream ports on the path between two devices; none unless it turns in a switch.
+  std::vector<PciAddress> PortsBetween(const PciAddress& a, const PciAddress& b) const;
 
   // The GPUs that are wired to NVSwitches; none in FabricMode::kNone.
   const std::vector<PciAddress>& board_gpus() const { return board_gpus_; }
@@ -81,10 +97,13 @@ class Topology {
  private:
   size_t IndexOf(const PciAddress& address) const;
   std::vector<PciAddress> CardOf(const PciAddress& address) const;
+  std::optional<PciAddress> FirstNicOfCard(const PciAddress& address) const;
   void ClassifyDevices();
   void InferPortTypes();
   void FindBoard(const HostPolicy& policy);
-  void FormUnits();
+  void FormGpuUnits(const HostPolicy& policy);
+  void FormNicUnits();
+  void AddUnit(Unit unit, const std::set<PciAddress>& members);
   std::set<PciAddress> Closure(std::vector<PciAddress> pending) const;
   void FindBlockers(const HostPolicy& policy);
 
@@ -92,6 +111,7 @@ class Topology {
   std::vector<NumaNode> numa_nodes_;
   std::map<int, std::vector<PciAddress>> groups_;
   std::vector<Unit> units_;
+  size_t gpu_units_ = 0;
   std::map<PciAddress, size_t> unit_of_;
   std::vector<PciAddress> board_gpus_;
   FabricMode fabric_mode_ = FabricMode::kNone;

@@ -1,0 +1,71 @@
+#include "direct_translation.h"
+
+#include <algorithm>
+
+namespace gpupart {
+namespace {
+
+enum class Users { kPresent, kStaying };
+
+bool IsListed(const Host& host, const PciAddress& port, Users users, const UnitRecord& except) {
+  const LedgerSnapshot ledger = host.ledger.Snapshot();
+  for (const auto& [id, record] : ledger.records) {
+    if (users == Users::kStaying && (!record->IsAllocation() || record->IsEnding())) continue;
+    const auto is_own = [&](const UnitRecord& unit) {
+      return unit.Subject().address == except.Subject().address;
+    };
+    if (record->IsAllocation() && std::ranges::any_of(record->units, is_own)) continue;
+    for (const UnitRecord& unit : record->units) {
+      if (!unit.steps.empty() && std::ranges::count(unit.acs_ports, port) > 0) return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+absl::Status FindAcsPorts(Host& host, UnitRecord& unit) {
+  if (!host.options.direct_translation || !unit.paired_gpu) return absl::OkStatus();
+  const std::shared_ptr<const Topology> topology = host.inventory.CurrentTopology();
+  const PciAddress& nic = unit.Subject().address;
+  if (topology->Find(nic) == nullptr || topology->Find(*unit.paired_gpu) == nullptr) {
+    return Error(Reason::kDeviceUnavailable, nic.ToString(),
+                 " or its GPU has just left the PCI bus; try again");
+  }
+  for (const PciAddress& port : topology->PortsBetween(*unit.paired_gpu, nic)) {
+    // Another allocation may come or go meanwhile, so the ledger is read on both sides.
+    const bool listed = IsListed(host, port, Users::kPresent, unit);
+    ASSIGN_OR_RETURN(const std::optional<Acs> acs, host.hardware.ReadAcs(port));
+    if (!acs || (acs->capability & kAcsDirectTranslation) == 0) continue;
+    if ((acs->control & kAcsDirectTranslation) == 0 || listed ||
+        IsListed(host, port, Users::kPresent, unit)) {
+      unit.acs_ports.push_back(port);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status AllowDirectTranslation(Host& host, const UnitRecord& unit) {
+  absl::Status status;
+  for (const PciAddress& port : unit.acs_ports) {
+    if (status.ok()) status = host.hardware.SetDirectTranslation(port, true);
+  }
+  host.inventory.MarkStale(unit.acs_ports);
+  return status;
+}
+
+absl::Status WithdrawDirectTranslation(Host& host, const UnitRecord& unit) {
+  absl::Status status;
+  for (const PciAddress& port : unit.acs_ports) {
+    // A newcomer commits and then sets the port. Looking again after each write ensures that the
+    // last write is the right one.
+    for (bool set = true; status.ok() && IsListed(host, port, Users::kStaying, unit) != set;) {
+      set = !set;
+      status = host.hardware.SetDirectTranslation(port, set);
+    }
+  }
+  host.inventory.MarkStale(unit.acs_ports);
+  return status;
+}
+
+}  // namespace gpupart
