@@ -75,14 +75,18 @@ std::string RoleWords(const v1::Device& device) {
 
 // An NVSwitch or the host's own NIC has blockers on a healthy host, so they get no alarming words.
 bool StaysOnHost(const v1::Device& device) {
-  const bool idle_nic =
-      device.kind() == v1::DEVICE_KIND_NIC && device.state() == v1::DEVICE_STATE_BLOCKED;
-  return (idle_nic || device.state() == v1::DEVICE_STATE_UNSPECIFIED) && !device.blockers().empty();
+  if (device.kind() == v1::DEVICE_KIND_NIC && device.state() == v1::DEVICE_STATE_BLOCKED)
+    return true;
+  return device.state() == v1::DEVICE_STATE_UNSPECIFIED && !device.blockers().empty();
 }
 
 std::string StateWords(const v1::Device& device) {
   std::string words = Words(device.state());
-  if (StaysOnHost(device)) words = "stays on the host (" + device.blockers(0).reason() + ")";
+  if (StaysOnHost(device)) {
+    words = "stays on the host";
+    // A port of the host's own card has no blocker of its own.
+    if (!device.blockers().empty()) absl::StrAppend(&words, " (", device.blockers(0).reason(), ")");
+  }
   if (!device.slice_allocation_ids().empty()) {
     if (device.state() == v1::DEVICE_STATE_ALLOCATED) words.clear();
     absl::StrAppend(&words, words.empty() ? "" : ", ",

@@ -96,6 +96,11 @@ class RecordingService final : public v1::HostService::Service {
                          kind: DEVICE_KIND_NIC
                          state: DEVICE_STATE_BLOCKED
                          blockers { reason: "HOST_NETWORK" }
+                       }
+                       devices {
+                         address: "0000:19:00.1"
+                         kind: DEVICE_KIND_NIC
+                         state: DEVICE_STATE_BLOCKED
                        })pb",
                   response);
   }
@@ -217,7 +222,8 @@ TEST_F(RequestsTest, ShowsNicsDomainsAndWhatIsShared) {
   EXPECT_THAT(shown, PrintsMatch("Shares: +switch uplink 0000:16:00.0, with a, b\n"));
   EXPECT_THAT(shown, Prints("guest (running)\n"));
   EXPECT_THAT(Ctl({"list"}), PrintsMatch("passthrough +1 +1 +guest \\(running\\)"));
-  EXPECT_THAT(Ctl({"topology"}), Prints("stays on the host (HOST_NETWORK)"));
+  EXPECT_THAT(Ctl({"topology"}),
+              PrintsMatch("host \\(HOST_NETWORK\\)\n.*19:00.1 .* stays on the host\n"));
   EXPECT_THAT(Ctl({"attach", "vm", "guest"}), Prints("Attached vm to guest, which is running"));
   EXPECT_THAT(Ctl({"detach", "vm"}), Prints("Detached vm from guest.\n"));
   EXPECT_THAT(Ctl({"detach", "part"}), Prints("Nothing to detach"));
