@@ -99,6 +99,19 @@ TEST(GpuChoiceTest, KeepsNeighboursTogetherWithoutAFabric) {
   EXPECT_EQ(host.Where(Vgpu("L40S-12Q")), "L40S-12Q on 2");
 }
 
+TEST(GpuChoiceTest, LooksPastNicUnits) {
+  SliceHost host({L40s(), L40s(), {}}, {}, [](PciFunction& function) {
+    if (function.address.bus != 3) return;
+    function.vendor_id = kVendorMellanox;
+    function.class_code = 0x020700;
+    function.rdma_devices = {"mlx5_0"};
+  });
+  ASSERT_TRUE(host.topology.units().at(2).gpus.empty());
+  host.supply.gpus.erase(2);
+  EXPECT_EQ(host.Where(Vgpu("L40S-12Q")), "L40S-12Q on 0");
+  EXPECT_EQ(host.Where(Need(0, Isolation::kDedicatedGpu)), "all on 1");
+}
+
 TEST(GpuChoiceTest, KeepsToTheModel) {
   SliceHost host({L40s(), L40s()});
   SliceRequest request = Vgpu("L40S-12Q");
