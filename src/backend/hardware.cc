@@ -1,5 +1,7 @@
 #include "gpupart/backend/hardware.h"
 
+#include <absl/strings/escaping.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <thread>
@@ -31,6 +33,25 @@ constexpr Milliseconds kAnonymousHolderPause(10);
 std::string PartitionLock(uint32_t id) { return absl::StrCat("partition-", id); }
 
 absl::Status NvmlIsOff() { return Error(Reason::kUnsupported, "NVML is turned off under --root"); }
+
+absl::StatusOr<UniqueFd> OpenGroup(Kernel& kernel, int group, const std::string& subject,
+                                   const std::function<std::vector<Holder>()>& find_holders) {
+  absl::StatusOr<UniqueFd> fd = kernel.OpenVfioGroup(group);
+  for (int retry = 0; ErrnoOf(fd.status()) == EBUSY; ++retry) {
+    const std::vector<Holder> holders = find_holders();
+    if (!holders.empty() || retry == kAnonymousHolderRetries) {
+      return Error(Reason::kDeviceHeld, subject, " is held by ",
+                   holders.empty() ? absl::StrCat("a process with a device of VFIO group ", group)
+                                   : DescribeHolders(holders),
+                   "; stop the VM first");
+    }
+    std::this_thread::sleep_for(kAnonymousHolderPause);
+    fd = kernel.OpenVfioGroup(group);
+  }
+  if (fd.ok()) return fd;
+  return Error(Reason::kDriverUnavailable, "cannot tell whether a VM uses ", subject, " (",
+               fd.status().message(), "); the daemon needs access to /dev/vfio");
+}
 
 }  // namespace
 
@@ -135,23 +156,10 @@ absl::StatusOr<GroupHold> Hardware::HoldGroups(const std::vector<VfioFunction>& 
   }
   GroupHold hold;
   for (const auto& [group, member] : groups) {
-    absl::StatusOr<UniqueFd> fd = kernel_->OpenVfioGroup(group);
-    for (int retry = 0; ErrnoOf(fd.status()) == EBUSY; ++retry) {
-      const std::vector<Holder> holders = FindHolders({member}).value_or(HolderMap())[member];
-      if (!holders.empty() || retry == kAnonymousHolderRetries) {
-        return Error(Reason::kDeviceHeld, member.ToString(), " is held by ",
-                     holders.empty() ? absl::StrCat("a process with a device of VFIO group ", group)
-                                     : DescribeHolders(holders),
-                     "; stop the VM first");
-      }
-      std::this_thread::sleep_for(kAnonymousHolderPause);
-      fd = kernel_->OpenVfioGroup(group);
-    }
-    if (!fd.ok()) {
-      return Error(Reason::kDriverUnavailable, "cannot tell whether a VM uses ", member.ToString(),
-                   " (", fd.status().message(), "); the daemon needs access to /dev/vfio");
-    }
-    hold.push_back(*std::move(fd));
+    const auto holders = [this, address = member] {
+      return FindHolders({address}).value_or(HolderMap())[address];
+    };
+    ASSIGN_OR_RETURN(hold.emplace_back(), OpenGroup(*kernel_, group, member.ToString(), holders));
   }
   return hold;
 }
@@ -209,6 +217,82 @@ absl::StatusOr<NvmlReport> Hardware::QueryGpu(const PciAddress& gpu) {
 absl::Status Hardware::SetPersistence(const PciAddress& gpu, bool enabled) {
   if (options_.nvml_library.empty()) return NvmlIsOff();
   return Run<absl::Status>(NvmlJob(job::kSetPersistence, gpu), options_.nvml_library, gpu, enabled);
+}
+
+template <typename Result, typename... Arguments>
+Result Hardware::RunOnGpu(const char* name, const PciAddress& gpu, const GroupHold* hold,
+                          const Arguments&... arguments) {
+  return Run<Result>(DeviceJob(name, {{gpu}}, hold),
+                     SharedGpu{gpu, options_.nvml_library, options_.sriov_manage}, arguments...);
+}
+
+absl::StatusOr<GpuSharing> Hardware::InspectSharing(const PciAddress& gpu) {
+  return RunOnGpu<absl::StatusOr<GpuSharing>>(job::kInspectSharing, gpu, nullptr);
+}
+
+absl::Status Hardware::ApplySliceStep(const PciAddress& gpu, const Slice& slice,
+                                      const GpuSetup& host, SliceStep step) {
+  return RunOnGpu<absl::Status>(job::kApplySliceStep, gpu, nullptr, slice, host, step);
+}
+
+absl::Status Hardware::UndoSliceStep(const PciAddress& gpu, const Slice& slice,
+                                     const GpuSetup& host, SliceStep step, const GroupHold& hold) {
+  GroupHold own;
+  if (hold.empty() && (step == SliceStep::kVgpu || step == SliceStep::kBindVf)) {
+    ASSIGN_OR_RETURN(own, HoldSlice(gpu, slice));
+  }
+  return RunOnGpu<absl::Status>(job::kUndoSliceStep, gpu, hold.empty() ? &own : &hold, slice, host,
+                                step);
+}
+
+absl::StatusOr<std::optional<SliceAccess>> Hardware::FindSlice(const PciAddress& gpu,
+                                                               const Slice& slice) {
+  return RunOnGpu<absl::StatusOr<std::optional<SliceAccess>>>(job::kFindSlice, gpu, nullptr, slice);
+}
+
+absl::StatusOr<std::vector<Holder>> Hardware::SliceHolders(const PciAddress& gpu,
+                                                           const Slice& slice) {
+  ASSIGN_OR_RETURN(std::vector<Holder> holders, RunOnGpu<absl::StatusOr<std::vector<Holder>>>(
+                                                    job::kFindSliceHolders, gpu, nullptr, slice));
+  std::erase_if(holders, [](const Holder& holder) {
+    return holder.pid == getpid() && HoldsThroughVfio(holder);
+  });
+  return holders;
+}
+
+absl::StatusOr<GroupHold> Hardware::HoldSlice(const PciAddress& gpu, const Slice& slice) {
+  const std::string subject = absl::StrCat("the ", slice.type, " slice of ", gpu.ToString());
+  GroupHold hold;
+  if (slice.kind == Slice::Kind::kMig) {
+    ASSIGN_OR_RETURN(const std::vector<Holder> holders, SliceHolders(gpu, slice));
+    if (holders.empty()) return hold;
+    return Error(Reason::kDeviceHeld, subject, " is held by ", DescribeHolders(holders),
+                 "; stop the container first");
+  }
+  ASSIGN_OR_RETURN(const std::optional<SliceAccess> access, FindSlice(gpu, slice));
+  if (!access || !access->iommu_group) return hold;
+  const auto holders = [&] { return SliceHolders(gpu, slice).value_or(std::vector<Holder>()); };
+  ASSIGN_OR_RETURN(hold.emplace_back(),
+                   OpenGroup(*kernel_, *access->iommu_group, subject, holders));
+  return hold;
+}
+
+absl::StatusOr<bool> Hardware::SliceIsUsed(const PciAddress& gpu, const Slice& slice) {
+  ASSIGN_OR_RETURN(const std::vector<Holder> holders, SliceHolders(gpu, slice));
+  return !holders.empty();
+}
+
+absl::StatusOr<std::string> Hardware::ExportVgpu(const PciAddress& gpu, const Slice& slice) {
+  ASSIGN_OR_RETURN(const std::string hex,
+                   RunOnGpu<absl::StatusOr<std::string>>(job::kExportVgpu, gpu, nullptr, slice));
+  return absl::HexStringToBytes(hex);
+}
+
+absl::StatusOr<VgpuCompatibility> Hardware::CheckVgpuMetadata(const PciAddress& gpu,
+                                                              const std::string& metadata) {
+  RETURN_IF_ERROR(ValidateVgpuMetadata(metadata));
+  return RunOnGpu<absl::StatusOr<VgpuCompatibility>>(job::kCheckVgpuMetadata, gpu, nullptr,
+                                                     absl::BytesToHexString(metadata));
 }
 
 absl::StatusOr<FabricListing> Hardware::ListPartitions() {

@@ -1,3 +1,5 @@
+#include <absl/strings/escaping.h>
+
 #include "job_codec.h"
 
 namespace gpupart {
@@ -30,6 +32,24 @@ Json Dispatch(Kernel& kernel, const Json& request) {
   if (name == job::kQueryGpu) return Reply(QueryNvml(first, request.at(2)));
   if (name == job::kSetPersistence) {
     return Reply(SetNvmlPersistence(first, request.at(2), request.at(3)));
+  }
+  if (name == job::kInspectSharing) return Reply(InspectGpuSharing(kernel, first));
+  if (name == job::kApplySliceStep) {
+    return Reply(ApplyGpuSliceStep(kernel, first, request.at(2), request.at(3), request.at(4)));
+  }
+  if (name == job::kUndoSliceStep) {
+    return Reply(UndoGpuSliceStep(kernel, first, request.at(2), request.at(3), request.at(4)));
+  }
+  if (name == job::kFindSlice) return Reply(FindGpuSlice(kernel, first, request.at(2)));
+  if (name == job::kFindSliceHolders) return Reply(FindSliceHolders(kernel, first, request.at(2)));
+  if (name == job::kExportVgpu) {
+    absl::StatusOr<std::string> metadata = ReadVgpuMetadata(kernel, first, request.at(2));
+    if (metadata.ok()) metadata = absl::BytesToHexString(*metadata);
+    return Reply(metadata);
+  }
+  if (name == job::kCheckVgpuMetadata) {
+    return Reply(CompareVgpuMetadata(kernel, first,
+                                     absl::HexStringToBytes(request.at(2).get<std::string>())));
   }
   if (name == job::kListPartitions) return Reply(ListFabricPartitions(first));
   if (name == job::kSetPartitionActive) {

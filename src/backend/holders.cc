@@ -1,14 +1,12 @@
 #include "gpupart/backend/holders.h"
 
 #include <absl/strings/match.h>
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
-#include <absl/strings/str_split.h>
-#include <absl/strings/strip.h>
 #include <sys/sysmacros.h>
 
 #include <set>
 
+#include "driver_text.h"
 #include "gpupart/backend/helper_process.h"
 #include "gpupart/backend/sysfs.h"
 #include "gpupart/base/files.h"
@@ -18,19 +16,7 @@
 namespace gpupart {
 namespace {
 
-constexpr unsigned kNvidiaMajor = 195;
 constexpr size_t kMaxDescribed = 4;
-
-std::optional<unsigned> NvidiaMinor(const std::string& root, const PciAddress& gpu) {
-  const std::string information =
-      ReadAttribute(absl::StrCat(root, "/proc/driver/nvidia/gpus/", gpu.ToString(), "/information"))
-          .value_or("");
-  for (absl::string_view line : absl::StrSplit(information, '\n')) {
-    unsigned minor = 0;
-    if (absl::ConsumePrefix(&line, "Device Minor:") && absl::SimpleAtoi(line, &minor)) return minor;
-  }
-  return std::nullopt;
-}
 
 std::vector<DeviceNode> NodesOf(const std::string& root, const PciAddress& address) {
   const std::string device = root + DevicePath(address);

@@ -5,8 +5,10 @@
 // A request is [name, argument...]. A reply is {"value": ...} or {"reason": ..., "message": ...}.
 
 #include "gpupart/backend/hardware.h"
+#include "gpupart/backend/slice_steps.h"
 #include "gpupart/base/json.h"
 #include "gpupart/topology/host_setup_json.h"
+#include "gpupart/topology/slice_json.h"
 
 namespace gpupart {
 
@@ -18,6 +20,16 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FabricEndpoint, library, address)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FabricGpu, module_id, address, uuid)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FabricPartition, id, active, gpus)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FabricListing, refusal, partitions)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MigProfile, names, id, compute_slices, memory_mib, max_instances,
+                                   spots)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(VgpuType, name, id, memory_mib, max_instances,
+                                   max_instances_mixed, mig_profile_id)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SchedulerLimits, policies, shortest_slice_ns, longest_slice_ns)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SliceCatalog, memory_mib, mig_profiles, vgpu_types, vgpu_vfs,
+                                   mixed_sizes, scheduler, plain_vfs)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GpuSharing, catalog, setup, mig_instances, used_vfs, mdev_uuids)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SharedGpu, address, nvml_library, sriov_manage)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(VgpuCompatibility, live, cold, limit)
 
 // The names also serve in messages, as "<name> 0000:3b:00.0: no answer within 90 s".
 namespace job {
@@ -31,6 +43,14 @@ inline constexpr char kReadAcs[] = "reading the ACS settings of";
 inline constexpr char kSetDirectTranslation[] = "changing the ACS settings of";
 inline constexpr char kQueryGpu[] = "asking NVML about";
 inline constexpr char kSetPersistence[] = "setting the persistence mode of";
+inline constexpr char kInspectSharing[] = "listing the slices of";
+inline constexpr char kApplySliceStep[] = "making a slice of";
+inline constexpr char kUndoSliceStep[] = "removing a slice of";
+inline constexpr char kFindSlice[] = "looking for a slice of";
+inline constexpr char kFindSliceHolders[] = "looking for the users of a slice of";
+// Metadata travels in hexadecimal, since JSON cannot carry raw bytes.
+inline constexpr char kExportVgpu[] = "describing a vGPU of";
+inline constexpr char kCheckVgpuMetadata[] = "comparing a vGPU with";
 inline constexpr char kListPartitions[] = "listing the partitions of";
 inline constexpr char kSetPartitionActive[] = "changing a partition in";
 inline constexpr char kRestorePartitions[] = "giving the active set to";

@@ -16,6 +16,7 @@
 #include "gpupart/backend/kernel.h"
 #include "gpupart/base/files.h"
 #include "gpupart/base/text.h"
+#include "program.h"
 
 namespace gpupart {
 namespace {
@@ -135,6 +136,12 @@ class LinuxKernel final : public Kernel {
     }
     kmod_module_unref_list(matches);
     return result == 0 ? absl::OkStatus() : ErrnoError(-result, "load the module " + name);
+  }
+
+  absl::StatusOr<ProgramResult> RunProgram(const std::string& path,
+                                           const std::vector<std::string>& arguments) override {
+    if (!root_.empty()) return ErrnoError(ENOTSUP, "run " + path + " under --root");
+    return RunToCompletion(path, arguments);
   }
 
  private:

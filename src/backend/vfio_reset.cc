@@ -13,17 +13,6 @@
 namespace gpupart {
 namespace {
 
-// The attribute `vendor` is cached, so only configuration space shows a device that is gone.
-bool Answers(Kernel& kernel, const PciAddress& address) {
-  std::string device = kernel.root() + DevicePath(address);
-  // A healthy VF has no vendor id there either.
-  if (PathExists(device + "/physfn")) device += "/physfn";
-  const auto config = OpenFile(device + "/config", O_RDONLY);
-  uint16_t vendor = 0xffff;
-  return config.ok() && read(config->get(), &vendor, sizeof vendor) == sizeof vendor &&
-         vendor != 0xffff;
-}
-
 // Returns the method that was used, or "" if none applies.
 absl::StatusOr<std::string> TryMethods(Kernel& kernel, const VfioFunction& function,
                                        bool prefer_bus_reset) {
@@ -74,6 +63,17 @@ absl::StatusOr<std::string> Reset(Kernel& kernel, VfioFunction function, bool pr
 }
 
 }  // namespace
+
+// The attribute `vendor` is cached, so only configuration space shows a device that is gone.
+bool Answers(Kernel& kernel, const PciAddress& address) {
+  std::string device = kernel.root() + DevicePath(address);
+  // A healthy VF has no vendor id there either.
+  if (PathExists(device + "/physfn")) device += "/physfn";
+  const auto config = OpenFile(device + "/config", O_RDONLY);
+  uint16_t vendor = 0xffff;
+  return config.ok() && read(config->get(), &vendor, sizeof vendor) == sizeof vendor &&
+         vendor != 0xffff;
+}
 
 bool HadResetsSuppressed(const VfioFunction& function) {
   return function.is_gpu && function.host.reset_methods && function.host.reset_methods->empty();

@@ -12,16 +12,17 @@ file(CONFIGURE OUTPUT embedded_profiles.inc CONTENT "@embedded_profiles@" @ONLY)
 
 gpupart_module(sim
   SOURCES boot.cc config_space.cc detached.cc device.cc driver_core.cc fabric.cc file_locks.cc
-    hook.cc machine.cc profiles.cc simulated_kernel.cc sysfs_tree.cc transaction.cc
-    virtual_devices.cc
+    gpu_models.cc gpu_state.cc hook.cc machine.cc machine_slices.cc mig.cc profiles.cc
+    simulated_kernel.cc sysfs_tree.cc transaction.cc vgpu.cc virtual_devices.cc
   PUBLIC gpupart_base gpupart_sim_description)
 target_include_directories(gpupart_sim PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
-# Defines gpupart_sim_NAME, which is built as libFILE.so.1 with no other names.
+# Defines gpupart_sim_NAME, which is built as libFILE.so.1 with no other names. Any further
+# arguments are more sources.
 function(gpupart_stand_in name file)
   set(target gpupart_sim_${name})
   set(exports ${CMAKE_CURRENT_SOURCE_DIR}/stand_in_exports.map)
-  add_library(${target} SHARED ${name}_library.cc)
+  add_library(${target} SHARED ${name}_library.cc ${ARGN})
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${file} SUFFIX .so.1
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${GPUPART_PRIVATE_DIR}/sim
     LINK_DEPENDS ${exports})
@@ -30,7 +31,7 @@ function(gpupart_stand_in name file)
   install(TARGETS ${target} LIBRARY DESTINATION ${GPUPART_PRIVATE_DIR}/sim)
 endfunction()
 gpupart_stand_in(nvfm nvfm)
-gpupart_stand_in(nvml nvidia-ml)
+gpupart_stand_in(nvml nvidia-ml nvml_mig_library.cc nvml_vgpu_library.cc)
 
 add_executable(gpupart-sim main.cc)
 target_link_libraries(gpupart-sim PRIVATE gpupart_sim CLI11::CLI11)

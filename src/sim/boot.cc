@@ -8,8 +8,10 @@
 
 #include "device.h"
 #include "fabric.h"
+#include "gpu_models.h"
 #include "layout.h"
 #include "sysfs_tree.h"
+#include "vgpu.h"
 #include "virtual_devices.h"
 
 namespace gpupart::sim {
@@ -22,6 +24,17 @@ alias vfio_pci:v*d*sv*sd*bc*sc*i* vfio_pci
 alias vfio_pci:v000015B3d0000101Esv*sd*bc*sc*i* mlx5_vfio_pci
 alias vfio_pci:v000010DEd00002342sv*sd*bc*sc*i* nvgrace_gpu_vfio_pci
 alias vfio_pci:v000010DEd00002345sv*sd*bc*sc*i* nvgrace_gpu_vfio_pci
+)";
+
+constexpr char kDeviceMajors[] = R"(Character devices:
+  1 mem
+195 nvidia
+195 nvidiactl
+237 nvidia-caps
+508 nvidia-uvm
+
+Block devices:
+259 blkext
 )";
 
 std::string NewBootId() {
@@ -113,6 +126,10 @@ void AddKernelFiles(Transaction& files, const HostDescription& host) {
   files.PutLine("root/proc/sys/kernel/hostname", host.name);
   files.Put("root/lib/modules/" + host.kernel_release + "/modules.alias", kModuleAliases);
   files.PutLine("root/sys/module/nvidia/version", "580.65.06");
+  for (const auto& [module, version] : host.driver_versions) {
+    files.PutLine("root/sys/module/" + module + "/version", version);
+  }
+  files.Put("root/proc/devices", kDeviceMajors);
   files.PutLine("root/sys/module/vfio/parameters/enable_unsafe_noiommu_mode",
                 host.unsafe_noiommu_mode ? "Y" : "N");
   files.PutLine("root/sys/module/vfio_iommu_type1/parameters/allow_unsafe_interrupts",
@@ -137,6 +154,7 @@ void AddPciTree(Transaction& files, const std::map<PciAddress, Device>& devices)
     if (!device.spec.driver.empty()) {
       AddDriver(files, device.spec.driver);
       AttachDriver(files, device, device.spec.driver);
+      if (device.spec.driver == kNvidiaDriver) OfferVgpus(files, device, device);
     }
     if (device.spec.physical_function) listed_vfs[*device.spec.physical_function].push_back(device);
   }
@@ -145,12 +163,30 @@ void AddPciTree(Transaction& files, const std::map<PciAddress, Device>& devices)
     const uint32_t enabled = device.spec.sriov ? device.spec.sriov->enabled_vfs : 0;
     if (enabled == 0 && listed.empty()) continue;
     for (const Device& vf : EnableVfs(files, device, enabled, listed)) {
-      if (IsHostDriver(device.spec.driver)) AttachDriver(files, vf, device.spec.driver);
+      if (!IsHostDriver(device.spec.driver) || vf.native_driver.empty()) continue;
+      AttachDriver(files, vf, device.spec.driver);
+      if (device.spec.driver == kNvidiaDriver) OfferVgpus(files, device, vf);
+    }
+    for (const Device& vf : listed) {
+      if (vf.spec.driver == kNvidiaDriver) OfferVgpus(files, device, vf);
     }
   }
 }
 
-absl::Status Populate(Transaction& files, const HostDescription& host, bool real_kernel) {
+// By UUID, since the mode follows the part.
+std::set<std::string> GpusThatBootInMigMode(const Transaction& files) {
+  std::set<std::string> uuids;
+  for (const std::string& name : files.List(layout::kGpuStates)) {
+    const std::optional<Device> gpu = LoadDevice(files, name);
+    if (gpu && ModelOf(gpu->spec).stores_mig_mode && LoadGpuState(files, name).pending_mig_mode) {
+      uuids.insert(gpu->spec.uuid);
+    }
+  }
+  return uuids;
+}
+
+absl::Status Populate(Transaction& files, const HostDescription& host, bool real_kernel,
+                      const std::set<std::string>& in_mig_mode) {
   files.PutLine(layout::kBootId, NewBootId());
   files.Put(layout::kDescription, FormatDescription(host));
   for (const char* folder : {layout::kVmLocks, layout::kWriteLocks, layout::kUnbinding}) {
@@ -159,6 +195,11 @@ absl::Status Populate(Transaction& files, const HostDescription& host, bool real
   StartFabricManager(files, host.fabric == FabricGeneration::kNone ? FabricManagerState::kStopped
                                                                    : FabricManagerState::kRunning);
   const std::map<PciAddress, Device> devices = MakeDevices(host);
+  for (const auto& [address, device] : devices) {
+    if (in_mig_mode.contains(device.spec.uuid) && ModelOf(device.spec).stores_mig_mode) {
+      SaveGpuState(files, device.name, {.mig_mode = true, .pending_mig_mode = true});
+    }
+  }
   if (real_kernel) {
     files.Put(layout::kRealKernel, "");
     for (const auto& [address, device] : devices) SaveDevice(files, device);
@@ -178,7 +219,7 @@ absl::Status Populate(Transaction& files, const HostDescription& host, bool real
 
 absl::Status Boot(Transaction& files, const HostDescription& host, bool real_kernel) {
   RETURN_IF_ERROR(Transaction::Populate(files.Absolute(kStaging), [&](Transaction& staged) {
-    return Populate(staged, host, real_kernel);
+    return Populate(staged, host, real_kernel, GpusThatBootInMigMode(files));
   }));
   if (real_kernel) files.Put(layout::kRealKernel, "");
   for (const char* folder : {layout::kState, layout::kRoot}) {

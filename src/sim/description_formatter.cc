@@ -20,14 +20,19 @@ std::string FormatDirectives(const HostDescription& host) {
   if (host.kernel_command_line != defaults.kernel_command_line) {
     absl::StrAppend(&text, "cmdline ", host.kernel_command_line, "\n");
   }
+  for (const auto& [module, version] : host.driver_versions) {
+    absl::StrAppend(&text, "driver ", module, " ", version, "\n");
+  }
   if (host.unsafe_noiommu_mode) text += "unsafe noiommu\n";
   if (host.unsafe_interrupts) text += "unsafe interrupts\n";
   for (const auto& [node, cpus] : host.numa_cpus) {
     absl::StrAppend(&text, "node ", node, cpus.empty() ? "" : " ", cpus, "\n");
   }
-  if (host.fabric != FabricGeneration::kNone || host.fabric_connect_v1_only) {
+  if (host.fabric != FabricGeneration::kNone || host.fabric_connect_v1_only ||
+      host.fabric_vgpu_mode) {
     absl::StrAppend(&text, "fabric ", kGenerationNames[static_cast<int>(host.fabric)],
-                    host.fabric_connect_v1_only ? " connect=v1" : "", "\n");
+                    host.fabric_connect_v1_only ? " connect=v1" : "",
+                    host.fabric_vgpu_mode ? " mode=vgpu" : "", "\n");
   }
   for (const PartitionDescription& partition : host.partitions) {
     absl::StrAppend(&text, "partition ", partition.id, " ",

@@ -23,6 +23,7 @@ constexpr char kSizeUnits[] = "KMGT";
 constexpr uint32_t kMaxId = 1000000;
 constexpr uint32_t kMaxVfs = 2048;
 constexpr size_t kMaxListLength = 64;
+constexpr const char* kVgpuNames[] = {kNone, "mdev", "mdev-vfs", "vendor"};
 constexpr const char* kPortNames[] = {kNone, "root", "upstream", "downstream"};
 
 template <typename Field, typename Value>
@@ -249,6 +250,14 @@ const std::vector<Key>& FunctionKeys() {
       {"persistence", "on or off",
        [](Text v, Function& f) { return ParseSwitch(v, f.persistence_mode); },
        [](const Function& f) -> std::string { return f.persistence_mode ? "on" : "off"; }},
+      {"vgpu", "mdev, mdev-vfs, vendor or none",
+       [](Text v, Function& f) {
+         const auto* name = std::ranges::find(kVgpuNames, v);
+         if (name == std::end(kVgpuNames)) return false;
+         f.vgpu = static_cast<VgpuInterface>(name - kVgpuNames);
+         return true;
+       },
+       [](const Function& f) -> std::string { return kVgpuNames[static_cast<int>(f.vgpu)]; }},
       {"subsystem", "two hexadecimal ids as 10de:16c1",
        [](Text v, Function& f) {
          return ParseIdPair(v, f.subsystem_vendor_id, f.subsystem_device_id);

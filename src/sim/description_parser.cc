@@ -90,6 +90,11 @@ class Parser {
       return expect(AddPartition(values),
                     "3 1,3\": a new id, then 1 to 16 different module ids (64 partitions at most)");
     }
+    if (name == "driver") {
+      return expect(values.size() == 2 && IsPlainName(values[0]) && IsPlainName(values[1]) &&
+                        host_.driver_versions.emplace(values[0], values[1]).second,
+                    "nvidia 580.65.06\", once for each module");
+    }
     if (name == "unsafe") {
       const bool noiommu = values == Words{"noiommu"};
       (noiommu ? host_.unsafe_noiommu_mode : host_.unsafe_interrupts) = true;
@@ -108,13 +113,14 @@ class Parser {
                     "intel_iommu=on iommu=pt\", in up to 4096 ASCII characters");
     }
     if (name == "fabric") {
-      return expect(SetFabric(values),
-                    "hopper\" (or ampere, blackwell or none), optionally with connect=v1");
+      return expect(
+          SetFabric(values),
+          "hopper\" (or ampere, blackwell or none), optionally with connect=v1 and mode=vgpu");
     }
     return Fail(Quote(words[0]), " is neither a PCI address such as 0000:3b:00.0 nor a directive; ",
                 "the nearest directive is \"",
-                Nearest(name.substr(0, 32),
-                        {"host", "kernel", "cmdline", "unsafe", "node", "fabric", "partition"}),
+                Nearest(name.substr(0, 32), {"host", "kernel", "cmdline", "driver", "unsafe",
+                                             "node", "fabric", "partition"}),
                 "\"");
   }
 
@@ -132,8 +138,9 @@ class Parser {
         {"ampere", FabricGeneration::kAmpere},
         {"hopper", FabricGeneration::kHopper},
         {"blackwell", FabricGeneration::kBlackwell}};
-    host_.fabric_connect_v1_only = values.size() == 2 && values[1] == "connect=v1";
-    if (values.size() != 1 && !host_.fabric_connect_v1_only) return false;
+    host_.fabric_connect_v1_only = std::ranges::count(values, "connect=v1") > 0;
+    host_.fabric_vgpu_mode = std::ranges::count(values, "mode=vgpu") > 0;
+    if (values.size() != 1U + host_.fabric_connect_v1_only + host_.fabric_vgpu_mode) return false;
     const auto generation = generations.find(absl::AsciiStrToLower(values[0]));
     if (generation == generations.end()) return false;
     host_.fabric = generation->second;
@@ -200,6 +207,14 @@ class Parser {
       if (!key->parse(pair.second, function)) {
         return Fail("cannot use ", Quote(words[index]), "; expected ", key->expected);
       }
+    }
+    if (function.vgpu != VgpuInterface::kNone &&
+        (function.vendor_id != 0x10de || function.physical_function ||
+         !function.mdev_types.empty() ||
+         (function.vgpu != VgpuInterface::kMdev && !function.sriov))) {
+      return Fail(
+          "vgpu= is for an NVIDIA GPU without mdev=, and all but vgpu=mdev need sriov=; correct or "
+          "remove it");
     }
     source.gave_group = given.contains("group");
     source.gave_reset = given.contains("reset");

@@ -41,21 +41,33 @@ std::string BindingId(const Transaction& files, const Device& device) {
 void SaveDevice(Transaction& files, const Device& device) {
   HostDescription alone;
   alone.functions.push_back(device.spec);
-  alone.functions[0].physical_function.reset();
-  files.Put(layout::kFunctions + device.name,
-            absl::StrCat(device.path, "\n", device.native_driver, "\n", device.minor, "\n",
-                         FormatDescription(alone)));
+  const auto physical = std::exchange(alone.functions[0].physical_function, std::nullopt);
+  files.Put(
+      layout::kFunctions + device.name,
+      absl::StrCat(device.path, "\n", device.native_driver, "\n", device.minor,
+                   physical ? " " + physical->ToString() : "", "\n", FormatDescription(alone)));
 }
 
 std::optional<Device> LoadDevice(const Transaction& files, const std::string& name) {
   if (name.find_first_not_of("0123456789abcdef:.") != std::string::npos) return std::nullopt;
   const std::string saved = files.Read(layout::kFunctions + name).value_or("");
   const std::vector<std::string> parts = absl::StrSplit(saved, absl::MaxSplits('\n', 3));
+  if (parts.size() != 4) return std::nullopt;
+  const std::vector<std::string> minor_and_physical = absl::StrSplit(parts[2], ' ');
   uint32_t minor = 0;
-  if (parts.size() != 4 || !absl::SimpleAtoi(parts[2], &minor)) return std::nullopt;
+  if (!absl::SimpleAtoi(minor_and_physical[0], &minor)) return std::nullopt;
   absl::StatusOr<HostDescription> alone = ParseDescription(parts[3]);
   if (!alone.ok()) return std::nullopt;
+  if (minor_and_physical.size() == 2) {
+    alone->functions[0].physical_function =
+        PciAddress::Parse(minor_and_physical[1]).value_or(PciAddress());
+  }
   return Device{std::move(alone->functions[0]), name, parts[0], parts[1], minor};
+}
+
+absl::StatusOr<Device> RequireDevice(const Transaction& files, const PciAddress& address) {
+  if (auto device = LoadDevice(files, address.ToString())) return *std::move(device);
+  return Error(Reason::kUnknownDevice, "the simulated host has no device ", address.ToString());
 }
 
 absl::StatusOr<HostDescription> LoadHost(const Transaction& files) {
@@ -147,6 +159,8 @@ std::vector<Device> GroupMembers(const Transaction& files, uint32_t group) {
 
 bool IsViable(const Transaction& files, uint32_t group) {
   return std::ranges::none_of(GroupMembers(files, group), [&](const Device& member) {
+    // The vGPU Manager leaves a VF's DMA to VFIO.
+    if (files.Exists(member.Attribute("nvidia/current_vgpu_type"))) return false;
     return IsHostDriver(DriverOf(files, member)) ||
            IsHostDriver(files.ReadLine(layout::kUnbinding + member.name));
   });

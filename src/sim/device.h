@@ -10,12 +10,14 @@
 namespace gpupart::sim {
 
 inline constexpr char kNvidiaDriver[] = "nvidia";
+// AMD's driver for SR-IOV, which makes its VFs when it loads and never drives them.
+inline constexpr char kGimDriver[] = "gim";
 inline constexpr char kVfioDriver[] = "vfio-pci";
 inline constexpr uint16_t kNvidiaVendor = 0x10de;
 
 // What does not change about a PCI function while the machine runs.
 struct Device {
-  // With its UUID and serial filled in. A loaded one has no `parent` or `physical_function`.
+  // With its UUID and serial filled in. A loaded one has no `parent`.
   FunctionDescription spec;
   // Its address as sysfs spells it, and its folder there.
   std::string name;
@@ -31,6 +33,7 @@ struct Device {
 void SaveDevice(Transaction& files, const Device& device);
 // `name` may be any text.
 std::optional<Device> LoadDevice(const Transaction& files, const std::string& name);
+absl::StatusOr<Device> RequireDevice(const Transaction& files, const PciAddress& address);
 // The host as it booted.
 absl::StatusOr<HostDescription> LoadHost(const Transaction& files);
 

@@ -14,6 +14,7 @@
 #include "hook.h"
 #include "layout.h"
 #include "sysfs_tree.h"
+#include "vgpu.h"
 #include "virtual_devices.h"
 
 namespace gpupart::sim {
@@ -30,7 +31,10 @@ void CheckDisturbance(Transaction& files, const Device& device, const char* acti
   const auto record = [&](const char* circumstance) {
     RecordViolation(files, absl::StrCat(action, " of ", device.name, circumstance));
   };
-  if (IsUsedByVm(files, device.name)) record(" under a running VM");
+  if (IsUsedByVm(files, device.name))
+    record(" under a running VM");
+  else if (HasSliceInUse(files, device))
+    record(", a slice of which was in use");
   if (device.spec.boot_vga) record(", the boot console");
   if (IsFabricPartInUse(files, device)) {
     record(IsNvSwitch(device.spec) ? ", an NVSwitch that the host was using"
@@ -76,7 +80,13 @@ void Attach(Transaction& files, const Device& device, const std::string& driver)
                                         " with the data of tenant ",
                                         files.ReadLine(layout::kTenantData + device.name)));
   }
+  if (IsVfioDriver(driver) && device.spec.physical_function &&
+      device.spec.vendor_id == kNvidiaVendor) {
+    RecordViolation(files, absl::StrCat("the NVIDIA VF ", device.name, " was bound to ", driver));
+  }
   AttachDriver(files, device, driver);
+  // A VF that was unbound offers nothing until its GPU's VFs are turned off and on.
+  if (driver == kNvidiaDriver) OfferVgpus(files, device, device);
 }
 
 // Other drivers leave them enabled.
@@ -97,6 +107,10 @@ bool TryFinishUnbind(Transaction& files, const Device& device, const std::string
   if (driver == kNvidiaDriver && IsGpu(device.spec) &&
       (InPersistenceMode(files, device) || IsLocked(files, HostNode(device, driver)))) {
     return false;
+  }
+  if (driver == kNvidiaDriver) {
+    if (HasSliceInUse(files, device)) return false;
+    ForgetSharing(files, device);
   }
   if (RemovesVfs(driver)) {
     if (!UnbindVfs(files, device)) return false;
@@ -184,6 +198,7 @@ int Reset(Transaction& files, const Device& device, const std::string& value) {
   if (std::ranges::none_of(methods, usable) || IsDead(files, device)) return ENOTTY;
   CheckDisturbance(files, device, "reset");
   files.Remove(layout::kTenantData + device.name);
+  ForgetSharing(files, device);
   const std::string untrained = layout::kLinksUntrained + device.name;
   if (device.spec.module_id && !files.Exists(untrained)) files.Put(untrained, "");
   return 0;
@@ -208,7 +223,8 @@ int SetVfCount(Transaction& files, const Device& device, const std::string& valu
   if (!device.spec.sriov || *count > device.spec.sriov->total_vfs) return ERANGE;
   const size_t enabled = VfsOf(files, device).size();
   if (*count == enabled) return 0;
-  if (!IsHostDriver(DriverOf(files, device))) return ENOENT;
+  const std::string driver = DriverOf(files, device);
+  if (!IsHostDriver(driver) || driver == kNvidiaDriver || driver == kGimDriver) return ENOENT;
   if (*count == 0) {
     if (!UnbindVfs(files, device)) return kMustWait;
     DisableVfs(files, device);

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "gpu_state.h"
 #include "layout.h"
 
 namespace gpupart::sim {
@@ -67,8 +68,38 @@ bool Overlaps(const HostDescription& host, const PartitionDescription& partition
 
 bool HasRunningVm(const Transaction& files, const HostDescription& host, uint32_t id) {
   return std::ranges::any_of(GpusOfPartition(host, id), [&](const PciAddress& gpu) {
-    return IsUsedByVm(files, gpu.ToString());
+    const auto needs_fabric = [&](const GpuState::Vgpu& vgpu) {
+      return vgpu.instance_id == nvml::kNoId && IsUsedByVm(files, vgpu.name);
+    };
+    return IsUsedByVm(files, gpu.ToString()) ||
+           (host.fabric_vgpu_mode &&
+            std::ranges::any_of(LoadGpuState(files, gpu.ToString()).vgpus, needs_fabric));
   });
+}
+
+// The GPUs of the active partition that has this one; empty if there is none.
+std::vector<PciAddress> ActivePeers(const Transaction& files, const HostDescription& host,
+                                    const PciAddress& gpu) {
+  for (const uint32_t id : ActivePartitionIds(files)) {
+    std::vector<PciAddress> gpus = GpusOfPartition(host, id);
+    if (std::ranges::count(gpus, gpu) > 0) return gpus;
+  }
+  return {};
+}
+
+// Whether there is one VF of each GPU, in the partition's order.
+bool AreVfsOf(const Transaction& files, const HostDescription& host,
+              const PartitionDescription& partition, const std::vector<PciAddress>& vfs) {
+  return std::ranges::equal(
+      partition.module_ids, vfs, [&](uint32_t module_id, const PciAddress& address) {
+        const FunctionDescription* gpu = GpuOfModule(host, module_id);
+        const std::optional<Device> vf = LoadDevice(files, address.ToString());
+        return gpu != nullptr && vf && vf->spec.physical_function == gpu->address;
+      });
+}
+
+void RecordMigInPartition(Transaction& files, const std::string& gpu) {
+  RecordViolation(files, gpu + " was in MIG mode in an active partition of several GPUs");
 }
 
 void DescribeGpu(const HostDescription& host, uint32_t module_id, bool linked,
@@ -164,10 +195,13 @@ nvfm::Code ListPartitions(const Transaction& files, const HostDescription& host,
   return nvfm::kSuccess;
 }
 
-nvfm::Code Activate(Transaction& files, const HostDescription& host, uint32_t id) {
+nvfm::Code Activate(Transaction& files, const HostDescription& host, uint32_t id,
+                    const std::optional<std::vector<PciAddress>>& vfs) {
   if (const nvfm::Code refusal = Refusal(files, State::kRunning)) return refusal;
+  if (vfs.has_value() != host.fabric_vgpu_mode) return nvfm::kNotSupported;
   const PartitionDescription* partition = FindOffered(host, id);
-  if (partition == nullptr) return nvfm::kBadParameter;
+  if (partition == nullptr || (vfs && !AreVfsOf(files, host, *partition, *vfs)))
+    return nvfm::kBadParameter;
   const std::set<uint32_t> active = ActivePartitionIds(files);
   if (Overlaps(host, *partition, active)) {
     return host.fabric == FabricGeneration::kBlackwell ? nvfm::kPartitionIdInUse : nvfm::kInUse;
@@ -180,7 +214,16 @@ nvfm::Code Activate(Transaction& files, const HostDescription& host, uint32_t id
       if (IsDead(files, *gpu)) return nvfm::kNvlinkError;
     }
   }
-  return ForcePartition(files, host, id, true).ok() ? nvfm::kSuccess : nvfm::kGenericError;
+  if (!ForcePartition(files, host, id, true).ok()) return nvfm::kGenericError;
+  for (size_t index = 0; index < partition->module_ids.size(); ++index) {
+    const FunctionDescription* gpu = GpuOfModule(host, partition->module_ids[index]);
+    if (gpu == nullptr) continue;
+    const std::string name = gpu->address.ToString();
+    if (vfs) files.PutLine(layout::kFabricVfs + name, (*vfs)[index].ToString());
+    if (partition->module_ids.size() > 1 && LoadGpuState(files, name).mig_mode)
+      RecordMigInPartition(files, name);
+  }
+  return nvfm::kSuccess;
 }
 
 nvfm::Code Deactivate(Transaction& files, const HostDescription& host, uint32_t id) {
@@ -279,6 +322,22 @@ void CheckFabricForVm(Transaction& files, const HostDescription& host,
                                  " between activation and VM start, by VFIO when it was opened");
     }
   }
+}
+
+void CheckFabricForVgpu(Transaction& files, const std::string& gpu, const std::string& vf) {
+  const absl::StatusOr<HostDescription> host = LoadHost(files);
+  const std::optional<Device> device = LoadDevice(files, gpu);
+  if (!host.ok() || !host->fabric_vgpu_mode || !device || !device->spec.module_id) return;
+  if (ActivePeers(files, *host, device->spec.address).empty() ||
+      files.ReadLine(layout::kFabricVfs + gpu) != vf) {
+    RecordViolation(files, "a VM started on " + vf + ", with which no partition was activated");
+  }
+}
+
+void CheckFabricForMig(Transaction& files, const Device& gpu) {
+  const absl::StatusOr<HostDescription> host = LoadHost(files);
+  if (host.ok() && ActivePeers(files, *host, gpu.spec.address).size() > 1)
+    RecordMigInPartition(files, gpu.name);
 }
 
 }  // namespace gpupart::sim

@@ -21,7 +21,9 @@ std::vector<PciAddress> GpusOfPartition(const HostDescription& host, uint32_t id
 // Fabric Manager's calls, once it has accepted the connection.
 nvfm::Code ListPartitions(const Transaction& files, const HostDescription& host,
                           nvfm::PartitionList& list);
-nvfm::Code Activate(Transaction& files, const HostDescription& host, uint32_t id);
+// `vfs` is absent for the plain call.
+nvfm::Code Activate(Transaction& files, const HostDescription& host, uint32_t id,
+                    const std::optional<std::vector<PciAddress>>& vfs);
 nvfm::Code Deactivate(Transaction& files, const HostDescription& host, uint32_t id);
 nvfm::Code SetActivated(Transaction& files, const HostDescription& host,
                         const std::set<uint32_t>& ids);
@@ -36,5 +38,8 @@ bool IsFabricPartInUse(const Transaction& files, const Device& device);
 // Records what is wrong with the fabric for a VM that starts on these devices.
 void CheckFabricForVm(Transaction& files, const HostDescription& host,
                       const std::vector<Device>& devices);
+// The same for one on the time-sliced vGPU of this VF, and for a GPU that enters MIG mode.
+void CheckFabricForVgpu(Transaction& files, const std::string& gpu, const std::string& vf);
+void CheckFabricForMig(Transaction& files, const Device& gpu);
 
 }  // namespace gpupart::sim

@@ -192,10 +192,12 @@ absl::StatusOr<int> Perform(const std::string& dir, const Call& call) {
 
 absl::Status CheckOperationName(const std::string& name) {
   const std::vector<std::string> names = {
-      "override",      "unbind",          "bind",        "probe",        "reset_method",
-      "reset",         "chown",           "load_module", "sriov_numvfs", "sriov_autoprobe",
-      "mdev_create",   "mdev_remove",     "persistence", "activate",     "deactivate",
-      "set_activated", "list_partitions", "nvml_query",  "acs"};
+      "override",        "unbind",          "bind",        "probe",       "reset_method",
+      "reset",           "chown",           "load_module", "acs",         "sriov_numvfs",
+      "sriov_autoprobe", "sriov_manage",    "mdev_create", "mdev_remove", "vgpu_type",
+      "persistence",     "mig_mode",        "gi_create",   "gi_destroy",  "ci_create",
+      "ci_destroy",      "mixed_sizes",     "scheduler",   "activate",    "deactivate",
+      "set_activated",   "list_partitions", "nvml_query"};
   if (std::ranges::count(names, name) > 0) return absl::OkStatus();
   return Error(Reason::kInvalidRequest, "there is no operation ", Quote(name), "; use one of ",
                absl::StrJoin(names, ", "));

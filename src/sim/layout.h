@@ -12,6 +12,8 @@ inline constexpr char kOperations[] = "operations";
 inline constexpr char kOlderOperations[] = "operations.old";
 inline constexpr char kViolations[] = "violations";
 inline constexpr char kLatencies[] = "latency/";
+// Of MIG instances, so that no UUID comes twice.
+inline constexpr char kLastSerial[] = "last_serial";
 inline constexpr char kLastConnection[] = "fm_last_connection";
 
 inline constexpr char kRoot[] = "root";
@@ -39,6 +41,9 @@ inline constexpr char kAddressed[] = "state/addressed/";
 // By PCI address.
 inline constexpr char kFunctions[] = "state/functions/";
 inline constexpr char kPersistence[] = "state/persistence/";
+inline constexpr char kGpuStates[] = "state/sharing/";
+// The VF with which its partition was activated.
+inline constexpr char kFabricVfs[] = "state/fabric_vf/";
 // Whose data it holds.
 inline constexpr char kTenantData[] = "state/tenant_data/";
 // Keeps the configuration space that it had.
@@ -47,7 +52,7 @@ inline constexpr char kDead[] = "state/dead/";
 inline constexpr char kUnbinding[] = "state/unbinding/";
 // It was reset after its partition was last activated.
 inline constexpr char kLinksUntrained[] = "state/links_untrained/";
-// Locked by the VM that has it.
+// Locked by the VM that has it. A mediated device is here by its UUID.
 inline constexpr char kVmLocks[] = "state/vm/";
 // Locked by a write that hangs on it.
 inline constexpr char kWriteLocks[] = "state/hung_write/";

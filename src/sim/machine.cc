@@ -15,10 +15,13 @@
 #include "driver_core.h"
 #include "fabric.h"
 #include "file_locks.h"
+#include "gpu_state.h"
 #include "gpupart/base/files.h"
 #include "gpupart/base/text.h"
 #include "hook.h"
 #include "layout.h"
+#include "machine_slices.h"
+#include "virtual_devices.h"
 
 namespace gpupart::sim {
 namespace {
@@ -79,12 +82,28 @@ Result ObserveDevice(const std::string& dir, const PciAddress& address,
   });
 }
 
-absl::StatusOr<Device> RequireDevice(const Transaction& files, const PciAddress& address) {
-  if (auto device = LoadDevice(files, address.ToString())) return *std::move(device);
-  return Error(Reason::kUnknownDevice, "the simulated host has no device ", address.ToString());
+// What differs about its VFs. Those that the description lists speak for themselves.
+void DescribeVfs(const Transaction& files, const Device& physical, size_t listed,
+                 std::vector<std::string>& found) {
+  const std::vector<std::string> vfs = VfNamesOf(files, physical);
+  const size_t at_boot =
+      std::max<size_t>(physical.spec.sriov ? physical.spec.sriov->enabled_vfs : 0, listed);
+  if (vfs.size() != at_boot)
+    found.push_back(absl::StrCat("has ", Count(vfs.size(), "VF"), ", not ", at_boot));
+  if (files.ReadLine(physical.Attribute("sriov_drivers_autoprobe")) == "0")
+    found.emplace_back("VF autoprobe is off");
+  for (size_t index = listed; index < vfs.size(); ++index) {
+    const Device vf{.name = vfs[index], .path = layout::kPciDevices + vfs[index]};
+    if (IsVfioDriver(DriverOf(files, vf)) || !OverrideOf(files, vf).empty()) {
+      found.push_back("its VF " + vf.name + " is set up for VFIO");
+    }
+    if (files.Exists(layout::kTenantData + vf.name))
+      found.push_back("its VF " + vf.name + " holds a tenant's data");
+  }
 }
 
-std::vector<std::string> DescribeDifferences(const Transaction& files, const Device& device) {
+std::vector<std::string> DescribeDifferences(const Transaction& files, const Device& device,
+                                             size_t listed_vfs) {
   if (!files.Exists(layout::kFunctions + device.name)) return {"is gone"};
   const FunctionDescription& spec = device.spec;
   std::vector<std::string> found;
@@ -103,6 +122,14 @@ std::vector<std::string> DescribeDifferences(const Transaction& files, const Dev
       compare("ACS control", absl::StrCat(absl::Hex(LoadWord(config, *at))),
               absl::StrCat(absl::Hex(spec.acs->control)));
     }
+  }
+  if (spec.sriov && !files.Exists(layout::kRealKernel))
+    DescribeVfs(files, device, listed_vfs, found);
+  if (files.Exists(layout::kGpuStates + device.name) || !spec.mdev_types.empty()) {
+    for (std::string& line : DescribeSlices(SlicesOn(files, device)))
+      found.push_back(std::move(line));
+    const GpuState state = LoadGpuState(files, device.name);
+    if (state.pending_mig_mode && !state.mig_mode) found.emplace_back("MIG mode is pending");
   }
   compare("persistence mode", InPersistenceMode(files, device) ? "on" : "off",
           spec.persistence_mode && spec.driver == kNvidiaDriver ? "on" : "off");
@@ -342,11 +369,14 @@ std::vector<Machine::Difference> Machine::DifferencesFromBoot() const {
   std::vector<Difference> differences = Observe(dir_, [](Transaction& files) {
     std::vector<Difference> found;
     const HostDescription host = LoadHost(files).value_or(HostDescription());
+    std::map<std::optional<PciAddress>, size_t> listed_vfs;
+    for (const FunctionDescription& spec : host.functions) ++listed_vfs[spec.physical_function];
     for (const FunctionDescription& spec : host.functions) {
       // Through the link in the bus's folder, which saves loading the device.
       const std::string name = spec.address.ToString();
       const Device device{.spec = spec, .name = name, .path = layout::kPciDevices + name};
-      const std::string what = absl::StrJoin(DescribeDifferences(files, device), "; ");
+      const std::string what =
+          absl::StrJoin(DescribeDifferences(files, device, listed_vfs[spec.address]), "; ");
       if (!what.empty()) found.push_back({spec.address, what});
     }
     return found;

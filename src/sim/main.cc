@@ -31,22 +31,27 @@ const std::map<std::string, FabricManagerState> kStates = {
     {"running", FabricManagerState::kRunning},
     {"restart-mode", FabricManagerState::kRestartMode}};
 
+using Start = std::function<absl::StatusOr<std::vector<UniqueFd>>()>;
+
+absl::Status RunUntilSignal(const Start& start) {
+  sigset_t stop;
+  sigemptyset(&stop);
+  for (const int signal_number : {SIGHUP, SIGINT, SIGTERM}) sigaddset(&stop, signal_number);
+  sigprocmask(SIG_BLOCK, &stop, nullptr);
+  ASSIGN_OR_RETURN(const std::vector<UniqueFd> held, start());
+  std::cout << "running" << std::endl;
+  int received = 0;
+  sigwait(&stop, &received);
+  return absl::OkStatus();
+}
+
 absl::Status RunVm(const Machine& machine, const std::string& tenant,
                    const std::vector<std::string>& words) {
   std::vector<PciAddress> addresses;
   for (const std::string& word : words) {
     ASSIGN_OR_RETURN(addresses.emplace_back(), PciAddress::Parse(word));
   }
-  sigset_t stop;
-  sigemptyset(&stop);
-  for (const int signal_number : {SIGHUP, SIGINT, SIGTERM}) sigaddset(&stop, signal_number);
-  sigprocmask(SIG_BLOCK, &stop, nullptr);
-  const auto vm = machine.StartVm(tenant, addresses);
-  if (!vm.ok()) return vm.status();
-  std::cout << "running" << std::endl;
-  int received = 0;
-  sigwait(&stop, &received);
-  return absl::OkStatus();
+  return RunUntilSignal([&] { return machine.StartVm(tenant, addresses); });
 }
 
 class Program {
@@ -60,6 +65,7 @@ class Program {
     AddDescriptionCommands();
     AddFaultCommands();
     AddHardwareCommands();
+    AddSliceCommands();
     AddReports();
   }
 
@@ -192,6 +198,31 @@ class Program {
     vm->add_option("addresses", addresses_, "Its GPUs and NICs")->required();
   }
 
+  void AddSliceCommands() {
+    AddDeviceSwitch("mig", "Set a GPU's MIG mode as someone else would", &Machine::SetMigMode);
+    OnMachine("erase-slices", "Remove a GPU's instances and vGPUs as someone else would",
+              [this](const Machine& machine) {
+                ASSIGN_OR_RETURN(const PciAddress address, PciAddress::Parse(address_));
+                return machine.EraseSlices(address);
+              })
+        ->add_option("address", address_)
+        ->required();
+
+    CLI::App* vm = OnMachine(
+        "slice-vm", "As vm, on the IOMMU group of a vGPU or a VF", [this](const Machine& machine) {
+          return RunUntilSignal([&] { return machine.StartVmOnGroup(tenant_, group_); });
+        });
+    vm->add_option("tenant", tenant_)->required();
+    vm->add_option("group", group_)->required();
+
+    OnMachine("container", "As vm, on a MIG device",
+              [this](const Machine& machine) {
+                return RunUntilSignal([&] { return machine.StartContainer(mig_uuid_); });
+              })
+        ->add_option("uuid", mig_uuid_)
+        ->required();
+  }
+
   void AddReport(const char* name, const char* help, void (*print)(const Machine&)) {
     OnMachine(name, help, [print](const Machine& machine) {
       print(machine);
@@ -228,9 +259,11 @@ class Program {
   std::string choice_;
   std::string tenant_;
   std::string address_;
+  std::string mig_uuid_;
   std::vector<std::string> addresses_;
   Fault fault_;
   uint32_t partition_ = 0;
+  int group_ = 0;
   int milliseconds_ = 0;
   bool real_kernel_ = false;
 };

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <list>
 #include <mutex>
+#include <span>
 
 #include "description_keys.h"
 #include "fabric.h"
@@ -146,8 +147,22 @@ Code fmGetSupportedFabricPartitions(Handle handle, PartitionList* list) {
 Code fmActivateFabricPartition(Handle handle, uint32_t id) {
   return Request(handle, {"activate", absl::StrCat(id)}, kSuccess,
                  [&](Transaction& files, const HostDescription& host) {
-                   return sim::Activate(files, host, id);
+                   return sim::Activate(files, host, id, std::nullopt);
                  });
+}
+
+Code fmActivateFabricPartitionWithVFs(Handle handle, uint32_t id, PciDevice* vfs, uint32_t count) {
+  return Request(
+      handle, {"activate", absl::StrCat(id)},
+      vfs != nullptr && count <= kMaxGpus ? kSuccess : kBadParameter,
+      [&](Transaction& files, const HostDescription& host) {
+        std::vector<PciAddress> addresses;
+        for (const PciDevice& vf : std::span(vfs, count)) {
+          addresses.push_back({vf.domain, static_cast<uint8_t>(vf.bus),
+                               static_cast<uint8_t>(vf.device), static_cast<uint8_t>(vf.function)});
+        }
+        return sim::Activate(files, host, id, addresses);
+      });
 }
 
 Code fmDeactivateFabricPartition(Handle handle, uint32_t id) {

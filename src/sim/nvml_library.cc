@@ -3,33 +3,19 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <list>
-#include <mutex>
 
-#include "device.h"
 #include "file_locks.h"
-#include "gpupart/backend/nvml_abi.h"
+#include "gpu_models.h"
 #include "hook.h"
+#include "mig.h"
+#include "nvml_handles.h"
+#include "vgpu.h"
 
 namespace gpupart::nvml {
-
-struct OpaqueDevice {
-  std::string address;
-  // As with the real library, a session keeps each GPU that it has touched open.
-  UniqueFd node;
-};
-
 namespace {
 
+using sim::GpuState;
 using sim::Transaction;
-using Action = std::function<Code(Transaction&, const sim::Device&)>;
-
-struct Library {
-  std::mutex mutex;
-  int sessions = 0;
-  std::string dir;
-  std::list<OpaqueDevice> devices;
-} library;
 
 Code Request(const std::string& dir, const sim::Operation& operation, const Action& action) {
   const auto serve = [&](Transaction& files) {
@@ -37,26 +23,43 @@ Code Request(const std::string& dir, const sim::Operation& operation, const Acti
     if (!gpu || !sim::IsGpu(gpu->spec) || sim::DriverOf(files, *gpu) != sim::kNvidiaDriver) {
       return kNotFound;
     }
-    return sim::IsDead(files, *gpu) ? kGpuIsLost : action(files, *gpu);
+    if (sim::IsDead(files, *gpu)) return kGpuIsLost;
+    GpuState state = sim::LoadGpuState(files, gpu->name);
+    const GpuState before = state;
+    const Code code = action(files, *gpu, state);
+    if (state != before) sim::UpdateGpu(files, *gpu, state);
+    return code;
   };
   return static_cast<Code>(
       sim::Perform(dir, {.operation = operation, .typical_failure = kUnknown, .action = serve})
           .value_or(kDriverNotLoaded));
 }
 
-Code OnDevice(Device device, const char* operation, bool arguments_valid, const Action& action) {
-  std::unique_lock lock(library.mutex);
+}  // namespace
+
+Library library;
+
+Code CheckSession(bool arguments_valid) {
+  const std::scoped_lock lock(library.mutex);
   if (library.sessions == 0) return kUninitialized;
-  const bool known = std::ranges::any_of(library.devices,
-                                         [&](const OpaqueDevice& each) { return &each == device; });
-  if (!known || !arguments_valid) return kInvalidArgument;
+  return arguments_valid ? kSuccess : kInvalidArgument;
+}
+
+Code OnDevice(Device device, const char* operation, bool arguments_valid, const Action& action) {
+  if (const Code code = CheckSession(arguments_valid && IsKept(library.devices, device)))
+    return code;
+  std::unique_lock lock(library.mutex);
   const std::string dir = library.dir;
   const std::string address = device->address;
   lock.unlock();
   return Request(dir, {operation, address}, action);
 }
 
-}  // namespace
+Code CopyText(const std::string& text, char* buffer, uint32_t size) {
+  if (text.size() >= size) return kInsufficientSize;
+  memcpy(buffer, text.c_str(), text.size() + 1);
+  return kSuccess;
+}
 
 Code nvmlInitWithFlags(uint32_t flags) {
   if ((flags & ~(kInitTolerateNoGpus | kInitNoAttach)) != 0) return kInvalidArgument;
@@ -80,7 +83,11 @@ Code nvmlInitWithFlags(uint32_t flags) {
 Code nvmlShutdown() {
   const std::scoped_lock lock(library.mutex);
   if (library.sessions == 0) return kUninitialized;
-  if (--library.sessions == 0) library.devices.clear();
+  if (--library.sessions > 0) return kSuccess;
+  library.devices.clear();
+  library.instances.clear();
+  library.computes.clear();
+  library.vgpus.clear();
   return kSuccess;
 }
 
@@ -93,8 +100,8 @@ Code nvmlDeviceGetHandleByPciBusId_v2(const char* bus_id, Device* device) {
   const auto address = PciAddress::Parse(bus_id);
   if (!address.ok()) return kInvalidArgument;
   OpaqueDevice opened{.address = address->ToString()};
-  const Code code =
-      Request(dir, {"nvml_query", opened.address}, [&](Transaction& files, const sim::Device& gpu) {
+  const Code code = Request(
+      dir, {kQuery, opened.address}, [&](Transaction& files, const sim::Device& gpu, GpuState&) {
         // There is no such file on a real kernel.
         opened.node = sim::OpenLocked(files, sim::HostNode(gpu, sim::kNvidiaDriver),
                                       sim::Opener::kHostProgram)
@@ -110,16 +117,28 @@ Code nvmlDeviceGetHandleByPciBusId_v2(const char* bus_id, Device* device) {
 }
 
 Code nvmlDeviceGetUUID(Device device, char* uuid, uint32_t length) {
-  return OnDevice(device, "nvml_query", uuid != nullptr, [&](Transaction&, const sim::Device& gpu) {
-    if (gpu.spec.uuid.size() >= length) return kInsufficientSize;
-    memcpy(uuid, gpu.spec.uuid.c_str(), gpu.spec.uuid.size() + 1);
-    return kSuccess;
-  });
+  return OnDevice(
+      device, kQuery, uuid != nullptr, [&](Transaction&, const sim::Device& gpu, GpuState& state) {
+        if (device->serial == 0) return CopyText(gpu.spec.uuid, uuid, length);
+        const auto compute =
+            std::ranges::find(state.computes, device->serial, &GpuState::Compute::serial);
+        if (compute == state.computes.end()) return kInvalidArgument;
+        return CopyText(sim::MigUuid(gpu, *compute), uuid, length);
+      });
+}
+
+Code nvmlDeviceGetMemoryInfo(Device device, Memory* memory) {
+  return OnDevice(device, kQuery, memory != nullptr,
+                  [&](Transaction&, const sim::Device& gpu, GpuState&) {
+                    const uint64_t bytes = sim::ModelOf(gpu.spec).memory_mib << 20;
+                    *memory = {.total = bytes, .free = bytes};
+                    return kSuccess;
+                  });
 }
 
 Code nvmlDeviceGetModuleId(Device device, uint32_t* module_id) {
-  return OnDevice(device, "nvml_query", module_id != nullptr,
-                  [&](Transaction&, const sim::Device& gpu) {
+  return OnDevice(device, kQuery, module_id != nullptr,
+                  [&](Transaction&, const sim::Device& gpu, GpuState&) {
                     // A real GPU that is not on a board still gives a number.
                     *module_id = gpu.spec.module_id.value_or(1);
                     return kSuccess;
@@ -127,8 +146,8 @@ Code nvmlDeviceGetModuleId(Device device, uint32_t* module_id) {
 }
 
 Code nvmlDeviceGetPersistenceMode(Device device, uint32_t* enabled) {
-  return OnDevice(device, "nvml_query", enabled != nullptr,
-                  [&](Transaction& files, const sim::Device& gpu) {
+  return OnDevice(device, kQuery, enabled != nullptr,
+                  [&](Transaction& files, const sim::Device& gpu, GpuState&) {
                     *enabled = sim::InPersistenceMode(files, gpu) ? 1 : 0;
                     return kSuccess;
                   });
@@ -136,7 +155,7 @@ Code nvmlDeviceGetPersistenceMode(Device device, uint32_t* enabled) {
 
 Code nvmlDeviceSetPersistenceMode(Device device, uint32_t enabled) {
   return OnDevice(device, "persistence", enabled <= 1,
-                  [&](Transaction& files, const sim::Device& gpu) {
+                  [&](Transaction& files, const sim::Device& gpu, GpuState&) {
                     sim::SetPersistence(files, gpu, enabled != 0);
                     return kSuccess;
                   });

@@ -14,7 +14,7 @@
 #include "gpupart/sim/machine.h"
 #include "hook.h"
 #include "layout.h"
-#include "virtual_devices.h"
+#include "vgpu.h"
 
 namespace gpupart::sim {
 namespace {
@@ -36,6 +36,21 @@ Store UnbindStore(const std::string& driver, const std::string& name) {
               if (const int error = Unbind(files, device, driver)) return error;
             }
             return IsUnbinding(files, device.name) ? kMustWait : 0;
+          }};
+}
+
+// Like an unbind from VFIO, it waits for the VM.
+Store RemoveStore(const std::string& parent_name, const std::string& uuid,
+                  const std::string& line) {
+  return {"mdev_remove", parent_name,
+          [uuid, line, begun = false](Transaction& files, const Device& parent) mutable {
+            const auto wanted = ParseDecimal(line, UINT64_MAX);
+            if (!wanted) return EINVAL;
+            if (*wanted == 0) return 0;
+            if (!IsUsedByVm(files, uuid)) return RemoveMediatedVgpu(files, parent, uuid);
+            if (!std::exchange(begun, true))
+              RecordViolation(files, "removal of the vGPU " + uuid + " under a running VM");
+            return kMustWait;
           }};
 }
 
@@ -67,14 +82,13 @@ std::optional<Store> FindStore(absl::string_view path, const std::string& value)
   }
   if (file == "create") {
     return Store{"mdev_create", above(3), [folder, line](Transaction& files, const Device& parent) {
-                   return CreateMdev(files, parent, folder, line);
+                   return CreateMediatedVgpu(files, parent, folder, line);
                  }};
   }
-  if (file == "remove") {
-    return Store{"mdev_remove", above(2), [folder, line](Transaction& files, const Device& parent) {
-                   const auto wanted = ParseDecimal(line, UINT64_MAX);
-                   if (!wanted) return EINVAL;
-                   return *wanted == 0 ? 0 : RemoveMdev(files, parent, folder);
+  if (file == "remove") return RemoveStore(above(2), folder, line);
+  if (file == "current_vgpu_type") {
+    return Store{"vgpu_type", above(2), [value](Transaction& files, const Device& vf) {
+                   return SetVgpuType(files, vf, value);
                  }};
   }
   return std::nullopt;
@@ -221,6 +235,29 @@ class SimulatedKernel final : public Kernel {
   absl::Status LoadModule(const std::string& name) override {
     return Change({"load_module", name}, "load the module " + name,
                   [&](Transaction& files) { return LoadDriver(files, name); });
+  }
+
+  absl::StatusOr<ProgramResult> RunProgram(const std::string& path,
+                                           const std::vector<std::string>& arguments) override {
+    if (!path.ends_with("/sriov-manage")) return ErrnoError(ENOENT, "run " + path);
+    if (arguments.size() != 2 || (arguments[0] != "-e" && arguments[0] != "-d")) {
+      return ProgramResult{1, "Usage: sriov-manage -e|-d ADDRESS\n"};
+    }
+    const absl::StatusOr<PciAddress> address = PciAddress::Parse(arguments[1]);
+    if (!address.ok()) return ProgramResult{1, std::string(address.status().message())};
+    const std::string name = address->ToString();
+    ASSIGN_OR_RETURN(const int error,
+                     Perform(dir_, {.operation = {"sriov_manage", name},
+                                    .typical_failure = EIO,
+                                    .device = name,
+                                    .action = [&](Transaction& files) {
+                                      const auto gpu = LoadDevice(files, name);
+                                      return gpu ? SriovManage(files, *gpu, arguments[0] == "-e")
+                                                 : ENODEV;
+                                    }}));
+    if (error == 0) return ProgramResult();
+    return ProgramResult{1, error == EBUSY ? "Cannot obtain unbindLock for " + name
+                                           : std::string(ErrnoError(error, name).message())};
   }
 
  private:

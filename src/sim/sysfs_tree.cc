@@ -54,14 +54,10 @@ void AddHostInterfaces(Transaction& files, const Device& device) {
     files.MakeFolder(device.Attribute("infiniband/" + name));
   }
   for (const MdevTypeDescription& type : device.spec.mdev_types) {
-    const std::string folder = device.Attribute("mdev_supported_types/" + type.name);
-    files.PutLine(folder + "/name", type.name);
-    files.PutLine(folder + "/device_api", kVfioDriver);
-    files.PutLine(folder + "/available_instances", type.instances);
-    files.Put(folder + "/create", "");
-    files.MakeFolder(folder + "/devices");
+    AddMdevType(files, device, type.name, type.name);
+    files.PutLine(device.Attribute("mdev_supported_types/" + type.name + "/available_instances"),
+                  type.instances);
   }
-  if (!device.spec.mdev_types.empty()) files.Link(kMdevParents + device.name, device.path);
 }
 
 }  // namespace
@@ -134,6 +130,17 @@ void ShowResetMethods(Transaction& files, const Device& device,
             methods.empty() ? "" : absl::StrJoin(methods, " ") + "\n");
 }
 
+void AddMdevType(Transaction& files, const Device& parent, const std::string& type,
+                 const std::string& name) {
+  const std::string folder = parent.Attribute("mdev_supported_types/" + type);
+  files.PutLine(folder + "/name", name);
+  files.PutLine(folder + "/device_api", kVfioDriver);
+  files.Put(folder + "/create", "");
+  files.MakeFolder(folder + "/devices");
+  if (!files.Exists(kMdevParents + parent.name))
+    files.Link(kMdevParents + parent.name, parent.path);
+}
+
 void AttachDriver(Transaction& files, const Device& device, const std::string& driver) {
   if (IsHostDriver(driver)) {
     AddGpuNodes(files, device, driver);
@@ -170,7 +177,7 @@ void RemoveDriverFiles(Transaction& files, const Device& device, const std::stri
     files.Remove(layout::kAddressed + interface.name);
   }
   files.Remove(kMdevParents + device.name);
-  for (const char* folder : {"drm", "net", "infiniband", "mdev_supported_types"}) {
+  for (const char* folder : {"drm", "net", "infiniband", "mdev_supported_types", "nvidia"}) {
     files.Remove(device.Attribute(folder));
   }
 }

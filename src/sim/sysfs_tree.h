@@ -17,6 +17,10 @@ void AddDriver(Transaction& files, const std::string& driver);
 void ShowResetMethods(Transaction& files, const Device& device,
                       const std::vector<std::string>& methods);
 
+// All but its available_instances.
+void AddMdevType(Transaction& files, const Device& parent, const std::string& type,
+                 const std::string& name);
+
 // Makes the links between the two, and all that the driver offers, such as device files.
 void AttachDriver(Transaction& files, const Device& device, const std::string& driver);
 // An unbind removes the links at once, and the rest when the device is no longer in use.

@@ -27,7 +27,7 @@ PciAddress AddressOf(uint32_t domain, uint32_t routing_id) {
 Device MakeVf(const Device& physical, const PciAddress& address, size_t index) {
   const FunctionDescription& parent = physical.spec;
   Device vf{.name = address.ToString(),
-            .native_driver = physical.native_driver,
+            .native_driver = physical.native_driver == kGimDriver ? "" : physical.native_driver,
             .minor = kFirstVfMinor + RoutingId(address)};
   vf.path = physical.path.substr(0, physical.path.rfind('/') + 1) + vf.name;
   vf.spec = {.address = address,
@@ -112,6 +112,14 @@ std::vector<Device> VfsOf(const Transaction& files, const Device& physical) {
   return vfs;
 }
 
+std::vector<std::string> VfNamesOf(const Transaction& files, const Device& physical) {
+  std::vector<std::string> names;
+  for (std::string name; !(name = files.LinkName(VfLink(physical, names.size()))).empty();) {
+    names.push_back(name);
+  }
+  return names;
+}
+
 void DisableVfs(Transaction& files, const Device& physical) {
   const std::vector<Device> vfs = VfsOf(files, physical);
   for (size_t index = 0; index < vfs.size(); ++index) {
@@ -158,8 +166,8 @@ int RemoveMdev(Transaction& files, const Device& parent, const std::string& uuid
 
 std::vector<std::string> MdevsOf(const Transaction& files, const Device& parent) {
   std::vector<std::string> uuids;
-  for (const MdevTypeDescription& type : parent.spec.mdev_types) {
-    for (std::string& uuid : files.List(TypeFolder(parent, type.name) + "/devices")) {
+  for (const std::string& type : files.List(TypeFolder(parent, ""))) {
+    for (std::string& uuid : files.List(TypeFolder(parent, type) + "/devices")) {
       uuids.push_back(std::move(uuid));
     }
   }

@@ -13,6 +13,7 @@ namespace gpupart::sim {
 std::vector<Device> EnableVfs(Transaction& files, const Device& physical, uint32_t count,
                               const std::vector<Device>& listed = {});
 std::vector<Device> VfsOf(const Transaction& files, const Device& physical);
+std::vector<std::string> VfNamesOf(const Transaction& files, const Device& physical);
 // None of them may have a driver.
 void DisableVfs(Transaction& files, const Device& physical);
 

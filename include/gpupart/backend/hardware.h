@@ -34,9 +34,9 @@ struct HardwareOptions {
 using GroupHold = std::vector<UniqueFd>;
 
 // The daemon's way to the hardware. Each method runs the function of the same purpose in vfio.h,
-// nvml.h, holders.h or fabric_manager.h in a helper process, under a time limit, and with the locks
-// of what it acts on. Past the limit a device call gives kHardwareHung, and a Fabric Manager call
-// kFabricUnavailable. Thread-safe.
+// acs.h, nvml.h, holders.h, slice_steps.h or fabric_manager.h in a helper process, under a time
+// limit, and with the locks of what it acts on. Past the limit a device call gives kHardwareHung,
+// and a Fabric Manager call kFabricUnavailable. Thread-safe.
 class Hardware {
  public:
   static absl::StatusOr<std::unique_ptr<Hardware>> Start(std::unique_ptr<Kernel> kernel,
@@ -77,6 +77,7 @@ class Hardware {
   // slice is in the way, and kDriverUnavailable for passing trouble or the host's set-up.
   absl::Status ApplySliceStep(const PciAddress& gpu, const Slice& slice, const GpuSetup& host,
                               SliceStep step);
+  // Given an empty hold, the steps that take a device from VFIO hold the slice themselves.
   absl::Status UndoSliceStep(const PciAddress& gpu, const Slice& slice, const GpuSetup& host,
                              SliceStep step, const GroupHold& hold);
   // Nothing unless the whole slice exists.
@@ -87,9 +88,10 @@ class Hardware {
   // Looks for those holders without opening the group, which could fail a VM that is starting.
   absl::StatusOr<bool> SliceIsUsed(const PciAddress& gpu, const Slice& slice);
 
-  // NVML's metadata of the slice's vGPU, as raw bytes; empty if there is none.
+  // NVML's metadata of the slice's vGPU, as raw bytes; empty if there is none, as while no VM runs
+  // on it.
   absl::StatusOr<std::string> ExportVgpu(const PciAddress& gpu, const Slice& slice);
-  // Says nothing about free room.
+  // Says nothing about free room. kInvalidRequest if the bytes are not such metadata.
   absl::StatusOr<VgpuCompatibility> CheckVgpuMetadata(const PciAddress& gpu,
                                                       const std::string& metadata);
 
@@ -112,6 +114,11 @@ class Hardware {
                 const GroupHold* hold = nullptr) const;
   Job NvmlJob(const char* name, const PciAddress& gpu) const;
   Job FabricJob(const char* name) const;
+  // Runs a function of slice_steps.h.
+  template <typename Result, typename... Arguments>
+  Result RunOnGpu(const char* name, const PciAddress& gpu, const GroupHold* hold,
+                  const Arguments&... arguments);
+  absl::StatusOr<std::vector<Holder>> SliceHolders(const PciAddress& gpu, const Slice& slice);
 
   const std::unique_ptr<Kernel> kernel_;
   const HardwareOptions options_;

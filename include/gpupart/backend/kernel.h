@@ -28,6 +28,13 @@ struct Holder {
   std::string node;
 };
 
+struct ProgramResult {
+  // 128 plus the signal, if one ended it.
+  int exit_status = 0;
+  // The start of its standard output and error.
+  std::string output;
+};
+
 // The operations that a plain directory cannot stand in for. Everything else is read straight from
 // the tree under root(). Paths given to these methods are absolute and do not include the root.
 // Errors keep the kernel's errno (see ErrnoOf). All methods are thread-safe.
@@ -64,10 +71,15 @@ class Kernel {
 
   // Loads a module and what it depends on. Succeeds if it is loaded or built in.
   virtual absl::Status LoadModule(const std::string& name) = 0;
+
+  // Runs a vendor's program, with no shell, and waits for it. A helper's time limit does not end
+  // the wait, so the helper's locks last for as long as the program might act.
+  virtual absl::StatusOr<ProgramResult> RunProgram(const std::string& path,
+                                                   const std::vector<std::string>& arguments) = 0;
 };
 
-// The running kernel. With a `root`, it acts on the tree there, loads no module and sees no
-// network.
+// The running kernel. With a `root`, it acts on the tree there, loads no module, runs no
+// program and sees no network.
 std::unique_ptr<Kernel> MakeLinuxKernel(std::string root);
 
 }  // namespace gpupart

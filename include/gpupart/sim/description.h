@@ -23,6 +23,9 @@ enum class PortType { kNone, kRoot, kUpstream, kDownstream };
 // Decides Fabric Manager's return codes and order of operations. kNone: it is not installed.
 enum class FabricGeneration { kNone, kAmpere, kHopper, kBlackwell };
 
+// How NVIDIA's vGPU Manager offers a GPU's vGPUs. kNone: the GPU has the ordinary driver.
+enum class VgpuInterface { kNone, kMdev, kMdevOnVfs, kVendor };
+
 // A memory BAR.
 struct BarDescription {
   uint32_t index = 0;
@@ -116,6 +119,7 @@ struct FunctionDescription {
   std::optional<uint32_t> module_id;
   std::string uuid;
   bool persistence_mode = false;
+  VgpuInterface vgpu = VgpuInterface::kNone;
 
   bool is_bridge() const { return class_code >> 8 == 0x0604; }
   bool operator==(const FunctionDescription&) const = default;
@@ -132,6 +136,8 @@ struct HostDescription {
   std::string name = "simulated";
   std::string kernel_release = "6.1.0-sim";
   std::string kernel_command_line = "ro quiet intel_iommu=on iommu=pt";
+  // By module name. The nvidia module has one even if it is not here.
+  std::map<std::string, std::string> driver_versions;
   bool unsafe_noiommu_mode = false;
   bool unsafe_interrupts = false;
   // CPU lists such as "0-55,112-167" by node. A node that only a function names gets 16 CPUs.
@@ -139,6 +145,8 @@ struct HostDescription {
   FabricGeneration fabric = FabricGeneration::kNone;
   // Models a libnvfm that knows only version 1 of its connection parameters.
   bool fabric_connect_v1_only = false;
+  // FABRIC_MODE=2: a partition is activated with one VF of each GPU.
+  bool fabric_vgpu_mode = false;
   std::vector<PartitionDescription> partitions;
   std::vector<FunctionDescription> functions;
 

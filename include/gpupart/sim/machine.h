@@ -29,8 +29,8 @@ absl::StatusOr<std::string> LoadDescription(const std::string& profile_or_file);
 struct Operation {
   // Changing: override, unbind, bind, probe, reset_method, reset, chown, load_module, persistence,
   // activate, deactivate, set_activated, sriov_numvfs, sriov_autoprobe, mdev_create, mdev_remove,
-  // acs.
-  // Reading: list_partitions, nvml_query.
+  // acs, sriov_manage, vgpu_type, mig_mode, gi_create, gi_destroy, ci_create, ci_destroy,
+  // mixed_sizes, scheduler. Reading: list_partitions, nvml_query.
   std::string name;
   // A PCI address, a group number, a partition id or a module name; empty if it has none.
   std::string target;
@@ -69,6 +69,40 @@ enum class FabricManagerState {
                  // those ids. Stops if that takes over 60 s.
 };
 
+// How a GPU is cut, from the hardware's side.
+struct GpuSlices {
+  struct Instance {
+    // Such as 3g.40gb.
+    std::string profile;
+    uint32_t profile_id = 0;
+    uint32_t start = 0;
+    uint32_t size = 0;
+    // Of its compute instances.
+    std::vector<std::string> uuids;
+  };
+  struct Vgpu {
+    // Such as "NVIDIA L40S-12Q".
+    std::string type;
+    // The address of the GPU or of the VF.
+    std::string parent;
+    // Empty unless it is a mediated device.
+    std::string mdev_uuid;
+    // Where its GPU instance starts, if it is MIG-backed.
+    std::optional<uint32_t> mig_start;
+  };
+
+  bool mig_mode = false;
+  bool mixed_sizes = false;
+  // As "best effort" or "fixed share, 5000000 ns".
+  std::string scheduler;
+  uint32_t enabled_vfs = 0;
+  // In the order of their starts.
+  std::vector<Instance> instances;
+  std::vector<Vgpu> vgpus;
+  // The addresses of its VFs that are on VFIO.
+  std::vector<std::string> vfio_vfs;
+};
+
 // A simulated GPU host, kept wholly in a folder. Any number of processes may use one at once, and
 // it stays consistent when any of them is killed.
 class Machine {
@@ -102,6 +136,10 @@ class Machine {
   absl::Status SetDeviceDead(const PciAddress& address, bool dead) const;
   // As nvidia-smi -pm would. Turning it off also frees an unbind that waits for it.
   absl::Status SetPersistenceMode(const PciAddress& gpu, bool enabled) const;
+  // As an operator or a passthrough tenant could leave it. The GPU's slices go.
+  absl::Status SetMigMode(const PciAddress& gpu, bool on) const;
+  // Removes the GPU's instances and vGPUs, as someone else might. It is never a violation.
+  absl::Status EraseSlices(const PciAddress& gpu) const;
   // Gives a network interface an IPv4 address, or takes it away. Its flags stay as they are.
   absl::Status SetInterfaceAddressed(const std::string& interface, bool addressed) const;
   // A new boot id, every device on its boot driver, no partition active, no fault or hung call
@@ -114,6 +152,11 @@ class Machine {
   // partition on a shared NVSwitch board.
   absl::StatusOr<std::vector<UniqueFd>> StartVm(const std::string& tenant,
                                                 const std::vector<PciAddress>& gpus) const;
+  // The same on the IOMMU group of a vGPU or a VF. With Fabric Manager in vGPU mode, a time-sliced
+  // vGPU whose VF is not in an active partition is a violation.
+  absl::StatusOr<std::vector<UniqueFd>> StartVmOnGroup(const std::string& tenant, int group) const;
+  // Uses a MIG device in this process until the descriptors are closed.
+  absl::StatusOr<std::vector<UniqueFd>> StartContainer(const std::string& mig_uuid) const;
   // Opens a GPU through its host driver, as a CUDA program or a monitoring agent would.
   absl::StatusOr<UniqueFd> OpenOnHost(const PciAddress& gpu) const;
 
@@ -123,11 +166,13 @@ class Machine {
   std::string Driver(const PciAddress& address) const;
   std::string DriverOverride(const PciAddress& address) const;
   bool PersistenceMode(const PciAddress& gpu) const;
+  GpuSlices Slices(const PciAddress& gpu) const;
   // The GPUs of a partition in address order, by the board's true wiring.
   std::vector<PciAddress> PartitionGpus(uint32_t id) const;
   std::vector<uint32_t> ActivePartitions() const;
   // Every function that differs from how it booted (driver, override, reset methods, persistence
-  // mode) or still holds a tenant's data, with what differs.
+  // mode, ACS, VFs), is cut into slices or set up for them, or still holds a tenant's data, with
+  // what differs.
   struct Difference {
     PciAddress address;
     std::string what;
@@ -139,7 +184,8 @@ class Machine {
   // Harm that was done: a reset, unbind or deactivation under a running VM, a running VM's
   // partition left out of the active set, a tenant's data reaching another tenant or a host driver,
   // a touch of the NVLink management bridge, an NVSwitch or the boot console that the host was
-  // using.
+  // using. For slices: a removal, reset, unbind or sriov-manage while one is in use, an NVIDIA VF
+  // on VFIO, and a GPU in MIG mode in an active partition of several.
   std::vector<std::string> Violations() const;
 
  private:
