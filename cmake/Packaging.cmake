@@ -6,11 +6,14 @@ install(CODE "
   include([[${CMAKE_CURRENT_LIST_DIR}/InstallUnit.cmake]])")
 install(FILES config/config.json DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)
 install(DIRECTORY proto/gpupart DESTINATION ${CMAKE_INSTALL_DATADIR}/gpupart/proto)
+install(PROGRAMS config/libvirt/gpupart DESTINATION ${CMAKE_INSTALL_DATADIR}/gpupart/libvirt)
 install(FILES docs/man/gpupartd.8 DESTINATION ${CMAKE_INSTALL_MANDIR}/man8)
 install(FILES docs/man/gpupart-sim.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 
 # Only the package writes to /etc: dpkg keeps an operator's edits, and `cmake --install` would not.
 install(FILES config/config.json DESTINATION /etc/gpupart COMPONENT conffiles EXCLUDE_FROM_ALL)
+install(PROGRAMS config/libvirt/gpupart DESTINATION /etc/libvirt/hooks/qemu.d
+  COMPONENT conffiles EXCLUDE_FROM_ALL)
 set(CPACK_INSTALL_CMAKE_PROJECTS
   ${PROJECT_BINARY_DIR} gpupart ALL /
   ${PROJECT_BINARY_DIR} gpupart conffiles /)

@@ -6,6 +6,7 @@
 #include "gpupart/base/log.h"
 #include "gpupart/base/text.h"
 #include "gpupart/lifecycle/allocations.h"
+#include "gpupart/lifecycle/attachments.h"
 #include "gpupart/lifecycle/maintenance.h"
 #include "gpupart/v1/host_service.grpc.pb.h"
 #include "render.h"
@@ -33,6 +34,17 @@ grpc::Status ToWire(const absl::Status& status) {
   details.add_details()->PackFrom(info);
   return {static_cast<grpc::StatusCode>(status.raw_code()), details.message(),
           details.SerializeAsString()};
+}
+
+v1::Domain DescribeDomain(const DomainStatus& status) {
+  constexpr v1::DomainState kStates[] = {v1::DOMAIN_STATE_UNSPECIFIED, v1::DOMAIN_STATE_STOPPED,
+                                         v1::DOMAIN_STATE_RUNNING, v1::DOMAIN_STATE_UNDEFINED};
+  v1::Domain domain;
+  domain.set_name(Printable(status.link.name));
+  domain.set_uuid(status.link.uuid);
+  domain.set_state(kStates[static_cast<size_t>(status.state)]);
+  domain.set_release_on_undefine(status.link.release_on_undefine);
+  return domain;
 }
 
 using Context = grpc::ServerContext;
@@ -94,7 +106,7 @@ class HostService final : public v1::HostService::Service {
                        request->validate_only()
                            ? Preview(host_, id, parsed)
                            : gpupart::Allocate(host_, id, parsed, caller, Gone(*context)));
-      *response->mutable_allocation() = DescribeAllocation(host_.View(), record);
+      *response->mutable_allocation() = Describe(host_.View(), record);
       response->set_explanation(record.explanation);
       if (!record.acknowledged && request->validate_only()) {
         response->mutable_allocation()->clear_state();
@@ -130,7 +142,7 @@ class HostService final : public v1::HostService::Service {
       RETURN_IF_ERROR(ValidateId(request->allocation_id()));
       const RecordPtr record = host_.ledger.Find(request->allocation_id());
       if (!record) return AllocationNotFound(request->allocation_id());
-      *response->mutable_allocation() = DescribeAllocation(host_.View(), *record);
+      *response->mutable_allocation() = Describe(host_.View(), *record);
       return absl::OkStatus();
     });
   }
@@ -142,8 +154,7 @@ class HostService final : public v1::HostService::Service {
       const LedgerSnapshot ledger = host_.ledger.Snapshot();
       const HostView view = host_.View();
       for (const auto& [id, record] : ledger.records) {
-        if (record->IsAllocation())
-          *response->add_allocations() = DescribeAllocation(view, *record);
+        if (record->IsAllocation()) *response->add_allocations() = Describe(view, *record);
       }
       return absl::OkStatus();
     });
@@ -153,6 +164,44 @@ class HostService final : public v1::HostService::Service {
                            v1::RenderGuestResponse* response) override {
     return Read(*context, Lane::kQuick, [&](Caller) {
       ASSIGN_OR_RETURN(*response->mutable_content(), Render(host_, options_.guest, *request));
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status AttachDomain(Context* context, const v1::AttachDomainRequest* request,
+                            v1::AttachDomainResponse* response) override {
+    return Change(*context, "AttachDomain", request->allocation_id(), [&](Caller caller) {
+      RETURN_IF_ERROR(ValidateId(request->allocation_id()));
+      RETURN_IF_ERROR(ValidateText("domain", request->domain()));
+      if (request->domain().empty()) {
+        return Error(Reason::kInvalidRequest, "domain is missing; give its name or UUID");
+      }
+      ASSIGN_OR_RETURN(const Attached result,
+                       gpupart::AttachDomain(host_, request->allocation_id(), request->domain(),
+                                             request->release_on_undefine(), caller));
+      *response->mutable_allocation() = Describe(host_.View(), result.record);
+      response->set_hot_plugged(result.hot_plugged);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status DetachDomain(Context* context, const v1::DetachDomainRequest* request,
+                            v1::DetachDomainResponse* response) override {
+    return Change(*context, "DetachDomain", request->allocation_id(), [&](Caller caller) {
+      RETURN_IF_ERROR(ValidateId(request->allocation_id()));
+      ASSIGN_OR_RETURN(const Detached result,
+                       gpupart::DetachDomain(host_, request->allocation_id(), caller));
+      *response->mutable_allocation() = Describe(host_.View(), result.record);
+      for (const std::string& name : result.domains) response->add_domains(Printable(name));
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status CheckDomain(Context* context, const v1::CheckDomainRequest* request,
+                           v1::CheckDomainResponse* response) override {
+    return Read(*context, Lane::kQuick, [&](Caller) {
+      ASSIGN_OR_RETURN(*response->mutable_allocation_id(),
+                       gpupart::CheckDomain(host_, request->domain_xml()));
       return absl::OkStatus();
     });
   }
@@ -186,7 +235,7 @@ class HostService final : public v1::HostService::Service {
       ASSIGN_OR_RETURN(const std::vector<PciAddress> gpus, ParseAddresses(request->addresses()));
       ASSIGN_OR_RETURN(const Record record,
                        gpupart::Repair(host_, request->allocation_id(), gpus, caller));
-      *response->mutable_allocation() = DescribeAllocation(host_.View(), record);
+      *response->mutable_allocation() = Describe(host_.View(), record);
       return absl::OkStatus();
     });
   }
@@ -250,6 +299,14 @@ class HostService final : public v1::HostService::Service {
   }
 
  private:
+  v1::Allocation Describe(const HostView& view, const Record& record) const {
+    v1::Allocation allocation = DescribeAllocation(view, record);
+    if (const std::optional<DomainStatus> domain = host_.domains.Look()->DomainOf(record)) {
+      *allocation.mutable_domain() = DescribeDomain(*domain);
+    }
+    return allocation;
+  }
+
   std::function<bool()> Gone(const Context& context) const {
     return [this, &context] { return context.IsCancelled() || gate_.closed(); };
   }
@@ -281,7 +338,7 @@ class HostService final : public v1::HostService::Service {
       ASSIGN_OR_RETURN(const AllocationRequest parsed, ParseRequest(request));
       ASSIGN_OR_RETURN(const Record record, gpupart::Allocate(host_, request.allocation_id(),
                                                               parsed, caller, Gone(context)));
-      *response.mutable_allocation() = DescribeAllocation(host_.View(), record);
+      *response.mutable_allocation() = Describe(host_.View(), record);
       return absl::OkStatus();
     });
   }

@@ -198,6 +198,19 @@ absl::Status ReadGuest(Value section, GuestOptions& guest) {
                          {"dcgm_exporter_package", Text(guest.packages.dcgm_exporter)}});
 }
 
+absl::Status ReadLibvirt(Value section, Config& config) {
+  return section.Fields({
+      {"enabled", Flag(config.libvirt_enabled)},
+      {"uri",
+       [&](Value value) {
+         ASSIGN_OR_RETURN(config.libvirt.uri, value.Text());
+         if (absl::StrContains(config.libvirt.uri, "://")) return absl::OkStatus();
+         return value.Problem("expected a libvirt URI, such as qemu:///system");
+       }},
+      {"timeout_seconds", Seconds(config.libvirt.limit)},
+  });
+}
+
 absl::Status ReadTimeouts(Value section, Config& config) {
   return section.Fields({{"device_seconds", Seconds(config.hardware.device_limit)},
                          {"nvml_seconds", Seconds(config.hardware.nvml_limit)},
@@ -248,6 +261,7 @@ absl::StatusOr<Config> ParseConfig(const std::string& text, const std::string& f
          return value.Fields({{"library", Text(config.hardware.nvml_library)}});
        }},
       {"guest", [&](Value value) { return ReadGuest(value, config.guest); }},
+      {"libvirt", [&](Value value) { return ReadLibvirt(value, config); }},
       {"nics", [&](Value value) { return ReadNics(value, config.lifecycle); }},
       {"sharing", [&](Value value) { return ReadSharing(value, config.lifecycle.sharing); }},
       {"vfio", [&](Value value) { return ReadVfio(value, config); }},

@@ -86,7 +86,7 @@ absl::Status RunDaemon(Settings settings) {
   ASSIGN_OR_RETURN(const std::unique_ptr<Hardware> hardware,
                    Hardware::Start(std::move(kernel), settings.hardware));
 
-  Host host(*hardware, *store, settings.lifecycle, stored);
+  Host host(*hardware, *store, settings.lifecycle, stored, settings.libvirt);
   Reconciler reconciler(host, stored.foreign_partitions);
   reconciler.WaitForFirstLook(kFirstLookPatience);
   ASSIGN_OR_RETURN(const std::unique_ptr<ApiServer> server,

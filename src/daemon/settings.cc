@@ -20,6 +20,7 @@ namespace {
 constexpr char kDefaultStateDir[] = "/var/lib/gpupart";
 constexpr char kDefaultSocket[] = "/run/gpupart/gpupart.sock";
 constexpr char kDefaultFabricAddress[] = "127.0.0.1:6666";
+constexpr char kDefaultLibvirtUri[] = "qemu:///system";
 
 std::string Absolute(const std::string& path) {
   std::error_code ignored;
@@ -110,6 +111,17 @@ void ResolveHardware(Settings& settings) {
   if (fabric.address.empty()) fabric.address = kDefaultFabricAddress;
 }
 
+LibvirtOptions ResolveLibvirt(const Config& config, bool real) {
+  LibvirtOptions libvirt = config.libvirt;
+  if (!config.libvirt_enabled) {
+    libvirt.uri.clear();
+  } else if (real && libvirt.uri.empty()) {
+    libvirt.uri = kDefaultLibvirtUri;
+    libvirt.sockets = {"/run/libvirt/libvirt-sock", "/run/libvirt/virtqemud-sock"};
+  }
+  return libvirt;
+}
+
 }  // namespace
 
 std::string Settings::HostKind() const {
@@ -144,6 +156,7 @@ absl::StatusOr<Settings> ResolveSettings(const Flags& flags) {
   settings.lifecycle = config.lifecycle;
   settings.hardware = config.hardware;
   ResolveHardware(settings);
+  settings.libvirt = ResolveLibvirt(config, real);
   ASSIGN_OR_RETURN(
       settings.server,
       ResolveServer(flags, config, real ? kDefaultSocket : settings.state_dir + "/gpupart.sock"));

@@ -10,7 +10,7 @@
 namespace gpupart {
 namespace {
 
-constexpr int kThreads = 2;
+constexpr int kAwaitedThreads = 2;
 // Searching every process is costly on a busy host. Allocations always search afresh.
 constexpr unsigned kPassesPerHolderSearch = 5;
 constexpr int kLongestPauseInPasses = 30;
@@ -20,7 +20,8 @@ bool NeedsWork(Host& host, const Sight& sight, const Record& record) {
     const bool needs_fabric = !record.steps.empty() && !sight.fabric.value.status.ok();
     return record.FindCondition(Condition::Type::kWaiting) != nullptr && !needs_fabric;
   }
-  return record.phase != Record::Phase::kReady || HasDrifted(host, sight, record);
+  return record.phase != Record::Phase::kReady || HasDrifted(host, sight, record) ||
+         HasOutlivedItsDomain(*host.domains.Look(), record);
 }
 
 absl::Status Work(Host& host, Lease& lease) {
@@ -31,7 +32,12 @@ absl::Status Work(Host& host, Lease& lease) {
     return LiftQuarantine(lease, "");
   }
   if (record.IsEnding()) return Finish(host, lease, ExcludeVms(host, record), "").status();
-  return record.phase == Record::Phase::kPreparing ? Restore(host, lease) : MendDrift(host, lease);
+  const absl::Status release = ReleaseIfOutlived(host, lease);
+  if (record.IsEnding()) return release;
+  absl::Status status =
+      record.phase == Record::Phase::kPreparing ? Restore(host, lease) : MendDrift(host, lease);
+  status.Update(release);
+  return status;
 }
 
 bool IsSettled(const Record& record) {
@@ -45,16 +51,20 @@ Reconciler::Reconciler(Host& host, std::optional<ForeignPartitions> foreign_part
     : host_(host),
       ready_deadline_(Clock::now() + host.options.ready_wait),
       fabric_watch_(host, std::move(foreign_partitions)),
+      domain_watch_(host),
       device_thread_([this] { Repeat([this] { WatchDevices(); }); }),
-      record_thread_([this] { Repeat([this] { WatchRecords(); }); }) {}
+      record_thread_([this] { Repeat([this] { WatchRecords(); }); }),
+      domain_thread_([this] { Repeat([this] { WatchDomains(); }, /*awaited=*/false); }) {}
 
 Reconciler::~Reconciler() {
   Stop();
   device_thread_.join();
   record_thread_.join();
+  domain_thread_.join();
 }
 
 void Reconciler::Stop() {
+  host_.domains.libvirt().Hurry();
   const std::lock_guard lock(mutex_);
   stopping_ = true;
   changed_.notify_all();
@@ -62,14 +72,14 @@ void Reconciler::Stop() {
 
 void Reconciler::WaitForFirstLook(Milliseconds patience) {
   std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, patience, [&] { return first_looks_ == kThreads; });
+  changed_.wait_for(lock, patience, [&] { return first_looks_ == kAwaitedThreads; });
 }
 
-void Reconciler::Repeat(const std::function<void()>& pass) {
+void Reconciler::Repeat(const std::function<void()>& pass, bool awaited) {
   for (bool first = true;; first = false) {
     pass();
     std::unique_lock lock(mutex_);
-    if (first) {
+    if (first && awaited) {
       ++first_looks_;
       changed_.notify_all();
     }
@@ -107,6 +117,11 @@ void Reconciler::WatchRecords() {
     });
   }
   if (settled) settled_ = true;
+}
+
+void Reconciler::WatchDomains() {
+  // At boot, systemd starts libvirtd only after this daemon is ready; its socket would not answer.
+  if (Ready()) domain_watch_.Poll();
 }
 
 void Reconciler::CollectAttempts(const HostView& view, bool retry_now) {

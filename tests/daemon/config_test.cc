@@ -5,6 +5,7 @@
 #include <random>
 
 #include "gpupart/base/text.h"
+#include "gpupart/daemon/settings.h"
 #include "support/status_matchers.h"
 #include "support/test_files.h"
 
@@ -21,6 +22,7 @@ const std::string kFull = R"({
   "fabric": {"mode": "whole_board", "address": "unix:/run/fm", "library": "/l",
              "module_map": {"00000000:19:00.0": 2}},
   "nvml": {"library": "/n"},
+  "libvirt": {"enabled": false, "uri": "qemu:///session", "timeout_seconds": 5},
   "vfio": {"idle_gpus_are_free": true, "reset": "kernel"},
   "timeouts": {"device_seconds": 1.5, "nvml_seconds": 2, "fabric_seconds": 3, "ready_seconds": 0},
   "monitor_interval_seconds": 4,
@@ -47,6 +49,9 @@ TEST(Config, EveryKeyIsReadHoweverTheFileWasSaved) {
     EXPECT_TRUE(config->lifecycle.idle_vfio_is_free);
     EXPECT_EQ(config->hardware.fabric.address, "unix:/run/fm");
     EXPECT_EQ(config->hardware.nvml_library, "/n");
+    EXPECT_FALSE(config->libvirt_enabled);
+    EXPECT_EQ(config->libvirt.uri, "qemu:///session");
+    EXPECT_EQ(config->libvirt.limit, Milliseconds(5000));
     EXPECT_FALSE(config->hardware.prefer_bus_reset);
     EXPECT_EQ(config->hardware.device_limit, Milliseconds(1500));
     EXPECT_EQ(config->hardware.nvml_limit, Milliseconds(2000));
@@ -87,6 +92,7 @@ TEST(Config, MistakesAreNamedWithTheirPlaceAndFix) {
       {R"({"fabric": {"module_map": {"19:00.0": 1, "3b:00.0": 1}}})", "is module 1 too"},
       {R"({"fabric": {"module_map": {"19:00.0": 1, "0000:19:00.0": 2}}})", "listed twice"},
       {R"({"fabric": {"module_map": {"19:00.0": 0}}})", "from 1 to 16"},
+      {R"({"libvirt": {"uri": "system"}})", "such as qemu:///system"},
       {R"({"listen": "7443"})", "unix:/path or tcp:HOST:PORT"},
       {R"({"tls": {"certificate": "/c"}})", "needs all of"},
       {"{\"reserved\": [],\n\"reserved\": []}",
@@ -100,6 +106,22 @@ TEST(Config, MistakesAreNamedWithTheirPlaceAndFix) {
   };
   for (const auto& [text, message] : cases) {
     EXPECT_THAT(ParseConfig(text, "c.json"), Fails(Reason::kBadConfiguration, message));
+  }
+}
+
+TEST(Config, OnlyARealHostLooksForLibvirtUnasked) {
+  const TempDir dir;
+  dir.Write("root/sys/bus/pci/drivers_probe", "");
+  const auto uri = [&](Flags flags, const std::string& section) {
+    flags.state_dir = dir / "state";
+    flags.config = dir.Write("c.json", R"({"libvirt": {)" + section + "}}");
+    return ResolveSettings(flags).value().libvirt.uri;
+  };
+  EXPECT_EQ(uri({}, ""), "qemu:///system");
+  EXPECT_EQ(uri({}, R"("enabled": false)"), "");
+  for (const Flags& flags : {Flags{.simulate = "hgx-h100"}, Flags{.root = dir / "root"}}) {
+    EXPECT_EQ(uri(flags, ""), "");
+    EXPECT_EQ(uri(flags, R"("uri": "qemu:///session")"), "qemu:///session");
   }
 }
 

@@ -1,6 +1,18 @@
 find_package(pugixml REQUIRED)
 
+add_library(gpupart_guest_hosts STATIC hosts.cc)
+target_link_libraries(gpupart_guest_hosts PUBLIC
+  gpupart_guest gpupart_backend gpupart_sim gpupart_test_support pugixml::pugixml)
+
 gpupart_test(guest LABEL guest
-  SOURCES domain_test.cc formats_test.cc hosts.cc in_guest_test.cc real_libvirt_test.cc slice_test.cc
-  LIBRARIES gpupart_guest gpupart_backend gpupart_sim nlohmann_json::nlohmann_json
-    pugixml::pugixml)
+  SOURCES domain_test.cc formats_test.cc in_guest_test.cc real_libvirt_test.cc slice_test.cc
+  LIBRARIES gpupart_guest_hosts nlohmann_json::nlohmann_json)
+
+# One ctest case, so that libvirt probes QEMU once.
+gpupart_test(libvirtd NO_DISCOVER
+  SOURCES attach_test.cc hook_test.cc libvirtd_fixture.cc
+  LIBRARIES gpupart_guest_hosts gpupart_test_daemon
+  NEEDS gpupartctl)
+add_test(NAME guest.libvirtd COMMAND libvirtd_test)
+set_tests_properties(guest.libvirtd PROPERTIES LABELS guest TIMEOUT 900
+  SKIP_REGULAR_EXPRESSION "needs libvirt-clients")

@@ -24,6 +24,7 @@ TEST(Package, HoldsExactlyTheseFiles) {
                      '\n', absl::SkipEmpty());
   EXPECT_THAT(files, ::testing::UnorderedElementsAreArray({
                          "/etc/gpupart/config.json",
+                         "/etc/libvirt/hooks/qemu.d/gpupart",
                          "/usr/bin/gpupart-sim",
                          "/usr/bin/gpupartctl",
                          "/usr/bin/gpupartd",
@@ -34,6 +35,7 @@ TEST(Package, HoldsExactlyTheseFiles) {
                          "/usr/share/bash-completion/completions/gpupartctl",
                          "/usr/share/doc/gpupart/examples/config.json",
                          "/usr/share/fish/vendor_completions.d/gpupartctl.fish",
+                         "/usr/share/gpupart/libvirt/gpupart",
                          "/usr/share/gpupart/proto/gpupart/v1/allocation.proto",
                          "/usr/share/gpupart/proto/gpupart/v1/host.proto",
                          "/usr/share/gpupart/proto/gpupart/v1/host_service.proto",
@@ -49,16 +51,18 @@ TEST(Package, EveryoneCanReadItsFilesAndOnlyRootChangeThem) {
   EXPECT_EQ(Inspect(R"(dpkg-deb --contents "$1" | sed -E '/^.rw.r-.r-. root.root /d')"), "");
 }
 
-TEST(Package, DependsOnTheLibrariesThatItLinksAndOnNothingOfNvidias) {
+TEST(Package, DependsOnTheLibrariesThatItLinksButNotOnNvidiaOrLibvirt) {
   const std::string depends = Inspect(R"(dpkg-deb --field "$1" Depends)");
   for (const char* name : {"libgrpc++", "libkmod2", "libpci3", "libsqlite3-0", "libsystemd0"}) {
     EXPECT_THAT(depends, HasSubstr(name));
   }
   EXPECT_THAT(depends, ::testing::Not(HasSubstr("nvidia")));
+  EXPECT_THAT(depends, ::testing::Not(HasSubstr("libvirt")));
 }
 
-TEST(Package, TheConfigIsAConffile) {
-  EXPECT_EQ(Inspect(R"(dpkg-deb --info "$1" conffiles)"), "/etc/gpupart/config.json\n");
+TEST(Package, TheConfigAndTheHookAreConffiles) {
+  EXPECT_EQ(Inspect(R"(dpkg-deb --info "$1" conffiles)"),
+            "/etc/gpupart/config.json\n/etc/libvirt/hooks/qemu.d/gpupart\n");
 }
 
 }  // namespace

@@ -37,9 +37,14 @@ add_dependencies(gpupart_lab_operator vfio-client)
 lab_test(daemon SOURCES allocation_test.cc crash_test.cc daemon_fixture.cc
   LIBRARIES gpupart_lab_operator)
 
-lab_test(service SYSTEMD SOURCES service_test.cc LIBRARIES gpupart_lab_operator)
-target_compile_definitions(lab_service_test PRIVATE PACKAGE_FILE="${GPUPART_PACKAGE_FILE}")
-set_tests_properties(lab.service PROPERTIES FIXTURES_REQUIRED package)
+add_library(gpupart_lab_service STATIC service_fixture.cc)
+target_link_libraries(gpupart_lab_service PUBLIC gpupart_lab gpupart_lab_operator)
+target_compile_definitions(gpupart_lab_service PRIVATE PACKAGE_FILE="${GPUPART_PACKAGE_FILE}")
+
+lab_test(service SYSTEMD SOURCES service_test.cc LIBRARIES gpupart_lab_service)
+lab_test(libvirt SYSTEMD SOURCES libvirt_test.cc LIBRARIES gpupart_lab_service)
+set_tests_properties(lab.service lab.libvirt PROPERTIES FIXTURES_REQUIRED package)
+set_tests_properties(lab.libvirt PROPERTIES LABELS "lab;guest")
 
 # With no test selected, it would harm nothing even if the guard were broken.
 add_test(NAME lab.guard COMMAND lab_conformance_test --gtest_filter=-*)

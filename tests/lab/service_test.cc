@@ -1,16 +1,12 @@
 // The Debian package and its unit, with systemd as process 1.
 
-#include <absl/strings/ascii.h>
-
 #include <csignal>
 
 #include "gpupart/base/files.h"
-#include "gpupart/sim/machine.h"
 #include "lab/devices.h"
 #include "lab/guest_devices.h"
-#include "lab/operator.h"
+#include "lab/service_fixture.h"
 #include "support/status_matchers.h"
-#include "support/test_files.h"
 
 namespace gpupart::lab {
 namespace {
@@ -19,29 +15,8 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
-constexpr char kBoard[] = "/run/board";
-constexpr char kDropIn[] = R"([Service]
-Environment=LD_LIBRARY_PATH=/usr/lib/gpupart/sim GPUPART_SIM_DIR=/run/board
-ReadWritePaths=/run/board
-)";
-constexpr char kConfig[] = "/etc/gpupart/config.json";
 constexpr char kEditedConfig[] =
     R"({"timeouts": {"device_seconds": 30}, "monitor_interval_seconds": 3})";
-
-// The output of a shell command. Adds a test failure if it fails.
-std::string Shell(const std::string& command) {
-  const testing::Finished result = testing::RunProgram({"sh", "-ec", command});
-  EXPECT_EQ(result.exit_code, 0) << command << "\n" << result.out << result.err;
-  return std::string(absl::StripAsciiWhitespace(result.out));
-}
-
-void Dpkg(const std::string& arguments) { Shell("dpkg --admindir /run/dpkg " + arguments); }
-
-void InstallPackage() { Dpkg("--install '" PACKAGE_FILE "'"); }
-
-std::string Unit(const std::string& property) {
-  return Shell("systemctl show gpupartd --value --property " + property);
-}
 
 // The allocation in a response. The kernel changes some registers when a VM takes a device.
 Json WithoutRegisters(Json response) {
@@ -49,40 +24,7 @@ Json WithoutRegisters(Json response) {
   return response["allocation"];
 }
 
-class Service : public ::testing::Test {
- protected:
-  static void SetUpTestSuite() {
-    // From here on, only what the package installs can run.
-    setenv("PATH", "/usr/sbin:/usr/bin:/sbin:/bin", 1);
-    const auto description = sim::LoadDescription(testing::SourcePath("tests/lab/lab.pci"));
-    EXPECT_OK(sim::Machine::CreateOnRealKernel(kBoard, description.value()));
-    EXPECT_OK(MakeDirectories("/etc/systemd/system/gpupartd.service.d"));
-    EXPECT_OK(ReplaceFile("/etc/systemd/system/gpupartd.service.d/stand-ins.conf", kDropIn));
-    Shell("rm -rf /etc/dpkg/dpkg.cfg.d; '" +
-          testing::SourcePath("tests/lab/guest/make-dpkg-database") +
-          "' /run/dpkg '" PACKAGE_FILE "'");
-  }
-
-  void SetUp() override {
-    settings_ = DeviceSettings();
-    if (!PathExists("/usr/bin/gpupartd")) InstallPackage();
-    ASSERT_EQ(Unit("ActiveState"), "active");
-    ASSERT_TRUE(WaitUntil([] { return KnowsItsBoard(Ctl({"status"})); }));
-  }
-
-  void TearDown() override {
-    EXPECT_EQ(DeviceSettings(), settings_);
-    EXPECT_THAT(ActivePartitions(), IsEmpty());
-    if (HasFailure()) std::cout << Shell("journalctl --unit gpupartd --lines 80") << "\n";
-  }
-
-  static std::vector<uint32_t> ActivePartitions() {
-    return sim::Machine::Open(kBoard).value().ActivePartitions();
-  }
-
- private:
-  std::map<std::string, std::string> settings_;
-};
+using Service = ServiceFixture;
 
 TEST_F(Service, ATenantOutlastsARestartAnUpgradeAndTheWatchdog) {
   EXPECT_EQ(Unit("UnitFileState"), "enabled");

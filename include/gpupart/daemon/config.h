@@ -7,6 +7,7 @@
 
 #include "gpupart/api/server.h"
 #include "gpupart/backend/hardware.h"
+#include "gpupart/backend/libvirt.h"
 #include "gpupart/base/log.h"
 #include "gpupart/lifecycle/options.h"
 
@@ -42,6 +43,8 @@ struct Config {
   LifecycleOptions lifecycle;
   HardwareOptions hardware;
   GuestOptions guest;
+  bool libvirt_enabled = true;
+  LibvirtOptions libvirt;
 };
 
 // JSON with comments. Errors name `file`, the line, the key and the fix. Relative paths are taken

@@ -27,6 +27,7 @@ struct Settings {
   LogLevel log_level = LogLevel::kInfo;
   LifecycleOptions lifecycle;
   HardwareOptions hardware;
+  LibvirtOptions libvirt;
   ServerOptions server;
 
   std::string MachineDir() const { return state_dir + "/sim"; }
@@ -37,7 +38,7 @@ struct Settings {
 // Reads and checks everything that the flags and the config name. Changes nothing.
 //
 // Under --simulate or --root no default leads to the real machine: not its config file, state,
-// socket, NVML or Fabric Manager.
+// socket, NVML, Fabric Manager or libvirt.
 absl::StatusOr<Settings> ResolveSettings(const Flags& flags);
 
 }  // namespace gpupart

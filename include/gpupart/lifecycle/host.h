@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gpupart/backend/hardware.h"
+#include "gpupart/lifecycle/domain_index.h"
 #include "gpupart/lifecycle/host_view.h"
 #include "gpupart/lifecycle/inventory.h"
 #include "gpupart/lifecycle/ledger.h"
@@ -13,12 +14,13 @@ namespace gpupart {
 // The parts that every operation works with, assembled once at start-up.
 struct Host {
   Host(Hardware& the_hardware, Store& the_store, LifecycleOptions the_options,
-       const StoredState& stored)
+       const StoredState& stored, LibvirtOptions libvirt = {})
       : hardware(the_hardware),
         store(the_store),
         options(std::move(the_options)),
         inventory(hardware, store, options, stored.gpu_notes),
-        ledger(store, stored.records, stored.cordons, inventory.Look().boot_id) {}
+        ledger(store, stored.records, stored.cordons, inventory.Look().boot_id),
+        domains(std::move(libvirt)) {}
 
   // Quick, and never waits for the hardware or the disk.
   HostView View() const {
@@ -31,6 +33,7 @@ struct Host {
   const LifecycleOptions options;
   Inventory inventory;
   Ledger ledger;
+  DomainIndex domains;
   PendingCalls pending_calls;
 };
 

@@ -10,6 +10,7 @@
 #include <string>
 #include <thread>
 
+#include "gpupart/lifecycle/domain_watch.h"
 #include "gpupart/lifecycle/fabric_watch.h"
 #include "gpupart/lifecycle/host.h"
 
@@ -17,8 +18,8 @@ namespace gpupart {
 
 // Keeps the hardware and the ledger in agreement, in the background: finishes what a crash
 // interrupted, prepares allocations again after a reboot, mends drift, retries quarantines that
-// were only waiting, and frees what has outlived its ttl. Each record is worked on in a thread of
-// its own, so a hung device delays no other.
+// were only waiting, and frees what has outlived its ttl or its domain. Each record is worked on in
+// a thread of its own, so a hung device delays no other.
 class Reconciler {
  public:
   Reconciler(Host& host, std::optional<ForeignPartitions> foreign_partitions);
@@ -43,9 +44,11 @@ class Reconciler {
     Milliseconds pause{0};
   };
 
-  void Repeat(const std::function<void()>& pass);
+  // With `awaited`, the first pass counts for WaitForFirstLook.
+  void Repeat(const std::function<void()>& pass, bool awaited = true);
   void WatchDevices();
   void WatchRecords();
+  void WatchDomains();
   void CollectAttempts(const HostView& view, bool retry_now);
   void ReportForeignUse(const HostView& view);
 
@@ -61,6 +64,9 @@ class Reconciler {
   std::map<std::string, Attempt> attempts_;
   std::set<PciAddress> foreign_gpus_;
 
+  // For the domain thread.
+  DomainWatch domain_watch_;
+
   std::mutex mutex_;
   std::condition_variable changed_;
   bool stopping_ = false;
@@ -68,6 +74,7 @@ class Reconciler {
 
   std::thread device_thread_;
   std::thread record_thread_;
+  std::thread domain_thread_;
 };
 
 }  // namespace gpupart
