@@ -204,7 +204,8 @@ class Parser {
                     Nearest(name.substr(0, 32), names), "=\"");
       }
       if (!given.insert(name).second) return Fail(Quote(name), " is given twice; remove one");
-      if (!key->parse(pair.second, function)) {
+      // Without "=" the view is null, which splits into no parts rather than into an empty one.
+      if (!key->parse(std::string(pair.second), function)) {
         return Fail("cannot use ", Quote(words[index]), "; expected ", key->expected);
       }
     }

@@ -16,7 +16,8 @@ unsafe noiommu
 unsafe interrupts
 node 8 0-3,8
 node 9
-fabric blackwell connect=v1
+driver nvidia 570.1
+fabric blackwell connect=v1 mode=vgpu
 partition 0 1,3
 0000:15:01.0 0604 8086:352a numa=8 acs=5f:1d link=2.5x4 port=downstream driver=none
   0000:16:00.0 0302 10de:2330 module=3 uuid=GPU-1 persistence=on subsystem=10de:16c1 revision=a1
@@ -25,6 +26,7 @@ partition 0 1,3
 0000:20:00.0 0300 102b:0536 boot_vga=1 bars=0:16M:32:np,2:1T,4:100 config=256 root=0000:15
 0000:21:00.0 0104 8086:28c0 serial=48-b0-2d-ff-ff-01-02-03 vpd=SMDL=SW_MNG mdev=a-1:4 reset=pm,bus
   10000:00:02.0 0604 8086:352a
+0000:22:00.0 0302 10de:26b9 sriov=2 vgpu=mdev-vfs
 )";
 
 HostDescription Parse(const std::string& text) { return ParseDescription(text).value(); }
@@ -106,6 +108,9 @@ TEST(Description, NamesTheLineTheValueAndTheFix) {
       {"3b:00.0 0302 1:1 net=..", "cannot use"},
       {"3b:00.0 0302 1:1 rdma=a/b", "cannot use"},
       {"3b:00.0 0302 1:1 mdev=/tmp:1", "cannot use"},
+      {"3b:00.0 0302 10de:26b9 vgpu=vendor", "need sriov="},
+      {"3b:00.0 0302 1:1 sriov", "cannot use"},
+      {"driver ../x 1", "cannot use"},
       {"kernel ../..", "cannot use"},
   };
   for (const auto& [line, message] : cases) {

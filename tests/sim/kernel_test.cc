@@ -32,7 +32,7 @@ class SimKernel : public MachineFixture {
 00:02.0 0604 8086:1901 numa=1
   02:00.0 0302 10de:2330 group=2 driver=nvidia persistence=on mdev=half:2 bars=2:128G link=32x16
 03:00.0 0200 15b3:1021 driver=mlx5_core net=eth0:up rdma=mlx5_0 sriov=4 vf_device=101e ats=on
-04:00.0 1200 1002:74a1 driver=amdgpu serial=none)");
+04:00.0 1200 1002:74a1 driver=amdgpu serial=none sriov=2)");
   }
 
   pid_t WriteInChild(const std::string& path, const std::string& value) {
@@ -115,9 +115,10 @@ TEST_F(SimKernel, BindsOnlyWhatMatches) {
 TEST_F(SimKernel, VfioRefusesBridgesAndFunctionsWithVfs) {
   ToVfio(kBridge);
   EXPECT_EQ(Write(DriverFile("vfio-pci", "bind"), kBridge), EINVAL);
-  ASSERT_EQ(Write(Sys(kGpu, "sriov_numvfs"), "1"), 0);
-  ToVfio(kGpu);
-  EXPECT_EQ(Write(DriverFile("vfio-pci", "bind"), kGpu), EBUSY);
+  const std::string gpu = "0000:04:00.0";
+  ASSERT_EQ(Write(Sys(gpu, "sriov_numvfs"), "1"), 0);
+  ToVfio(gpu);
+  EXPECT_EQ(Write(DriverFile("vfio-pci", "bind"), gpu), EBUSY);
 }
 
 TEST_F(SimKernel, ResetMethodsCanBeReorderedAndEmptied) {

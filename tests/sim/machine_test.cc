@@ -138,7 +138,7 @@ TEST_F(SimMachine, TheWholeBoardCanGoToAVmWhileFabricManagerIsStopped) {
 }
 
 TEST_F(SimMachine, StaysConsistentWhenAWriterIsKilled) {
-  const std::string description = "19:00.0 0302 10de:2330 driver=nvidia group=5 sriov=2 net=eth0";
+  const std::string description = "19:00.0 1200 1002:74a1 driver=amdgpu group=5 sriov=2 net=eth0";
   Boot(description);
   std::mt19937 random(1);
   for (int round = 0; round < 200; ++round) {
@@ -163,10 +163,9 @@ TEST_F(SimMachine, StaysConsistentWhenAWriterIsKilled) {
 
     SCOPED_TRACE(round);
     const std::string driver = LinkName(machine_->root() + Sys(kGpu, "driver"));
-    for (const std::string& path :
-         {DriverFile("nvidia", kGpu), std::string("/dev/nvidia0"), Sys(kGpu, "net/eth0/flags"),
-          std::string("/proc/driver/nvidia/gpus/") + kGpu}) {
-      ASSERT_EQ(Has(path), driver == "nvidia") << path;
+    for (const std::string& path : {DriverFile("amdgpu", kGpu), std::string("/dev/dri/card0"),
+                                    Sys(kGpu, "net/eth0/flags"), Sys(kGpu, "drm/card0/dev")}) {
+      ASSERT_EQ(Has(path), driver == "amdgpu") << path;
     }
     ASSERT_EQ(Has(DriverFile("vfio-pci", kGpu)), driver == "vfio-pci");
     ASSERT_EQ(Has("/dev/vfio/5"), driver == "vfio-pci");
