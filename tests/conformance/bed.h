@@ -22,6 +22,11 @@ class Bed {
 
   // The sysfs folder, without the root, of a mediated device type with several instances free.
   virtual absl::StatusOr<std::string> MdevType() = 0;
+
+  // For as long as the bed lasts: a GPU that offers mediated devices itself, and
+  // lab::kSriovFunction as an Intel GPU.
+  virtual absl::StatusOr<PciAddress> MdevGpu() = 0;
+  virtual absl::Status MakeSriovGpu() = 0;
 };
 
 // Each test program links one definition: the simulator's or the real kernel's.

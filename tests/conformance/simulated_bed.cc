@@ -1,3 +1,5 @@
+#include <absl/strings/str_replace.h>
+
 #include "conformance/bed.h"
 #include "gpupart/sim/machine.h"
 #include "lab/devices.h"
@@ -9,9 +11,11 @@ namespace {
 class SimulatedBed final : public Bed {
  public:
   absl::Status Create() {
-    ASSIGN_OR_RETURN(const std::string description,
-                     sim::LoadDescription(testing::SourcePath("tests/lab/lab.pci")));
-    ASSIGN_OR_RETURN(machine_, sim::Machine::Create(dir_ / "machine", description));
+    ASSIGN_OR_RETURN(description_, sim::LoadDescription(testing::SourcePath("tests/lab/lab.pci")));
+    // The description leaves out the ACS of the guest's root ports.
+    description_ = absl::StrReplaceAll(
+        description_, {{"00:14.0 0604 1b36:000c", "00:14.0 0604 1b36:000c acs=5f:1d"}});
+    ASSIGN_OR_RETURN(machine_, sim::Machine::Create(dir_ / "machine", description_));
     kernel_ = machine_->MakeKernel();
     return absl::OkStatus();
   }
@@ -31,7 +35,16 @@ class SimulatedBed final : public Bed {
                         "/mdev_supported_types/nvidia-1145");
   }
 
+  absl::StatusOr<PciAddress> MdevGpu() override { return lab::kGpuBesideDisk; }
+
+  absl::Status MakeSriovGpu() override {
+    const std::string name = lab::kSriovFunction.ToString();
+    return machine_->Reboot(absl::StrReplaceAll(
+        description_, {{name + " 010802 1b36:0010", name + " 0380 8086:56c0"}}));
+  }
+
  private:
+  std::string description_;
   testing::TempDir dir_;
   std::optional<sim::Machine> machine_;
   std::unique_ptr<Kernel> kernel_;
