@@ -74,6 +74,9 @@ TEST_F(Libvirtd, DomainsThatUsersDefinedAreShownAndGuarded) {
   ASSERT_TRUE(ShowsDomain("a", v1::DOMAIN_STATE_STOPPED));
   EXPECT_TRUE(Eventually([&] { return !client().Get("a")->has_expire_time(); }));
 
+  EXPECT_THAT(client().Call("Repair", "allocation_id: 'a' addresses: '7fff:20:00.0'"),
+              Fails(Reason::kDomainAttached, "gpupartctl detach a"));
+
   const std::string by_hand = TinyDomain("by-hand", HostDeviceOnBus("10") + HostDeviceOnBus("30"));
   Define(by_hand);
   EXPECT_THAT(client().Release("a"), Fails(Reason::kDomainAttached, R"("by-hand", "rendered")"));

@@ -40,7 +40,7 @@ absl::Status ClearOfDomains(Host& host, const Record& record, IfNamed if_named,
   if (if_named == IfNamed::kRefuse) {
     return Error(Reason::kDomainAttached, NamesOf(users),
                  " could start on the devices of allocation ", Quote(record.id),
-                 "; undefine it, or run \"gpupartctl release --detach ", record.id, "\"");
+                 "; undefine it, or run \"gpupartctl detach ", record.id, "\"");
   }
   for (const Domain* user : users) RETURN_IF_ERROR(TakeOut(host, *user, record, caller));
   host.domains.Refresh().IgnoreError();
