@@ -11,6 +11,7 @@ namespace gpupart {
 namespace {
 
 constexpr uint32_t kMostNicsPerGpu = 8;
+constexpr uint64_t kMostMemoryMib = 1 << 24;
 constexpr int64_t kLongestTtlSeconds = int64_t{365} * 24 * 3600;
 
 template <typename... Parts>
@@ -40,6 +41,50 @@ absl::StatusOr<GpuRequest> ParseGpus(const v1::GpuRequest& gpus) {
     return Invalid("gpus.count is 0; ask for at least 1 GPU, or give addresses or a partition_id");
   }
   return parsed;
+}
+
+absl::StatusOr<Scheduler> ParseScheduler(const v1::Scheduler& scheduler) {
+  if (!v1::SchedulerPolicy_IsValid(scheduler.policy()) ||
+      scheduler.policy() == v1::SCHEDULER_POLICY_UNSPECIFIED) {
+    return Invalid("vgpu.scheduler has no policy; use, for instance, SCHEDULER_POLICY_EQUAL_SHARE");
+  }
+  Scheduler parsed{static_cast<Scheduler::Policy>(scheduler.policy() - 1)};
+  if (!scheduler.has_time_slice()) return parsed;
+  if (scheduler.time_slice().seconds() != 0 || scheduler.time_slice().nanos() <= 0) {
+    return Invalid(
+        "vgpu.scheduler.time_slice must be above 0 and below 1 s; leave it out for the default");
+  }
+  parsed.time_slice_ns = scheduler.time_slice().nanos();
+  return parsed;
+}
+
+absl::StatusOr<SliceRequest> ParseNamedSlice(const v1::AllocateRequest& request) {
+  const char* field = request.has_mig() ? "mig.profile" : "vgpu.type";
+  const std::string& type = request.has_mig() ? request.mig().profile() : request.vgpu().type();
+  RETURN_IF_ERROR(ValidateText(field, type));
+  SliceRequest parsed{
+      request.has_mig() ? SliceRequest::By::kMigProfile : SliceRequest::By::kVgpuType,
+      std::string(absl::StripAsciiWhitespace(type))};
+  if (parsed.type.empty()) return Invalid(field, " is empty; choose one of the offers of GetHost");
+  if (request.vgpu().has_scheduler()) {
+    ASSIGN_OR_RETURN(parsed.scheduler, ParseScheduler(request.vgpu().scheduler()));
+  }
+  return parsed;
+}
+
+absl::StatusOr<SliceRequest> ParseNeed(const v1::NeedRequest& need) {
+  if (need.memory_mib() == 0 || need.memory_mib() > kMostMemoryMib) {
+    return Invalid("need.memory_mib is ", need.memory_mib(),
+                   "; give the memory that is needed, in MiB");
+  }
+  if (!v1::Isolation_IsValid(need.isolation())) {
+    return Invalid(
+        "need.isolation is unknown to this release; use, for instance, ISOLATION_HARDWARE_SLICE");
+  }
+  return SliceRequest{.by = SliceRequest::By::kNeed,
+                      .memory_mib = need.memory_mib(),
+                      .isolation = static_cast<Isolation>(std::max(need.isolation() - 1, 0)),
+                      .container = need.container()};
 }
 
 absl::StatusOr<int64_t> ParseTtl(const google::protobuf::Duration& ttl) {
@@ -90,13 +135,18 @@ absl::StatusOr<std::vector<PciAddress>> ParseAddresses(const AddressList& texts)
 
 absl::StatusOr<AllocationRequest> ParseRequest(const v1::AllocateRequest& request) {
   ASSIGN_OR_RETURN(AllocationRequest parsed, Begin(request, AllocationRequest::Call::kAllocate));
-  if (request.has_mig() || request.has_vgpu()) {
-    return Error(Reason::kUnsupported, "this release hands out whole GPUs only; ask with gpus");
-  }
-  if (!request.has_gpus()) {
+  if (request.resource_case() == v1::AllocateRequest::RESOURCE_NOT_SET) {
     return Invalid("the request asks for nothing; add, for instance, gpus: {count: 1}");
   }
-  ASSIGN_OR_RETURN(parsed.gpus, ParseGpus(request.gpus()));
+  if (request.has_gpus()) {
+    ASSIGN_OR_RETURN(parsed.gpus, ParseGpus(request.gpus()));
+  } else if (request.nics().per_gpu() > 0 || request.exclusive_switches()) {
+    return Invalid(
+        "nics and exclusive_switches go with whole GPUs; leave them out, or ask with gpus");
+  } else {
+    ASSIGN_OR_RETURN(parsed.slice,
+                     request.has_need() ? ParseNeed(request.need()) : ParseNamedSlice(request));
+  }
   parsed.nics_per_gpu = request.nics().per_gpu();
   if (parsed.nics_per_gpu > kMostNicsPerGpu) {
     return Invalid("nics.per_gpu is ", parsed.nics_per_gpu, "; ask for at most ", kMostNicsPerGpu);

@@ -7,15 +7,11 @@
 
 #include "gpupart/base/text.h"
 #include "gpupart/lifecycle/neighbours.h"
+#include "slice_responses.h"
+#include "translate.h"
 
 namespace gpupart {
 namespace {
-
-// `values` follows the order of the daemon's enum.
-template <typename Enum, typename Value, size_t N>
-Value Translate(Enum from, const Value (&values)[N]) {
-  return std::to_array(values).at(static_cast<size_t>(from));
-}
 
 google::protobuf::Timestamp Timestamp(int64_t unix_ms) {
   return google::protobuf::util::TimeUtil::MillisecondsToTimestamp(unix_ms);
@@ -72,7 +68,7 @@ v1::PciFunction DescribePci(const Device& device) {
 
 v1::DeviceState StateOf(const HostView& view, size_t unit) {
   const std::optional<Obstacle> obstacle = view.ObstacleOf(unit);
-  if (view.units()[unit].claims.empty() && !view.topology().units()[unit].blockers.empty()) {
+  if (view.units()[unit].claims.empty() && view.IsBlocked(unit)) {
     return v1::DEVICE_STATE_BLOCKED;
   }
   if (!obstacle) return v1::DEVICE_STATE_FREE;
@@ -95,9 +91,13 @@ void AddUnitStatus(const HostView& view, size_t unit, const PciAddress& address,
   } else if (const std::optional<Obstacle> obstacle = view.ObstacleOf(unit)) {
     out.set_state_detail(obstacle->detail);
   }
+  for (const Claim& claim : status.claims) {
+    if (claim.record->kind == Record::Kind::kSlice) out.add_slice_allocation_ids(claim.record->id);
+  }
   // Backwards, so that the strongest claim has the last word.
   for (size_t left = status.claims.size(); left > 0; --left) {
     const Record& record = *status.claims[left - 1].record;
+    if (record.slice() != nullptr) continue;
     if (record.IsAllocation()) out.set_allocation_id(record.id);
     for (const UnitRecord& recorded : record.units) {
       for (const FunctionRecord& function : recorded.functions) {
@@ -158,6 +158,7 @@ v1::Fabric DescribeFabric(const HostView& view) {
   v1::Fabric fabric;
   fabric.set_mode(
       Translate(mode, {v1::FABRIC_MODE_NONE, v1::FABRIC_MODE_SHARED, v1::FABRIC_MODE_WHOLE_BOARD}));
+  if (view.topology().vgpu_fabric()) fabric.set_mode(v1::FABRIC_MODE_VGPU);
   fabric.set_state(mode != FabricMode::kShared                    ? v1::FABRIC_STATE_NOT_USED
                    : status.ok()                                  ? v1::FABRIC_STATE_READY
                    : ReasonOf(status) == Reason::kFabricWrongMode ? v1::FABRIC_STATE_WRONG_MODE
@@ -267,6 +268,16 @@ v1::Allocation DescribeAllocation(const HostView& view, const Record& record) {
   }
   out.set_requested_by(record.requested_by);
   AddSurroundings(view, record, out);
+  const SliceRecord* slice = record.slice();
+  out.set_isolation(DescribeIsolation(slice != nullptr ? IsolationOf(slice->plan.kind)
+                                                       : Isolation::kDedicatedGpu));
+  if (slice == nullptr) return out;
+  *out.mutable_slice() = DescribeSlice(record);
+  if (slice->access.vf) {
+    v1::Device& vf = *out.add_devices() = DescribeDevice(view, *slice->access.vf);
+    vf.set_state(v1::DEVICE_STATE_ALLOCATED);
+    vf.set_allocation_id(record.id);
+  }
   return out;
 }
 
@@ -280,6 +291,8 @@ v1::Host DescribeHost(const HostView& view) {
     out.set_total(capacity.total);
   }
   *host.mutable_gpus() = CountGpus(view);
+  for (const SliceOffer& offer : OfferedSlices(view.SliceSupplyNow()))
+    *host.add_offers() = DescribeOffer(offer);
   if (const Cordon* cordon = view.host_cordon()) {
     host.set_cordoned(true);
     host.set_cordon_reason(cordon->reason);

@@ -24,17 +24,19 @@ std::vector<PciAddress> TakeOutNics(const Topology& topology, std::vector<PciAdd
 }  // namespace
 
 absl::Status PlanAdoption(const HostView& view, Record& record) {
-  const Supply supply = view.SupplyWith([](UnitStatus& status) { status = {status.claims}; });
+  const Supply supply = view.SupplyWith([](UnitStatus& status) {
+    status = {.claims = status.claims, .foreign_slices = status.foreign_slices};
+  });
   GpuRequest request = record.request.gpus;
   const std::vector<PciAddress> nics = TakeOutNics(view.topology(), request.addresses);
   if (request.addresses.empty() && !request.partition_id) {
     return Error(Reason::kNotAdoptable, "NICs are adopted with their GPUs; name those too");
   }
   ASSIGN_OR_RETURN(Choice choice, Choose(supply, request, Purpose::kFabricOnly));
-  TakeUnits(record, view, choice);
+  TakeUnits(record, view, {choice});
   choice.nics = PairGiven(view.topology(), record.Gpus(), nics);
   RETURN_IF_ERROR(CheckNicsAreFree(supply, choice.nics));
-  TakeUnits(record, view, choice);
+  TakeUnits(record, view, {choice});
   record.explanation = "These GPUs were adopted as someone else had set them up.";
 
   std::vector<PciAddress> on_vfio;

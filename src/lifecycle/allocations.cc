@@ -40,11 +40,13 @@ absl::StatusOr<Record> Plan(const HostView& view, const std::string& id,
     RETURN_IF_ERROR(PlanAdoption(view, record));
     return record;
   }
-  ASSIGN_OR_RETURN(const Choice choice, ChooseNew(view, request));
+  ASSIGN_OR_RETURN(const SliceChoice chosen, ChooseNew(view, request));
   const bool fabric_only = request.call == Call::kActivatePartition;
-  record.kind = fabric_only ? Record::Kind::kFabricOnly : Record::Kind::kPassthrough;
-  record.explanation = choice.explanation;
-  TakeUnits(record, view, choice);
+  record.kind = fabric_only    ? Record::Kind::kFabricOnly
+                : chosen.slice ? Record::Kind::kSlice
+                               : Record::Kind::kPassthrough;
+  record.explanation = chosen.choice.explanation;
+  TakeUnits(record, view, chosen);
   return record;
 }
 
@@ -147,7 +149,7 @@ absl::StatusOr<Released> Release(Host& host, const std::string& id, const Releas
   if (generation && generation < record.request.generation) return Released();
   if (options.only_kind && record.kind != options.only_kind) {
     return Error(Reason::kWrongAllocationKind, "the allocation ", Quote(id),
-                 " also has GPUs on VFIO; release it instead");
+                 " is more than a partition; release it instead");
   }
   ASSIGN_OR_RETURN(std::vector<PciAddress> quarantined,
                    ReleaseLeased(host, *lease, options, caller));
@@ -170,7 +172,7 @@ absl::StatusOr<Record> Repair(Host& host, const std::string& id,
   };
   host.inventory.RefreshAll();
   const HostView view = host.View();
-  ASSIGN_OR_RETURN(const Choice choice, choose(view, record));
+  ASSIGN_OR_RETURN(const SliceChoice choice, choose(view, record));
   Exclusion exclusion = ExcludeVms(host, record);
   RETURN_IF_ERROR(exclusion.Refusal());
   Record moved = record;

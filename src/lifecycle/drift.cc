@@ -28,6 +28,13 @@ std::optional<Condition> DeviceTrouble(Host& host, const Sight& sight, const Rec
   }
   for (const UnitRecord& unit : record.units) {
     if (UnitStepsHold(host, sight, record, unit, /*safe_under_vm=*/false)) continue;
+    if (unit.slice) {
+      return Degraded(
+          condition::kSliceMissing,
+          absl::StrCat("its ", unit.slice->plan.type, " is gone from ",
+                       unit.Subject().address.ToString(),
+                       "; stop what uses it and run \"gpupartctl repair ", record.id, "\""));
+    }
     return Degraded(
         condition::kDriverChanged,
         absl::StrCat("someone else took ", unit.functions.front().address.ToString(),
@@ -101,7 +108,7 @@ bool HasDrifted(Host& host, const Sight& sight, const Record& record) {
   Record updated = record;
   return !ReplaceConditions(updated, CurrentConditions(host, sight, record)).empty() ||
          NeedsReapplying(host, sight, record) || Expired(sight, record) ||
-         (record.Expiry() && SeenInUse(sight, record));
+         (record.Expiry() && (record.slice() || SeenInUse(sight, record)));
 }
 
 absl::Status MendDrift(Host& host, Lease& lease) {
@@ -112,11 +119,16 @@ absl::Status MendDrift(Host& host, Lease& lease) {
   const Sight sight = host.inventory.Look();
 
   absl::Status status;
-  if (record.Expiry() && SeenInUse(sight, record)) {
+  // The search for holders covers whole devices only.
+  const absl::StatusOr<bool> in_use =
+      !record.Expiry() ? false
+      : record.slice() ? host.hardware.SliceIsUsed(record.Gpus().front(), record.slice()->plan)
+                       : SeenInUse(sight, record);
+  if (in_use.value_or(false)) {
     record.used = true;
     status = lease.Commit();
     if (!status.ok()) lease.Publish();
-  } else if (Expired(sight, record)) {
+  } else if (in_use.ok() && Expired(sight, record)) {
     RETURN_IF_ERROR(ReleaseLeased(host, lease, {}, "").status());
     host.store.Announce(EventAbout(record, event::kExpired, "no VM used it within its ttl", "",
                                    Event::Severity::kWarning));

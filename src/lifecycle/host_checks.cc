@@ -91,11 +91,15 @@ HostCheck CheckVfioSafety(const std::string& root) {
               "remove " + names + " from the kernel command line and /etc/modprobe.d, and reboot");
 }
 
-HostCheck CheckAssignable(const Topology& topology) {
+HostCheck CheckAssignable(const HostView& view) {
   std::vector<std::string> messages;
   size_t offered = 0;
-  for (const Unit& unit : topology.gpu_units()) {
-    offered += unit.blockers.empty() ? unit.gpus.size() : 0;
+  for (size_t index = 0; index < view.topology().gpu_units().size(); ++index) {
+    const Unit& unit = view.topology().units()[index];
+    if (!view.IsBlocked(index)) {
+      offered += unit.gpus.size();
+      continue;
+    }
     for (const Blocker& blocker : unit.blockers) {
       if (blocker.cause != Blocker::kReserved && blocker.cause != Blocker::kNoIommu) {
         messages.push_back(blocker.message);
@@ -126,7 +130,8 @@ HostCheck CheckFabricManager(const HostView& view) {
   }
   if (!fabric.status.ok()) return FailWith(fabric.status);
   const std::string detail =
-      "in shared NVSwitch mode, with " + Count(fabric.table.size(), "partition");
+      absl::StrCat("in ", view.topology().vgpu_fabric() ? "vGPU" : "shared NVSwitch",
+                   " mode, with ", Count(fabric.table.size(), "partition"));
   if (view.topology().board_generation() != HgxGeneration::kAmpereOrOlder) return Pass(detail);
   return Warn(detail + "; support for A100 and older boards is experimental",
               "confirm NVLink in a test VM before serving tenants");
@@ -182,6 +187,7 @@ HostCheck CheckAllocations(const HostView& view) {
 std::vector<HostCheck> CheckHost(Host& host) {
   host.inventory.MarkStale(GpuDirectFunctions(*host.inventory.CurrentTopology()));
   host.inventory.RefreshAll();
+  host.inventory.SurveyAll();
   const HostView view = host.View();
   const Topology& topology = view.topology();
   const std::string& root = host.hardware.root();
@@ -194,7 +200,7 @@ std::vector<HostCheck> CheckHost(Host& host) {
   add("iommu", CheckIommu(topology));
   add("vfio_driver", CheckVfioDriver(root));
   add("vfio_safety", CheckVfioSafety(root));
-  add("assignable", CheckAssignable(topology));
+  add("assignable", CheckAssignable(view));
   add("reserved", CheckReserved(topology, host.options.policy));
   add("fabric_manager", CheckFabricManager(view));
   add("module_map", CheckModuleMap(view));

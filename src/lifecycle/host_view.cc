@@ -13,6 +13,10 @@ std::optional<Obstacle> FirstObstacle(const UnitStatus& status) {
   // A quarantine under an allocation is shown once the allocation has gone.
   for (const Claim& claim : status.claims) {
     if (!claim.record->IsAllocation()) continue;
+    if (claim.record->slice() && claim.strength == Claim::kFirm) {
+      return Obstacle{Obstacle::kAllocated, absl::StrCat("cut into slices, such as the allocation ",
+                                                         Quote(claim.record->id))};
+    }
     return Obstacle{Obstacle::kAllocated,
                     absl::StrCat(claim.strength == Claim::kFirm ? "in" : "kept for the degraded",
                                  " allocation ", Quote(claim.record->id))};
@@ -21,7 +25,8 @@ std::optional<Obstacle> FirstObstacle(const UnitStatus& status) {
     return Obstacle{Obstacle::kQuarantined,
                     "quarantined: " + status.claims.front().record->conditions.at(0).message};
   }
-  for (const std::string& foreign : {status.foreign_partition, status.foreign_driver}) {
+  for (const std::string& foreign :
+       {status.foreign_partition, status.foreign_driver, status.foreign_slices}) {
     if (!foreign.empty()) return Obstacle{Obstacle::kForeign, foreign};
   }
   if (!status.fenced_by.empty()) {
@@ -97,12 +102,16 @@ bool CordonCovers(const Cordon& cordon, const Sight& sight, const PciAddress& gp
 }
 
 HostView::HostView(Sight sight, LedgerSnapshot ledger, const LifecycleOptions& options)
-    : sight_(std::move(sight)), ledger_(std::move(ledger)), units_(topology().units().size()) {
+    : sight_(std::move(sight)),
+      ledger_(std::move(ledger)),
+      units_(topology().units().size()),
+      sharing_policy_(options.sharing) {
   PlaceClaims();
   PlacePartitions();
   PlaceObservations(options);
   PlaceCordons();
   PlaceFences();
+  PlaceSlices();
 }
 
 std::optional<size_t> HostView::Locate(const Record& record, const UnitRecord& unit) const {
@@ -288,6 +297,10 @@ Supply HostView::SupplyFor(Purpose purpose) const {
     if (purpose == Purpose::kPassthrough) return;
     // The caller manages drivers itself, so only a running VM is in the way.
     status.foreign_driver.clear();
+    if (status.mig_mode && status.foreign_slices.empty()) {
+      status.foreign_slices =
+          "in MIG mode, which keeps it off NVLink (run \"gpupartctl reset\" on it)";
+    }
     std::erase_if(status.holders, std::not_fn(HoldsThroughVfio));
   });
 }

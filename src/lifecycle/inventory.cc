@@ -11,6 +11,12 @@ namespace gpupart {
 namespace {
 
 constexpr Milliseconds kLongestIdentifyPause = std::chrono::minutes(1);
+constexpr int kPassesPerSurvey = 10;
+
+bool IsOnHostDriver(const std::string& root, const PciAddress& gpu) {
+  const std::string driver = BoundDriver(root, gpu);
+  return !driver.empty() && !IsVfioDriver(driver);
+}
 
 }  // namespace
 
@@ -56,6 +62,8 @@ void Inventory::EditNotes(const Edit& edit) {
   {
     const std::lock_guard lock(sight_mutex_);
     sight_.topology = notes_topology_;
+    std::erase_if(sight_.sharing,
+                  [&](const auto& entry) { return notes_topology_->Find(entry.first) == nullptr; });
     sight_.modules = std::move(modules);
     sight_.gpu_parts.clear();
     for (const GpuNote& note : notes_.gpus) sight_.gpu_parts[note.address] = note.part;
@@ -171,9 +179,61 @@ void Inventory::Identify(bool again) {
 void Inventory::IdentifyNewGpus() {
   const std::lock_guard lock(first_identify_mutex_);
   Identify(/*again=*/false);
+  Survey([&](const PciAddress& gpu, const GpuSharing*) { return !surveyed_.contains(gpu); });
 }
 
-void Inventory::IdentifyGpusAgain() { Identify(/*again=*/true); }
+void Inventory::IdentifyGpusAgain() {
+  Identify(/*again=*/true);
+  const Instant due = Clock::now() - options_.monitor_interval * kPassesPerSurvey;
+  Survey([&](const PciAddress& gpu, const GpuSharing* last) {
+    return surveyed_.contains(gpu) && surveyed_.at(gpu) < due &&
+           (last == nullptr || last->setup.mig_mode || !last->used_vfs.empty() ||
+            !last->mdev_uuids.empty());
+  });
+}
+
+absl::StatusOr<GpuSharing> Inventory::SurveyGpu(const PciAddress& gpu) {
+  const Instant start = Clock::now();
+  ASSIGN_OR_RETURN(GpuSharing sharing, hardware_.InspectSharing(gpu));
+  // A GPU that has just left for VFIO shows nothing, which says nothing about its return.
+  if (!IsOnHostDriver(hardware_.root(), gpu)) {
+    return Error(Reason::kDriverUnavailable, gpu.ToString(),
+                 " is not on its host driver; try again");
+  }
+  const std::lock_guard lock(sight_mutex_);
+  auto& known = sight_.sharing[gpu];
+  if (start > known.time) known = {std::make_shared<const GpuSharing>(sharing), start};
+  return sharing;
+}
+
+void Inventory::Survey(const std::function<bool(const PciAddress&, const GpuSharing*)>& is_due) {
+  std::vector<PciAddress> gpus;
+  {
+    const std::scoped_lock lock(sight_mutex_, backoff_mutex_);
+    for (const Unit& unit : sight_.topology->gpu_units()) {
+      const PciAddress& gpu = unit.gpus.front();
+      const auto last = sight_.sharing.find(gpu);
+      if (unit.gpus.size() == 1 &&
+          is_due(gpu, last != sight_.sharing.end() ? last->second.value.get() : nullptr)) {
+        gpus.push_back(gpu);
+      }
+    }
+  }
+  std::erase_if(gpus, [&](const PciAddress& gpu) {
+    return !IsOnHostDriver(hardware_.root(), gpu) || hardware_.IsBusy(gpu);
+  });
+  InParallel(gpus.size(), [&](size_t index) {
+    const Instant start = Clock::now();
+    const absl::Status status = SurveyGpu(gpus[index]).status();
+    if (!status.ok()) Log(LogLevel::kDebug, status.message());
+    const std::lock_guard lock(backoff_mutex_);
+    surveyed_[gpus[index]] = start;
+  });
+}
+
+void Inventory::SurveyAll() {
+  Survey([](const PciAddress&, const GpuSharing*) { return true; });
+}
 
 void Inventory::RefreshHolders() {
   const Instant start = Clock::now();

@@ -7,6 +7,7 @@ void ForgetEarlierBoot(Record& record) {
   record.steps.clear();
   for (UnitRecord& unit : record.units) {
     unit.steps.clear();
+    if (unit.slice) unit.slice->access = {};
     for (FunctionRecord& function : unit.functions) function.reset_method.clear();
   }
   if (!record.IsAllocation()) return;
@@ -108,6 +109,13 @@ std::optional<Lease> Ledger::LeaseLocked(const std::string& id) {
   const auto found = state_.records.find(id);
   if (found == state_.records.end() || !state_.leased.insert(id).second) return std::nullopt;
   return Lease(this, *found->second);
+}
+
+std::unique_lock<std::mutex> Ledger::LockGpu(const PciAddress& gpu) {
+  std::unique_lock lock(mutex_);
+  std::mutex& gpu_mutex = gpu_mutexes_[gpu];
+  lock.unlock();
+  return std::unique_lock(gpu_mutex);
 }
 
 bool Ledger::WaitUntilIdle(Instant deadline) {

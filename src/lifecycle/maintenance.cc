@@ -55,7 +55,11 @@ absl::Status RefuseIfTaken(const HostView& view, const PciAddress& address,
     status.cordon.clear();
     status.fenced_by.clear();
   });
+  const bool from_slice = std::ranges::any_of(view.units()[*unit].claims, [](const Claim& claim) {
+    return claim.record->slice() != nullptr;
+  });
   for (const Blocker& blocker : view.topology().units()[*unit].blockers) {
+    if (from_slice) break;
     return Error(
         blocker.cause == Blocker::kNoIommu ? Reason::kNoIommu : Reason::kDeviceNotAssignable,
         blocker.message);
@@ -188,11 +192,23 @@ absl::StatusOr<UnitRecord> ResetDevice(Host& host, const PciAddress& address,
   }
 
   ASSIGN_OR_RETURN(std::optional<Lease> existing, ClearQuarantines(host, claims, caller));
+  if (existing && existing->record().slice()) {
+    host.inventory.RefreshTopology();
+    const std::shared_ptr<const Topology> topology = host.inventory.CurrentTopology();
+    // A GPU that never goes to VFIO can only be checked through its driver.
+    if (topology->Find(address) != nullptr && !topology->At(address).blockers.empty()) {
+      RETURN_IF_ERROR(host.inventory.SurveyGpu(address).status());
+      RETURN_IF_ERROR(LiftQuarantine(*existing, caller));
+      return existing->record().units.front();
+    }
+    // What is left of the slice is gone, and the next look must not find it foreign.
+    host.inventory.SurveyGpu(address).IgnoreError();
+  }
   const Sight sight = host.inventory.Look();
   const auto take = [&](const LedgerSnapshot& ledger, Record& record) {
     const HostView view(sight, ledger, host.options);
     RETURN_IF_ERROR(RefuseIfTaken(view, address, record.id, existing.has_value()));
-    TakeUnits(record, view, {.units = {*view.topology().UnitOf(address)}});
+    TakeUnits(record, view, {{.units = {*view.topology().UnitOf(address)}}});
     return absl::OkStatus();
   };
   if (existing) {

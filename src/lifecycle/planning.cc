@@ -1,6 +1,9 @@
 #include "planning.h"
 
+#include <absl/strings/str_format.h>
+
 #include <algorithm>
+#include <random>
 
 #include "gpupart/allocator/pairing.h"
 #include "gpupart/base/text.h"
@@ -8,10 +11,10 @@
 namespace gpupart {
 namespace {
 
-// The host as it would be without the record. Claims of other allocations that are weaker than
-// `weakest` do not count, and neither do cordons, which stop only new allocations.
-Supply SupplyWithout(const HostView& view, const Record& record, Claim::Strength weakest) {
-  return view.SupplyWith([&](UnitStatus& status) {
+// Shows the host as it would be without the record. Claims of other allocations that are weaker
+// than `weakest` do not count, and neither do cordons, which stop only new allocations.
+std::function<void(UnitStatus&)> Without(const Record& record, Claim::Strength weakest) {
+  return [&record, weakest](UnitStatus& status) {
     std::erase_if(status.claims, [&](const Claim& claim) {
       return claim.record->id == record.id || claim.strength > weakest;
     });
@@ -21,12 +24,72 @@ Supply SupplyWithout(const HostView& view, const Record& record, Claim::Strength
       status.foreign_driver.clear();
       status.holders.clear();
     }
-  });
+  };
+}
+
+std::string RandomUuid() {
+  std::random_device random;
+  return absl::StrFormat("%08x-%04x-4%03x-%04x-%04x%08x", random(), random() & 0xffff,
+                         random() & 0xfff, 0x8000 | (random() & 0x3fff), random() & 0xffff,
+                         random());
+}
+
+absl::StatusOr<SliceChoice> Whole(absl::StatusOr<Choice> choice) {
+  if (!choice.ok()) return choice.status();
+  return SliceChoice{*std::move(choice)};
+}
+
+absl::StatusOr<SliceChoice> ChooseNewSlice(const HostView& view, const SliceRequest& request) {
+  absl::StatusOr<SliceChoice> chosen = ChooseSlice(view.SliceSupplyNow(), request);
+  if (chosen.ok() && chosen->slice && !chosen->slice->vgpu_type_id.empty())
+    chosen->slice->mdev_uuid = RandomUuid();
+  if (ReasonOf(chosen.status()) != Reason::kTypeNotOffered) return chosen;
+  // Only its host driver can say what a GPU offers, so "never" may be more than is known.
+  std::set<std::string> known;
+  for (size_t index = 0; index < view.topology().gpu_units().size(); ++index) {
+    if (view.CatalogOf(index))
+      known.insert(view.topology().At(view.topology().units()[index].gpus.front()).Ids());
+  }
+  for (size_t index = 0; index < view.topology().gpu_units().size(); ++index) {
+    const std::vector<PciAddress>& gpus = view.topology().units()[index].gpus;
+    const std::optional<Obstacle> obstacle = view.ObstacleOf(index);
+    if (gpus.size() > 1 || !obstacle || known.contains(view.topology().At(gpus.front()).Ids()))
+      continue;
+    return Error(Reason::kNoCapacity, "no room for a slice now: ", gpus.front().ToString(), " is ",
+                 obstacle->detail, "; use another host");
+  }
+  return chosen;
+}
+
+// The record's slice as it was planned, on this GPU.
+absl::StatusOr<SliceChoice> SameSliceOn(const HostView& view, const Record& record,
+                                        const PciAddress& gpu, Claim::Strength weakest) {
+  const std::optional<size_t> unit = view.topology().UnitOf(gpu);
+  if (!unit || view.topology().units()[*unit].gpus != std::vector{gpu}) {
+    return Error(Reason::kUnknownDevice, gpu.ToString(), " is not a GPU that can be sliced");
+  }
+  const SliceSupply supply = view.SliceSupplyWith(Without(record, weakest));
+  if (!supply.gpus.contains(*unit)) {
+    return Error(Reason::kDriverUnavailable, "the driver of ", gpu.ToString(),
+                 " has not yet said how it can be sliced; load it, or see dmesg");
+  }
+  SliceChoice same{{{*unit}}, record.slice()->plan};
+  RETURN_IF_ERROR(CheckSliceFits(supply, *unit, *same.slice));
+  if (!record.partition_id) return same;
+  RETURN_IF_ERROR(supply.whole.fabric);
+  for (const Partition& partition : supply.whole.partitions) {
+    if (partition.Mapped() && partition.gpus == std::vector{gpu})
+      same.choice.partition_id = partition.id;
+  }
+  if (same.choice.partition_id) return same;
+  return Error(Reason::kModuleMapUnknown, "no partition is known to be ", gpu.ToString(),
+               " alone; see \"gpupartctl check\"");
 }
 
 // The GPUs that stand for the record's own after parts were moved or replaced.
 GpuRequest Successors(const HostView& view, const Record& record) {
-  if (record.partition_id && view.topology().fabric_mode() == FabricMode::kShared) {
+  if (record.partition_id && !record.slice() &&
+      view.topology().fabric_mode() == FabricMode::kShared) {
     return {.partition_id = record.partition_id};
   }
   std::set<PciAddress> gpus;
@@ -53,48 +116,57 @@ absl::StatusOr<Choice> ChooseAgain(const Supply& supply, const Record& record,
     return std::ranges::includes(gpus, supply.topology->units()[unit].gpus);
   });
   if (same_gpus && CheckNicsAreFree(supply, choice.nics).ok()) return choice;
-  // An adopted allocation asked for none.
-  const auto had = static_cast<uint32_t>((choice.nics.size() + gpus.size() - 1) / gpus.size());
-  return ChooseWithSurroundings(
-      supply, request,
-      {std::max(had, record.request.nics_per_gpu), record.request.exclusive_switches});
+
+  return ChooseWithSurroundings(supply, request,
+                                {record.NicsPerGpu(), record.request.exclusive_switches});
 }
 
 }  // namespace
 
-absl::StatusOr<Choice> ChooseNew(const HostView& view, const AllocationRequest& request) {
+absl::StatusOr<SliceChoice> ChooseNew(const HostView& view, const AllocationRequest& request) {
   if (const Cordon* cordon = view.host_cordon()) {
     return Error(Reason::kHostCordoned, "this host is cordoned",
                  cordon->reason.empty() ? "" : ": " + Quote(cordon->reason),
                  "; use another host, or run \"gpupartctl uncordon --host\"");
   }
   if (request.call == AllocationRequest::Call::kActivatePartition) {
-    return Choose(view.SupplyFor(Purpose::kFabricOnly), request.gpus, Purpose::kFabricOnly);
+    if (view.topology().vgpu_fabric()) {
+      return Error(Reason::kFabricWrongMode,
+                   "in vGPU mode a partition is activated with its vGPU; allocate one");
+    }
+    return Whole(Choose(view.SupplyFor(Purpose::kFabricOnly), request.gpus, Purpose::kFabricOnly));
   }
-  return ChooseWithSurroundings(view.SupplyFor(Purpose::kPassthrough), request.gpus,
-                                {request.nics_per_gpu, request.exclusive_switches});
+  if (request.slice) return ChooseNewSlice(view, *request.slice);
+  return Whole(ChooseWithSurroundings(view.SupplyFor(Purpose::kPassthrough), request.gpus,
+                                      {request.nics_per_gpu, request.exclusive_switches}));
 }
 
-absl::StatusOr<Choice> ChooseSame(const HostView& view, const Record& record) {
-  const Supply supply = SupplyWithout(view, record, Claim::kByPart);
+absl::StatusOr<SliceChoice> ChooseSame(const HostView& view, const Record& record) {
+  if (record.slice()) return SameSliceOn(view, record, record.Gpus().front(), Claim::kByPart);
+  const Supply supply = view.SupplyWith(Without(record, Claim::kByPart));
   ASSIGN_OR_RETURN(Choice choice, Choose(supply, {.addresses = record.Gpus()}, PurposeOf(record)));
   choice.nics = record.NicPairs();
   RETURN_IF_ERROR(CheckNicsAreFree(supply, choice.nics));
-  if (choice.partition_id == record.partition_id) return choice;
+  if (choice.partition_id == record.partition_id) return SliceChoice{choice};
   return Error(Reason::kNotAPartition, JoinAddresses(record.Gpus()),
                " are no longer the partition that they were; run \"gpupartctl repair ", record.id,
                "\"");
 }
 
-absl::StatusOr<Choice> ChooseForRepair(const HostView& view, const Record& record,
-                                       const std::vector<PciAddress>& named) {
+absl::StatusOr<SliceChoice> ChooseForRepair(const HostView& view, const Record& record,
+                                            const std::vector<PciAddress>& named) {
   const GpuRequest request =
       named.empty() ? Successors(view, record) : GpuRequest{.addresses = named};
   // A partition is a set of slots, and named GPUs are the operator's word. Only a guess must leave
   // another degraded allocation its parts.
   const bool guessed = named.empty() && !request.partition_id;
-  absl::StatusOr<Choice> choice = ChooseAgain(
-      SupplyWithout(view, record, guessed ? Claim::kByPart : Claim::kFirm), record, request);
+  const Claim::Strength weakest = guessed ? Claim::kByPart : Claim::kFirm;
+  if (record.slice() && request.addresses.size() > 1) {
+    return Error(Reason::kInvalidRequest, "a slice is on one GPU; name only one");
+  }
+  if (record.slice()) return SameSliceOn(view, record, request.addresses.front(), weakest);
+  absl::StatusOr<Choice> choice =
+      ChooseAgain(view.SupplyWith(Without(record, weakest)), record, request);
   if (named.empty() && absl::IsInvalidArgument(choice.status())) {
     return Error(Reason::kAllocationDegraded, choice.status().message(),
                  ". Name the GPUs to use instead, or release the allocation");
@@ -110,14 +182,20 @@ absl::StatusOr<Choice> ChooseForRepair(const HostView& view, const Record& recor
   if (record.kind == Record::Kind::kFabricOnly && !choice->partition_id) {
     return Error(Reason::kNoFabric, "those GPUs are in no partition; release the allocation");
   }
-  return choice;
+  return Whole(std::move(choice));
 }
 
-void TakeUnits(Record& record, const HostView& view, const Choice& choice) {
+void TakeUnits(Record& record, const HostView& view, const SliceChoice& chosen) {
+  const Choice& choice = chosen.choice;
   record.boot_id = view.sight().boot_id;
   record.partition_id = choice.partition_id;
   record.units.clear();
   for (const size_t unit : choice.units) record.units.push_back(view.Describe(unit));
+  if (chosen.slice) {
+    UnitRecord& unit = record.units.front();
+    unit.functions = {unit.Subject()};
+    unit.slice = {*chosen.slice};
+  }
   for (const NicPair& pair : choice.nics) {
     record.units.push_back(view.Describe(*view.topology().UnitOf(pair.nic)));
     record.units.back().paired_gpu = pair.gpu;

@@ -34,7 +34,8 @@ std::vector<PciAddress> Subjects(const Record& record) {
 std::string Summary(const Record& record) {
   const size_t nics = record.Gpus().empty() ? 0 : record.NicPairs().size();
   return absl::StrCat(
-      JoinAddresses(Subjects(record)), nics > 0 ? " with " + Count(nics, "NIC") : "",
+      record.slice() ? record.slice()->plan.type + " on " : "", JoinAddresses(Subjects(record)),
+      nics > 0 ? " with " + Count(nics, "NIC") : "",
       record.partition_id ? absl::StrCat(" (partition ", *record.partition_id, ")") : "",
       record.request.tenant.empty() ? "" : " for tenant " + Quote(record.request.tenant));
 }

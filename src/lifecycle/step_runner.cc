@@ -3,9 +3,12 @@
 #include <algorithm>
 
 #include "direct_translation.h"
+#include "gpupart/backend/sysfs.h"
+#include "gpupart/base/files.h"
 #include "gpupart/base/parallel.h"
 #include "gpupart/lifecycle/reports.h"
 #include "gpupart/lifecycle/steps.h"
+#include "slice_steps.h"
 
 namespace gpupart {
 namespace {
@@ -60,12 +63,27 @@ absl::Status InspectFunction(Host& host, FunctionRecord& function, bool accept_v
   RETURN_IF_ERROR(report.status());
   function.host.persistence_mode = report->persistence_mode;
   function.part.uuid = report->uuid;
+  function.host.mig_mode = report->mig_mode;
   return absl::OkStatus();
 }
 
-absl::Status InspectUnit(Host& host, UnitRecord& unit, bool accept_vfio) {
+// Unbinding a GPU would destroy its slices, and the last survey may be old.
+absl::Status RefuseIfSliced(Host& host, const FunctionRecord& function) {
+  const std::string mdev_types =
+      host.hardware.root() + DevicePath(function.address) + "/mdev_supported_types";
+  if (!function.host.mig_mode && !PathExists(mdev_types)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const GpuSharing seen, host.inventory.SurveyGpu(function.address));
+  const std::string foreign = ForeignSlices(seen, {});
+  if (foreign.empty()) return absl::OkStatus();
+  return Error(Reason::kDeviceUnavailable, function.address.ToString(), " is ", foreign,
+               "; a retry picks other GPUs");
+}
+
+absl::Status InspectUnit(Host& host, const Record& record, UnitRecord& unit, bool accept_vfio) {
+  if (unit.slice) return InspectSlice(host, record, unit);
   for (FunctionRecord& function : unit.functions) {
     RETURN_IF_ERROR(InspectFunction(host, function, accept_vfio));
+    RETURN_IF_ERROR(RefuseIfSliced(host, function));
   }
   return FindAcsPorts(host, unit);
 }
@@ -73,6 +91,7 @@ absl::Status InspectUnit(Host& host, UnitRecord& unit, bool accept_vfio) {
 absl::StatusOr<GroupHold> HoldUnit(Host& host, const Record& record, const UnitRecord& unit) {
   const std::vector<VfioFunction> functions = FunctionsOf(unit);
   if (unit.steps.empty()) {
+    if (unit.slice) return GroupHold();
     // Only the record's own steps are at stake, and a group that a helper holds is not a VM's.
     return record.steps.empty() || IsBusy(host, unit) ? GroupHold()
                                                       : host.hardware.HoldGroups(functions);
@@ -82,6 +101,7 @@ absl::StatusOr<GroupHold> HoldUnit(Host& host, const Record& record, const UnitR
     return Error(Reason::kHardwareHung, unit.fault->message);
   }
   RETURN_IF_ERROR(host.hardware.WaitUntilIdle(functions));
+  if (unit.slice) return host.hardware.HoldSlice(unit.Subject().address, unit.slice->plan);
   return host.hardware.HoldGroups(functions);
 }
 
@@ -97,15 +117,17 @@ absl::Status StepResults::FirstError() const {
 
 absl::Status InspectUnits(Host& host, Record& record, bool accept_vfio) {
   if (record.kind == Record::Kind::kFabricOnly) return absl::OkStatus();
+  const auto lock = LockSlicedGpu(host, record);
   StepResults results(record);
   InParallel(record.units.size(), [&](size_t index) {
-    results.units[index] = InspectUnit(host, record.units[index], accept_vfio);
+    results.units[index] = InspectUnit(host, record, record.units[index], accept_vfio);
   });
   NoteFaults(record, results);
   return results.FirstError();
 }
 
 absl::Status ApplySteps(Host& host, Record& record) {
+  const auto lock = LockSlicedGpu(host, record);
   StepResults results(record);
   for (const Step step : ApplyOrder(*host.inventory.CurrentTopology())) {
     RunStep(record, step, results,
@@ -147,6 +169,7 @@ Exclusion ExcludeVms(Host& host, const Record& record) {
 }
 
 StepResults UndoSteps(Host& host, Record& record, Exclusion exclusion) {
+  const auto lock = LockSlicedGpu(host, record);
   StepResults& results = exclusion.results;
   if (!record.steps.empty()) results.record = exclusion.Refusal();
   for (const Step step : UndoOrder()) {

@@ -5,6 +5,7 @@
 
 #include "direct_translation.h"
 #include "gpupart/backend/sysfs.h"
+#include "slice_steps.h"
 
 namespace gpupart {
 namespace {
@@ -13,6 +14,10 @@ constexpr uid_t kRoot = 0;
 
 std::set<int> GroupsOf(const UnitRecord& unit) {
   std::set<int> groups;
+  if (unit.slice) {
+    if (unit.slice->access.iommu_group) groups.insert(*unit.slice->access.iommu_group);
+    return groups;
+  }
   for (const FunctionRecord& function : unit.functions) {
     if (function.iommu_group) groups.insert(*function.iommu_group);
   }
@@ -24,6 +29,21 @@ absl::Status SetPersistence(Host& host, const UnitRecord& unit, bool enabled) {
     if (function.host.persistence_mode &&
         BoundDriver(host.hardware.root(), function.address) == "nvidia") {
       RETURN_IF_ERROR(host.hardware.SetPersistence(function.address, enabled));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TurnMigOff(Host& host, const UnitRecord& unit) {
+  for (const FunctionRecord& function : unit.functions) {
+    if (!function.host.mig_mode) continue;
+    RETURN_IF_ERROR(host.hardware.UndoSliceStep(
+        function.address, Slice(), {.persistence_mode = function.host.persistence_mode},
+        SliceStep::kMigMode, GroupHold()));
+    ASSIGN_OR_RETURN(const GpuSharing after, host.inventory.SurveyGpu(function.address));
+    if (after.setup.mig_mode) {
+      return Error(Reason::kDeviceHeld, "someone else has just made a MIG instance on ",
+                   function.address.ToString(), "; a retry picks other GPUs");
     }
   }
   return absl::OkStatus();
@@ -45,7 +65,18 @@ absl::Status ResetForHandover(Host& host, UnitRecord& unit, bool return_to_host)
   return return_to_host ? host.hardware.Restore(functions, hold) : absl::OkStatus();
 }
 
-absl::Status SetOwner(Host& host, const UnitRecord& unit, uid_t owner, bool must_exist) {
+bool SliceIsStillThere(Host& host, const UnitRecord& unit) {
+  return SliceIsPresent(host.hardware.root(), unit.Subject().address, unit.slice->plan,
+                        unit.slice->access);
+}
+
+absl::Status SetOwner(Host& host, UnitRecord unit, uid_t owner, bool must_exist) {
+  // A slice's group goes with it, and its number may be another tenant's by now.
+  if (unit.slice) {
+    ASSIGN_OR_RETURN(const std::optional<SliceAccess> access,
+                     host.hardware.FindSlice(unit.Subject().address, unit.slice->plan));
+    unit.slice->access = access.value_or(SliceAccess());
+  }
   Kernel& kernel = host.hardware.kernel();
   for (const int group : GroupsOf(unit)) {
     const absl::StatusOr<uid_t> before = kernel.GroupOwner(group);
@@ -80,7 +111,9 @@ absl::Status SetPartition(Host& host, const Record& record, bool active) {
   RETURN_IF_ERROR(host.hardware.WaitForPartition(id));
   ASSIGN_OR_RETURN(const bool before, PartitionIsActive(host, record, /*must_exist=*/active));
   if (before == active) return absl::OkStatus();
-  const absl::Status answer = host.hardware.SetPartitionActive(id, active);
+  std::vector<PciAddress> vfs;
+  if (active && record.slice() && record.slice()->access.vf) vfs = {*record.slice()->access.vf};
+  const absl::Status answer = host.hardware.SetPartitionActive(id, active, vfs);
   ASSIGN_OR_RETURN(const bool after, PartitionIsActive(host, record, /*must_exist=*/active));
   if (after == active) return absl::OkStatus();
   return Error(answer.ok() ? Reason::kFabricFailed : ReasonOf(answer), "partition ", id,
@@ -95,9 +128,17 @@ bool ResetsBeforeActivation(const Topology& topology) {
 }
 
 bool IsNeeded(Step step, const Record& record, const UnitRecord& unit, const Topology& topology) {
+  if (unit.slice) {
+    const Slice& slice = unit.slice->plan;
+    if (step == Step::kGrantAccess) return slice.kind != Slice::Kind::kMig;
+    return std::ranges::count(StepsFor(slice), SliceStepOf(step)) > 0;
+  }
   const bool reset_on_host =
       ResetsBeforeActivation(topology) && unit.Subject().kind == DeviceKind::kGpu;
   switch (step) {
+    case Step::kMigOff:
+      return std::ranges::any_of(unit.functions,
+                                 [](const FunctionRecord& each) { return each.host.mig_mode; });
     case Step::kPersistenceOff:
       return std::any_of(unit.functions.begin(), unit.functions.end(),
                          [](const FunctionRecord& each) { return each.host.persistence_mode; });
@@ -118,24 +159,32 @@ bool IsNeeded(Step step, const Record& record, const UnitRecord& unit, const Top
 }  // namespace
 
 std::vector<Step> ApplyOrder(const Topology& topology) {
-  if (ResetsBeforeActivation(topology)) {
-    return {
-        Step::kPersistenceOff, Step::kResetOnHost,    Step::kActivatePartition, Step::kBind,
-        Step::kReset,          Step::kSuppressResets, Step::kDirectTranslation, Step::kGrantAccess};
-  }
-  return {Step::kPersistenceOff,    Step::kBind,       Step::kReset, Step::kDirectTranslation,
-          Step::kActivatePartition, Step::kGrantAccess};
+  std::vector<Step> order = {
+      Step::kMigOff,    Step::kPersistenceOff, Step::kResetOnHost,       Step::kBind,
+      Step::kReset,     Step::kSuppressResets, Step::kDirectTranslation, Step::kMigMode,
+      Step::kEnableVfs, Step::kSchedule,       Step::kMigInstance,       Step::kVgpu,
+      Step::kBindVf,    Step::kGrantAccess};
+  const Step after_activation = ResetsBeforeActivation(topology) ? Step::kBind : Step::kGrantAccess;
+  order.insert(std::ranges::find(order, after_activation), Step::kActivatePartition);
+  return order;
 }
 
 const std::vector<Step>& UndoOrder() {
   static const std::vector<Step> kOrder = {Step::kGrantAccess,
                                            Step::kActivatePartition,
+                                           Step::kBindVf,
+                                           Step::kVgpu,
+                                           Step::kMigInstance,
+                                           Step::kSchedule,
+                                           Step::kEnableVfs,
+                                           Step::kMigMode,
                                            Step::kDirectTranslation,
                                            Step::kSuppressResets,
                                            Step::kReset,
                                            Step::kResetOnHost,
                                            Step::kBind,
-                                           Step::kPersistenceOff};
+                                           Step::kPersistenceOff,
+                                           Step::kMigOff};
   return kOrder;
 }
 
@@ -202,20 +251,20 @@ bool StepHolds(Host& host, const Sight& sight, const Record& record, const UnitR
       return !sight.fabric.value.status.ok() || partition == nullptr || partition->active;
     }
     case Step::kGrantAccess: {
+      if (unit->slice && !SliceIsStillThere(host, *unit)) return true;
       const std::set<int> groups = GroupsOf(*unit);
       const std::optional<uint32_t> owner = record.request.owner_uid;
       return !owner || std::all_of(groups.begin(), groups.end(), [&](int group) {
         return host.hardware.kernel().GroupOwner(group).value_or(*owner) == *owner;
       });
     }
-    case Step::kPersistenceOff:
-    case Step::kResetOnHost:
-    case Step::kReset:
-    case Step::kSuppressResets:
-    case Step::kDirectTranslation:
-      break;
+    case Step::kMigInstance:
+    case Step::kVgpu:
+    case Step::kBindVf:
+      return SliceIsStillThere(host, *unit);
+    default:
+      return true;
   }
-  return true;
 }
 
 absl::Status ApplyStep(Host& host, const Record& record, UnitRecord* unit, Step step) {
@@ -236,8 +285,11 @@ absl::Status ApplyStep(Host& host, const Record& record, UnitRecord* unit, Step 
       return AllowDirectTranslation(host, *unit);
     case Step::kGrantAccess:
       return SetOwner(host, *unit, record.request.owner_uid.value_or(kRoot), /*must_exist=*/true);
+    case Step::kMigOff:
+      return TurnMigOff(host, *unit);
+    default:
+      return ApplyToSlice(host, *unit, SliceStepOf(step).value());
   }
-  return absl::OkStatus();
 }
 
 absl::Status UndoStep(Host& host, const Record& record, const UnitRecord* unit, Step step,
@@ -249,8 +301,9 @@ absl::Status UndoStep(Host& host, const Record& record, const UnitRecord* unit, 
       return SetPartition(host, record, false);
     case Step::kDirectTranslation:
       return WithdrawDirectTranslation(host, *unit);
-    case Step::kSuppressResets:
-      break;  // The reset that follows brings the methods back.
+    case Step::kSuppressResets:  // The reset that follows brings the methods back.
+    case Step::kMigOff:
+      break;
     case Step::kReset:
     case Step::kResetOnHost:
       return host.hardware.Reset(FunctionsOf(*unit), hold).status();
@@ -258,6 +311,8 @@ absl::Status UndoStep(Host& host, const Record& record, const UnitRecord* unit, 
       return host.hardware.Restore(FunctionsOf(*unit), hold);
     case Step::kPersistenceOff:
       return SetPersistence(host, *unit, true);
+    default:
+      return UndoOnSlice(host, *unit, SliceStepOf(step).value(), hold);
   }
   return absl::OkStatus();
 }

@@ -153,6 +153,7 @@ Change Unwind(Host& host, Record& record, Exclusion exclusion) {
                                           fault.value_or(ConditionFor(results.units[index]))));
     }
     unit.steps.clear();
+    if (unit.slice) unit.slice->access = {};
     for (FunctionRecord& function : unit.functions) function.reset_method.clear();
   }
   if (!record.steps.empty()) {
@@ -244,7 +245,7 @@ absl::Status PrepareAnew(Host& host, Lease& lease, const Chooser& choose,
   const Sight sight = host.inventory.Look();
   const absl::Status revised = lease.Revise([&](const LedgerSnapshot& ledger, Record& record) {
     const HostView view(sight, ledger, host.options);
-    ASSIGN_OR_RETURN(const Choice choice, choose(view, record));
+    ASSIGN_OR_RETURN(const SliceChoice choice, choose(view, record));
     record.former = {record.boot_id, record.units, record.partition_id};
     TakeUnits(record, view, choice);
     return absl::OkStatus();

@@ -30,7 +30,7 @@ absl::StatusOr<std::vector<PciAddress>> ReleaseLeased(Host& host, Lease& lease,
                                                       const std::string& caller);
 
 // Chooses the GPUs for an allocation that is prepared anew, given the host without its own claims.
-using Chooser = std::function<absl::StatusOr<Choice>(const HostView&, const Record&)>;
+using Chooser = std::function<absl::StatusOr<SliceChoice>(const HostView&, const Record&)>;
 
 // Unwinds an acknowledged allocation but keeps it, in the place that it had when it was last ready.
 absl::Status Unprepare(Host& host, Lease& lease, Exclusion exclusion);

@@ -10,8 +10,10 @@
 
 namespace gpupart {
 
-GPUPART_JSON_ENUM(Step, kDirectTranslation, "persistence_off", "reset_on_host", "bind", "reset",
-                  "activate_partition", "suppress_resets", "grant_access", "direct_translation")
+GPUPART_JSON_ENUM(Step, kBindVf, "persistence_off", "reset_on_host", "bind", "reset",
+                  "activate_partition", "suppress_resets", "grant_access", "direct_translation",
+                  "mig_off", "mig_mode", "enable_vfs", "schedule", "mig_instance", "vgpu",
+                  "bind_vf")
 GPUPART_JSON_ENUM(DeviceKind, kOther, "gpu", "nic", "nvswitch", "bridge", "storage",
                   "nvlink_management", "other")
 GPUPART_JSON_ENUM(AllocationRequest::Call, kAdopt, "allocate", "activate_partition", "adopt")

@@ -57,6 +57,11 @@ std::vector<NicPair> Record::NicPairs() const {
   return pairs;
 }
 
+uint32_t Record::NicsPerGpu() const {
+  const size_t gpus = std::max<size_t>(Gpus().size(), 1);
+  return std::max<uint32_t>(request.nics_per_gpu, (NicPairs().size() + gpus - 1) / gpus);
+}
+
 const SliceRecord* Record::slice() const {
   return !units.empty() && units.front().slice ? &*units.front().slice : nullptr;
 }

@@ -8,8 +8,8 @@ namespace gpupart {
 namespace {
 
 // What stands against the device itself, whatever it shares a group with.
-std::vector<Blocker> OwnBlockers(const Device& device, bool in_unit, FabricMode mode,
-                                 const HostPolicy& policy) {
+std::vector<Blocker> OwnBlockers(const Device& device, bool in_unit, bool vgpu_board,
+                                 FabricMode mode, const HostPolicy& policy) {
   std::vector<Blocker> blockers;
   const auto block = [&](Blocker::Cause cause, absl::string_view why) {
     blockers.push_back({cause, absl::StrCat(device.address.ToString(), " ", why)});
@@ -40,6 +40,9 @@ std::vector<Blocker> OwnBlockers(const Device& device, bool in_unit, FabricMode 
   }
   if (device.kind == DeviceKind::kGpu && !device.can_reset) {
     block(Blocker::kNoReset, "cannot be reset, so it cannot be made clean between tenants");
+  }
+  if (vgpu_board) {
+    block(Blocker::kFabric, "is on a board whose Fabric Manager is in vGPU mode; ask for a vGPU");
   }
   if (device.enabled_vfs > 0) {
     block(Blocker::kHasVfs, "has virtual functions enabled; set its sriov_numvfs to 0");
@@ -74,7 +77,7 @@ void AddNicBlockers(const Topology& topology, const Device& nic, const HostPolic
   }
   const Device* card = nic.physical_function ? topology.Find(*nic.physical_function) : nullptr;
   if (card == nullptr) return;
-  for (const Blocker& blocker : OwnBlockers(*card, false, FabricMode::kNone, policy)) {
+  for (const Blocker& blocker : OwnBlockers(*card, false, false, FabricMode::kNone, policy)) {
     blockers.push_back({blocker.cause, absl::StrCat(nic.address.ToString(),
                                                     " is a VF, and its card ", blocker.message)});
   }
@@ -102,7 +105,8 @@ void Topology::FindBlockers(const HostPolicy& policy) {
     const bool travels =
         unit && !std::binary_search(units_[*unit].bystanders.begin(),
                                     units_[*unit].bystanders.end(), device.address);
-    device.blockers = OwnBlockers(device, travels, fabric_mode_, policy);
+    const bool vgpu_board = vgpu_fabric_ && std::ranges::binary_search(board_gpus_, device.address);
+    device.blockers = OwnBlockers(device, travels, vgpu_board, fabric_mode_, policy);
   }
   for (Unit& unit : units_) {
     for (const PciAddress& address : unit.functions) {

@@ -29,6 +29,9 @@ struct UnitStatus {
   std::vector<Claim> claims;
   std::string foreign_partition;
   std::string foreign_driver;
+  std::string foreign_slices;
+  // As far as is known.
+  bool mig_mode = false;
   std::string cordon;
   // The allocation that has demanded this unit's PCIe switch for itself.
   std::string fenced_by;
@@ -68,6 +71,16 @@ class HostView {
   // `relax` may first strike out of each unit's status whatever is not to count.
   Supply SupplyWith(const std::function<void(UnitStatus&)>& relax) const;
 
+  // The same for a slice.
+  SliceSupply SliceSupplyWith(const std::function<void(UnitStatus&)>& relax) const;
+  SliceSupply SliceSupplyNow() const {
+    return SliceSupplyWith([](UnitStatus&) {});
+  }
+  // Null if the unit is not one GPU, or that has not been surveyed.
+  const SliceCatalog* CatalogOf(size_t unit) const;
+  // Whether the unit can be handed out neither whole nor in slices.
+  bool IsBlocked(size_t unit) const;
+
   // Which unit is at the place of a record's unit now.
   std::optional<size_t> Locate(const Record& record, const UnitRecord& unit) const;
 
@@ -81,13 +94,18 @@ class HostView {
   void PlaceObservations(const LifecycleOptions& options);
   void PlaceCordons();
   void PlaceFences();
+  void PlaceSlices();
   bool FreedSince(const std::vector<PciAddress>& functions, Instant time) const;
 
   Sight sight_;
   LedgerSnapshot ledger_;
   std::vector<UnitStatus> units_;
   std::vector<PartitionStatus> partitions_;
+  SharingPolicy sharing_policy_;
 };
+
+// What is on the GPU beyond the slices `ours`, in words; empty if nothing is.
+std::string ForeignSlices(const GpuSharing& seen, const std::vector<Slice>& ours);
 
 // Whether the cordon covers the slot that the GPU is in.
 bool CordonCovers(const Cordon& cordon, const Sight& sight, const PciAddress& gpu);

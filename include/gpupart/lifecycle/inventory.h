@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -42,6 +43,8 @@ struct Sight {
   // These two cover the functions of every unit.
   Observed<std::map<PciAddress, std::string>> drivers;
   Observed<HolderMap> holders;
+  // Only the GPUs that this process has seen on a host driver.
+  std::map<PciAddress, Observed<std::shared_ptr<const GpuSharing>>> sharing;
 
   PartIdentity PartAt(const Device& device) const;
   std::optional<uint32_t> ModuleAt(const PciAddress& address) const;
@@ -63,9 +66,11 @@ class Inventory {
   void RefreshTopology();
   // Has the next RefreshTopology read these functions' configuration space again.
   void MarkStale(const std::vector<PciAddress>& functions);
-  // Asks NVML about each GPU for the first time in this boot, or waits for that to be done.
+  // Asks NVML about each GPU for the first time in this boot, and surveys it for the first time in
+  // this process, or waits for that to be done.
   void IdentifyNewGpus();
-  // Asks again where that failed, backing off. Nothing waits for this.
+  // Asks again where that failed, backing off, and now and then surveys the GPUs that are sliced.
+  // Nothing waits for this.
   void IdentifyGpusAgain();
   // If the search fails, the earlier result stays.
   void RefreshHolders();
@@ -75,11 +80,16 @@ class Inventory {
 
   // Asks NVML about one GPU now, and remembers the answer.
   absl::StatusOr<NvmlReport> QueryGpu(const PciAddress& gpu);
+  // The same for what a GPU can be cut into and what is on it.
+  absl::StatusOr<GpuSharing> SurveyGpu(const PciAddress& gpu);
+  // Surveys every GPU that is on a host driver and not busy.
+  void SurveyAll();
 
  private:
   std::shared_ptr<const Topology> DiscoverHost(const Topology* previous,
                                                std::set<PciAddress> stale);
   void Identify(bool again);
+  void Survey(const std::function<bool(const PciAddress&, const GpuSharing*)>& is_due);
   bool FabricSeesHostAddresses(const Topology& topology) const;
   // Applies `edit` to the notes, publishes what follows from them, and stores them if they changed.
   template <typename Edit>
@@ -98,6 +108,8 @@ class Inventory {
   std::mutex first_identify_mutex_;
   std::mutex backoff_mutex_;
   std::map<PciAddress, Backoff> identify_backoff_;
+  // When each GPU's last survey began, whatever came of it.
+  std::map<PciAddress, Instant> surveyed_;
 
   std::mutex notes_mutex_;
   std::shared_ptr<const Topology> notes_topology_;

@@ -78,6 +78,9 @@ class Ledger {
   std::optional<Lease> Acquire(const std::string& id);
   std::optional<Lease> TryAcquire(const std::string& id);
 
+  // Held while a slice's steps run, since the slices of one GPU have some of them in common.
+  std::unique_lock<std::mutex> LockGpu(const PciAddress& gpu);
+
   // Whether every lease ended in time.
   bool WaitUntilIdle(Instant deadline);
 
@@ -98,8 +101,8 @@ class Ledger {
   mutable std::mutex mutex_;
   std::condition_variable lease_ended_;
   LedgerSnapshot state_;
-
   std::set<std::string> never_stored_;
+  std::map<PciAddress, std::mutex> gpu_mutexes_;
 };
 
 }  // namespace gpupart

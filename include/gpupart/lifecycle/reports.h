@@ -17,6 +17,7 @@ inline constexpr char kIdentityUnconfirmed[] = "IDENTITY_UNCONFIRMED";
 inline constexpr char kNvlinkUnverified[] = "NVLINK_UNVERIFIED";
 inline constexpr char kPartitionChanged[] = "PARTITION_CHANGED";
 inline constexpr char kPartitionInactive[] = "PARTITION_INACTIVE";
+inline constexpr char kSliceMissing[] = "SLICE_MISSING";
 }  // namespace condition
 
 namespace event {

@@ -13,10 +13,12 @@ namespace gpupart {
 
 // The order in which a record's steps are applied on this host.
 //
+//   kMigOff             on an idle GPU that someone left in MIG mode; not undone
 //   kPersistenceOff     so that nvidia-persistenced lets go of the GPU
 //   kBind               to vfio-pci or a variant; undone by restoring the host's set-up
 //   kReset              on the way in, and again on the way out
 //   kDirectTranslation  on the switch ports between a NIC and its GPU, if the config says so
+//   kMigMode ... kBindVf  for a slice, instead of all the above; see backend/slices.h
 //   kActivatePartition  in Fabric Manager, for all units at once
 //   kGrantAccess        the group nodes to the owner; undone by giving them to root
 //

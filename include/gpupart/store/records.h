@@ -25,6 +25,13 @@ enum class Step {
   kSuppressResets,
   kGrantAccess,
   kDirectTranslation,
+  kMigOff,
+  kMigMode,
+  kEnableVfs,
+  kSchedule,
+  kMigInstance,
+  kVgpu,
+  kBindVf,
 };
 
 // Tells one physical part from another of the same model. Either name may be unknown.
@@ -164,6 +171,8 @@ struct Record {
   std::vector<PciAddress> Gpus() const;
   // Those of its NICs that are units of their own.
   std::vector<NicPair> NicPairs() const;
+  // What it asked for, or if it was adopted what it has.
+  uint32_t NicsPerGpu() const;
   // Null unless it has part of a GPU.
   const SliceRecord* slice() const;
   const Condition* FindCondition(Condition::Type type) const;

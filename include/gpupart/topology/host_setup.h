@@ -14,6 +14,8 @@ struct HostSetup {
   // Absent if the kernel does not list them.
   std::optional<std::vector<std::string>> reset_methods;
   bool persistence_mode = false;
+  // It is not turned on again.
+  bool mig_mode = false;
 };
 
 }  // namespace gpupart

@@ -7,6 +7,6 @@ namespace gpupart {
 
 // Part of the state file's format; see src/store/codec.cc.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HostSetup, driver, driver_override, reset_methods,
-                                   persistence_mode)
+                                   persistence_mode, mig_mode)
 
 }  // namespace gpupart

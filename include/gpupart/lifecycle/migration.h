@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "gpupart/lifecycle/host.h"
+
+// Moves an allocation between hosts. The daemons never talk to each other: the caller carries the
+// plan from one to the other, and libvirt moves the VM.
+namespace gpupart {
+
+// What a destination must match, beyond having room.
+struct MigrationTerms {
+  // As "10de:26b9".
+  std::string gpu_ids;
+  std::string driver_version;
+  std::string vgpu_metadata;
+  // The slice's device in the source's domain.
+  std::string source_device;
+  // Why it cannot move while its VM runs; empty if it can.
+  std::string cold_reason;
+};
+
+// Changes nothing. A degraded allocation can be exported too, for a cold move off a broken host.
+absl::StatusOr<MigrationTerms> ExportTerms(Host& host, const Record& record);
+
+struct Import {
+  std::string id;
+  AllocationRequest request;
+  MigrationTerms terms;
+  std::string domain_xml;
+  bool cold = false;
+  bool validate_only = false;
+};
+
+struct Imported {
+  Record record;
+  // Empty if none was given, and with `validate_only`.
+  std::string domain_xml;
+};
+
+// Checks the terms, then allocates as Allocate does. If the domain cannot be rewritten, an
+// allocation that this call made is released again.
+absl::StatusOr<Imported> ImportAllocation(Host& host, Import import, const std::string& caller,
+                                          const std::function<bool()>& caller_gone);
+
+}  // namespace gpupart
