@@ -138,7 +138,12 @@ TEST_F(AllocationTest, BadRequestsAreRefusedWithNoChange) {
       {"x", one + " ttl {seconds: -1}", Reason::kInvalidRequest, "ttl"},
       {"x", one + " owner_uid: 4294967295", Reason::kInvalidRequest, "owner_uid"},
       {"x", one + " nics {per_gpu: 9}", Reason::kInvalidRequest, "at most 8"},
-      {"x", "mig {profile: '3g.40gb'}", Reason::kUnsupported, "whole GPUs"},
+      {"x", "mig {}", Reason::kInvalidRequest, "mig.profile is empty"},
+      {"x", "mig {profile: '3g.40gb'} nics {per_gpu: 1}", Reason::kInvalidRequest, "whole GPUs"},
+      {"x", "vgpu {type: 'a' scheduler {}}", Reason::kInvalidRequest, "no policy"},
+      {"x", "vgpu {type: 'a' scheduler {policy: 1 time_slice {seconds: 5}}}",
+       Reason::kInvalidRequest, "below 1 s"},
+      {"x", "need {}", Reason::kInvalidRequest, "memory_mib"},
   };
   for (const auto& [id, rest, reason, text] : cases) {
     EXPECT_THAT(client().Allocate(id, rest), Fails(reason, text)) << rest;

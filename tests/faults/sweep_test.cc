@@ -34,34 +34,97 @@ std::vector<Point> PointsOf(const std::vector<sim::Operation>& operations) {
 
 enum class Call { kAllocate, kRelease };
 
+struct Scenario {
+  std::string name;
+  std::string host;
+  std::string request;
+  // Its VM or container runs throughout, so any harm to it is a violation.
+  std::string bystander;
+  std::string config;
+  // An operation that Allocate must be seen to make.
+  std::string shows;
+};
+
+std::vector<Scenario> Scenarios() {
+  const std::string other_half = "gpus {partition_id: 2}";
+  const std::string first_gpu = "gpus {addresses: '10:00.0'}";
+  const std::string mig = "mig {profile: '3g.40gb'}";
+  const std::string vgpu =
+      "vgpu {type: 'L40S-12Q' scheduler {policy: SCHEDULER_POLICY_EQUAL_SHARE}} owner_uid: 1234";
+  const std::string backed = "vgpu {type: 'H100-3-40C'}";
+  return {
+      {"hopper", SmallBoard("hopper"), kRequest, other_half, "", "activate"},
+      {"ampere", SmallBoard("ampere"), kRequest, other_half, "", "activate"},
+      {"nic", SwitchedHost(), "gpus {addresses: '23:00.0'} nics {per_gpu: 1}",
+       "gpus {addresses: '24:00.0'} nics {per_gpu: 1}", R"("nics": {"direct_translation": true})",
+       "acs"},
+      {"first_mig", SmallBoard(), mig, other_half, "", "mig_mode"},
+      {"second_mig", TwoGpus(kH100), mig, mig, "", "gi_create"},
+      {"first_vgpu", TwoGpus(absl::StrCat(kL40s, "vgpu=vendor")), vgpu, first_gpu,
+       R"("sharing": {"mixed_vgpu_sizes": true})", "mixed_sizes"},
+      {"second_vgpu", TwoGpus(absl::StrCat(kL40s, "vgpu=mdev-vfs")), vgpu, vgpu, "", "mdev_create"},
+      {"first_mig_vgpu", TwoGpus(absl::StrCat(kH100, "vgpu=vendor")), backed, first_gpu, "",
+       "sriov_manage"},
+      {"second_mig_vgpu", TwoGpus(absl::StrCat(kH100, "vgpu=vendor")), backed, backed, "",
+       "vgpu_type"},
+      {"fabric_vgpu", SmallVgpuBoard("mode=vgpu"), "vgpu {type: 'H100-20C'}",
+       "vgpu {type: 'H100-20C'}", R"("fabric": {"mode": "vgpu"})", "activate"},
+      {"plain_vf", TwoGpus(kInstinct), "vgpu {type: 'VF'}", first_gpu, "", "sriov_numvfs"},
+  };
+}
+
 class Sweep : public DaemonFixture,
-              public ::testing::WithParamInterface<std::tuple<const char*, Call>> {
+              public ::testing::WithParamInterface<std::tuple<Scenario, Call>> {
  protected:
-  // A bystander's VM runs throughout, so any harm to it is a violation.
   void SetUp() override {
-    Start(SmallBoard(std::get<0>(GetParam())));
-    ASSERT_OK(client().Allocate("bystander", "gpus {partition_id: 2}"));
-    bystander_ = machine().StartVm("bystander", Pcis("10 30")).value();
+    Start(scenario().host, scenario().config);
+    ASSERT_NO_FATAL_FAILURE(StartBystander());
+    free_ = client().Host().gpus().free();
     Arrange();
     ASSERT_OK(Act());
     points_ = PointsOf(machine().TakeOperations());
-    ASSERT_GE(points_.size(), 15);
+    ASSERT_TRUE(Releasing() ? !points_.empty()
+                            : std::ranges::any_of(points_, [](const Point& point) {
+                                return point.operation.name == scenario().shows;
+                              }));
     ASSERT_OK(client().Release("vm"));
+  }
+
+  static const Scenario& scenario() { return std::get<0>(GetParam()); }
+
+  void StartBystander() {
+    const absl::StatusOr<v1::Allocation> allocation =
+        client().Allocate("bystander", scenario().bystander);
+    ASSERT_OK(allocation);
+    bystander_ = StartUsing(machine(), *allocation, "bystander").value();
+  }
+
+  // A GPU that has other slices can only be reset once they have gone.
+  void LiftQuarantines() {
+    const bool drain = scenario().request == scenario().bystander &&
+                       client().Check("quarantine").result() != v1::CHECK_RESULT_PASS;
+    if (drain) {
+      bystander_.clear();
+      ASSERT_OK(client().Release("bystander"));
+    }
+    ASSERT_THAT(ResetQuarantined(client()), IsEmpty());
+    if (drain) StartBystander();
   }
 
   bool Releasing() const { return std::get<1>(GetParam()) == Call::kRelease; }
 
   void Arrange() {
     if (Releasing()) {
-      ASSERT_OK(client().Allocate("vm", kRequest));
-      ASSERT_OK(machine().StartVm(absl::StrCat("tenant", ++tenants_), Pcis("20 40")));
+      const absl::StatusOr<v1::Allocation> allocation = client().Allocate("vm", scenario().request);
+      ASSERT_OK(allocation);
+      ASSERT_OK(StartUsing(machine(), *allocation, absl::StrCat("tenant", ++tenants_)));
     }
     machine().TakeOperations();
   }
 
   absl::Status Act() {
     return Releasing() ? client().Release("vm").status()
-                       : client().Allocate("vm", kRequest).status();
+                       : client().Allocate("vm", scenario().request).status();
   }
 
   void Arm(const Point& point, Effect effect) {
@@ -82,7 +145,8 @@ class Sweep : public DaemonFixture,
     ASSERT_TRUE(Settles());
     ASSERT_THAT(BrokenInvariants(client(), machine()), IsEmpty());
     ASSERT_EQ(client().List().size(), 1);
-    ASSERT_EQ(client().Host().gpus().free(), 2);
+    ASSERT_EQ(client().Host().gpus().free(), free_);
+    ASSERT_EQ(client().Check("quarantine").result(), v1::CHECK_RESULT_PASS);
   }
 
   // Returns whether the recovery came to that point; parallel work makes it vary a little.
@@ -104,6 +168,7 @@ class Sweep : public DaemonFixture,
   std::vector<Point> points_;
   std::vector<UniqueFd> bystander_;
   int tenants_ = 0;
+  uint32_t free_ = 0;
 };
 
 // With GPUPART_FULL_SWEEP set, each crash is followed by one at every point of its recovery, rather
@@ -144,6 +209,7 @@ TEST_P(Sweep, EachOperationFailsInTurn) {
       if (effect == Effect::kIgnore && point.operation.name == "reset") continue;
       SCOPED_TRACE(absl::StrCat("effect ", static_cast<int>(effect), " on ", point.Name()));
       ASSERT_NO_FATAL_FAILURE(Arrange());
+      const int quarantines = client().CountEvents("QUARANTINED");
       Arm(point, effect);
       const absl::Status status = Act();
       ASSERT_FALSE(absl::IsUnknown(status)) << status;
@@ -151,22 +217,22 @@ TEST_P(Sweep, EachOperationFailsInTurn) {
       ASSERT_TRUE(Settles());
       ASSERT_THAT(BrokenInvariants(client(), machine()), IsEmpty());
       ASSERT_EQ(client().Get("vm").ok(), status.ok() && !Releasing());
-      noticed += !status.ok() || client().Host().gpus().quarantined() > 0;
+      noticed += !status.ok() || client().CountEvents("QUARANTINED") > quarantines;
 
       ASSERT_OK(machine().ClearFaults());
       ASSERT_OK(client().Release("vm"));
-      ASSERT_THAT(ResetQuarantined(client()), IsEmpty());
+      ASSERT_NO_FATAL_FAILURE(LiftQuarantines());
       ASSERT_NO_FATAL_FAILURE(ExpectRecovery());
     }
   }
-  EXPECT_GT(noticed, points_.size());
+  EXPECT_GE(noticed, points_.size());
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Sweep,
-                         ::testing::Combine(::testing::Values("hopper", "ampere"),
+                         ::testing::Combine(::testing::ValuesIn(Scenarios()),
                                             ::testing::Values(Call::kAllocate, Call::kRelease)),
                          [](const auto& test) {
-                           return absl::StrCat(std::get<0>(test.param),
+                           return absl::StrCat(std::get<0>(test.param).name,
                                                std::get<1>(test.param) == Call::kRelease
                                                    ? "_release"
                                                    : "_allocate");

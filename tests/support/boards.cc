@@ -71,6 +71,17 @@ std::string SwitchedHost() {
 )";
 }
 
+std::string TwoGpus(const std::string& gpu) {
+  return "0000:00:01.0 0604 8086:352a numa=0\n  0000:10:00.0 " + gpu +
+         "\n0000:00:02.0 0604 8086:352a numa=0\n  0000:20:00.0 " + gpu + "\n";
+}
+
+std::string SmallVgpuBoard(const std::string& mode) {
+  return absl::StrReplaceAll(SmallBoard(),
+                             {{"fabric hopper", "fabric hopper " + mode},
+                              {"persistence=on", "persistence=on sriov=4 vgpu=vendor"}});
+}
+
 std::string Edited(std::string text, const std::string& from, const std::string& to) {
   const size_t at = text.find(from);
   if (at == std::string::npos) throw std::logic_error("nothing to edit: " + from);

@@ -20,6 +20,16 @@ std::string SmallPcieHost();
 // hang from one outer switch. The others share a switch with the NICs 25 and 26, on NUMA node 1.
 std::string SwitchedHost();
 
+// Two GPUs, 10 and 20, each described by `gpu`, such as "0302 10de:26b9 driver=nvidia".
+std::string TwoGpus(const std::string& gpu);
+
+// SmallBoard() under NVIDIA's vGPU Manager. `mode` follows its "fabric" directive.
+std::string SmallVgpuBoard(const std::string& mode = "");
+
+inline constexpr char kL40s[] = "0302 10de:26b9 driver=nvidia persistence=on sriov=4 ";
+inline constexpr char kH100[] = "0302 10de:2331 driver=nvidia persistence=on sriov=4 ";
+inline constexpr char kInstinct[] = "1200 1002:74a1 driver=amdgpu sriov=2 vf_device=74b5 ";
+
 // `text` with `from`, which must be there, replaced by `to`.
 std::string Edited(std::string text, const std::string& from, const std::string& to);
 

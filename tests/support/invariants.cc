@@ -21,10 +21,36 @@ std::vector<v1::Device> Quarantined(const Client& client) {
   return devices;
 }
 
+// `unexplained` loses what the slice accounts for.
+void CheckSlice(const v1::Allocation& allocation, sim::GpuSlices& unexplained, Problems& problems) {
+  const v1::Slice& slice = allocation.slice();
+  const std::string& parent = slice.vf_address().empty() ? slice.gpu_address() : slice.vf_address();
+  bool exists = true;
+  if (slice.has_mig_start()) {
+    exists = std::erase_if(unexplained.instances, [&](const auto& each) {
+               return each.start == slice.mig_start() && each.size == slice.mig_size() &&
+                      (slice.kind() != v1::SLICE_KIND_MIG ||
+                       each.uuids == std::vector{slice.mig_uuid()});
+             }) == 1;
+  }
+  if (slice.kind() == v1::SLICE_KIND_VIRTUAL_FUNCTION) {
+    exists = std::erase(unexplained.vfio_vfs, parent) == 1;
+  } else if (slice.kind() != v1::SLICE_KIND_MIG) {
+    exists &= std::erase_if(unexplained.vgpus, [&](const auto& each) {
+                return each.parent == parent && each.mdev_uuid == slice.mdev_uuid() &&
+                       each.type.ends_with(slice.type()) &&
+                       each.mig_start.value_or(0) == slice.mig_start();
+              }) == 1;
+  }
+  if (!exists)
+    problems.push_back(allocation.allocation_id() + " is ready, but has no slice of its own");
+}
+
 void CheckAllocation(const v1::Allocation& allocation, const sim::Machine& machine,
                      std::set<uint32_t>& unexplained_partitions, Problems& problems) {
   const std::string& id = allocation.allocation_id();
   for (const v1::Device& device : allocation.devices()) {
+    if (allocation.has_slice()) break;
     if (machine.Driver(Pci(device.address())) != "vfio-pci") {
       problems.push_back(absl::StrCat(id, " is ready, but ", device.address(), " is not on VFIO"));
     }
@@ -63,8 +89,15 @@ Problems BrokenInvariants(const Client& client, const sim::Machine& machine) {
   std::set<uint32_t> unexplained_partitions(active.begin(), active.end());
   std::map<std::string, std::string> owners;
   for (const v1::Device& device : Quarantined(client)) owners[device.address()] = "quarantine";
+  std::map<std::string, sim::GpuSlices> unexplained_slices;
   for (const v1::Allocation& allocation : client.List()) {
     CheckAllocation(allocation, machine, unexplained_partitions, problems);
+    if (allocation.has_slice()) {
+      const std::string& gpu = allocation.slice().gpu_address();
+      CheckSlice(allocation,
+                 unexplained_slices.emplace(gpu, machine.Slices(Pci(gpu))).first->second, problems);
+      continue;
+    }
     for (const v1::Device& device : allocation.devices()) {
       if (owners.emplace(device.address(), allocation.allocation_id()).second) continue;
       problems.push_back(absl::StrCat("double allocation: ", device.address(), " is in ",
@@ -72,15 +105,27 @@ Problems BrokenInvariants(const Client& client, const sim::Machine& machine) {
                                       allocation.allocation_id()));
     }
   }
+  for (const auto& [gpu, left] : unexplained_slices) {
+    if (!owners.emplace(gpu, "slices").second)
+      problems.push_back("double allocation: " + gpu + " is both whole and sliced");
+    if (left.instances.size() + left.vgpus.size() + left.vfio_vfs.size() > 0 &&
+        !absl::StrContains(client.Check("quarantine").detail(), gpu)) {
+      problems.push_back("leak: a slice of " + gpu + " has no owner");
+    }
+  }
   for (const uint32_t id : unexplained_partitions) {
     problems.push_back(absl::StrCat("leak: partition ", id, " is active"));
   }
-  // A switch port may differ for the sake of a device below it.
+  // A switch port may differ for the sake of a device below it, and a VF for its GPU's.
   const auto topology = client.Ask<v1::GetTopologyResponse>().value();
   for (int left = topology.devices_size(); left > 0; --left) {
     const v1::Device& device = topology.devices(left - 1);
-    if (owners.contains(device.address()))
-      owners.emplace(device.parent_address(), "a device below");
+    if (owners.contains(device.pci().physical_function()))
+      owners.emplace(device.address(), "its GPU");
+    if (owners.contains(device.address())) {
+      if (!device.parent_address().empty())
+        owners.emplace(device.parent_address(), "a device below");
+    }
   }
   for (const auto& [address, what] : machine.DifferencesFromBoot()) {
     if (!owners.contains(address.ToString())) {
@@ -88,6 +133,16 @@ Problems BrokenInvariants(const Client& client, const sim::Machine& machine) {
     }
   }
   return problems;
+}
+
+absl::StatusOr<std::vector<UniqueFd>> StartUsing(const sim::Machine& machine,
+                                                 const v1::Allocation& allocation,
+                                                 const std::string& tenant) {
+  const v1::Slice& slice = allocation.slice();
+  if (!allocation.has_slice()) return machine.StartVm(tenant, GpusOf(allocation));
+  return slice.has_iommu_group()
+             ? machine.StartVmOnGroup(tenant, static_cast<int>(slice.iommu_group()))
+             : machine.StartContainer(slice.mig_uuid());
 }
 
 Problems ResetQuarantined(const Client& client) {

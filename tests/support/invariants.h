@@ -24,4 +24,9 @@ std::vector<std::string> FailuresToCleanUp(const Client& client, const sim::Mach
 // Runs ResetDevice on each quarantined GPU, and returns the errors.
 std::vector<std::string> ResetQuarantined(const Client& client);
 
+// Starts the VM or container that the allocation is for. It runs until the descriptors are closed.
+absl::StatusOr<std::vector<UniqueFd>> StartUsing(const sim::Machine& machine,
+                                                 const v1::Allocation& allocation,
+                                                 const std::string& tenant);
+
 }  // namespace gpupart::testing
