@@ -38,6 +38,9 @@ absl::Status InspectSlice(Host& host, const Record& record, UnitRecord& unit) {
     others.push_back(other->slice()->plan);
     unit.slice->host = other->slice()->host;
   }
+  HostSetup& setup = unit.functions.front().host;
+  setup.persistence_mode = unit.slice->host.persistence_mode;
+  setup.mig_mode = seen.setup.mig_mode && !unit.slice->plan.mig;
   const std::string foreign = ForeignSlices(seen, others);
   if (foreign.empty()) return absl::OkStatus();
   return Error(Reason::kDeviceUnavailable, gpu.ToString(), " is ", foreign,

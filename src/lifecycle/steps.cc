@@ -128,7 +128,7 @@ bool ResetsBeforeActivation(const Topology& topology) {
 }
 
 bool IsNeeded(Step step, const Record& record, const UnitRecord& unit, const Topology& topology) {
-  if (unit.slice) {
+  if (unit.slice && step != Step::kMigOff) {
     const Slice& slice = unit.slice->plan;
     if (step == Step::kGrantAccess) return slice.kind != Slice::Kind::kMig;
     return std::ranges::count(StepsFor(slice), SliceStepOf(step)) > 0;

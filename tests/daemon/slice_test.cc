@@ -132,6 +132,14 @@ TEST_F(Slices, AnIdleGpuInMigModeIsSlicedFirstAndJoinsNoPartitionAsItIs) {
   ExpectCleanEnd();
 }
 
+TEST_F(Slices, AnIdleGpuLeavesMigModeForATimeSlicedVgpu) {
+  Build(TwoGpus(absl::StrCat(kH100, "vgpu=vendor")), R"("reserved": ["20:00.0"])");
+  ASSERT_OK(machine().SetMigMode(Pci("10"), true));
+  Restart();
+  ASSERT_OK(Vgpu("a", "H100-20C"));
+  EXPECT_FALSE(machine().Slices(Pci("10")).mig_mode);
+}
+
 class VgpuInterfaces : public Slices, public ::testing::WithParamInterface<std::string> {};
 
 TEST_P(VgpuInterfaces, EqualSizesShareAGpuAndMemoryIsNeverOversubscribed) {
