@@ -83,7 +83,7 @@ NicMatching::NicMatching(const Supply& supply, uint32_t per_gpu) : per_gpu_(per_
   for (size_t index = topology.gpu_units().size(); index < units.size(); ++index) {
     if (!units[index].blockers.empty()) continue;
     const PciAddress& nic = units[index].nics.front();
-    nics_.push_back({nic, topology.At(nic).physical_function.value_or(nic)});
+    nics_.push_back({nic, topology.At(nic).physical_function.value_or(nic).Card()});
     nic_units.push_back(index);
   }
   std::set<PciAddress> all;

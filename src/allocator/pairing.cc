@@ -150,6 +150,8 @@ absl::Status CheckNicsAreFree(const Supply& supply, const std::vector<NicPair>& 
                    " is not a NIC that can be handed out alone; see \"gpupartctl topology\"");
     }
     for (const Blocker& blocker : topology.units()[*unit].blockers) {
+      // On VFIO a NIC shows no RDMA, and it is already someone's choice.
+      if (blocker.cause == Blocker::kNotOffered) continue;
       return Error(Reason::kDeviceNotAssignable, blocker.message);
     }
     RETURN_IF_ERROR(RefuseIfInTheWay(supply, {*unit}));

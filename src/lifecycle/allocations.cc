@@ -171,6 +171,7 @@ absl::StatusOr<Record> Repair(Host& host, const std::string& id,
     return ChooseForRepair(view, current, gpus);
   };
   host.inventory.RefreshAll();
+  if (record.slice()) host.inventory.SurveyAll();
   const HostView view = host.View();
   ASSIGN_OR_RETURN(const SliceChoice choice, choose(view, record));
   Exclusion exclusion = ExcludeVms(host, record);

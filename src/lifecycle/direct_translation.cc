@@ -7,10 +7,16 @@ namespace {
 
 enum class Users { kPresent, kStaying };
 
+// One that is being repaired is first taken apart, and has no `former` until it is put together.
+bool IsStaying(const Record& record) {
+  if (!record.IsAllocation() || record.IsEnding()) return false;
+  return record.phase == Record::Phase::kReady || !record.acknowledged || record.former.has_value();
+}
+
 bool IsListed(const Host& host, const PciAddress& port, Users users, const UnitRecord& except) {
   const LedgerSnapshot ledger = host.ledger.Snapshot();
   for (const auto& [id, record] : ledger.records) {
-    if (users == Users::kStaying && (!record->IsAllocation() || record->IsEnding())) continue;
+    if (users == Users::kStaying && !IsStaying(*record)) continue;
     const auto is_own = [&](const UnitRecord& unit) {
       return unit.Subject().address == except.Subject().address;
     };

@@ -297,10 +297,6 @@ Supply HostView::SupplyFor(Purpose purpose) const {
     if (purpose == Purpose::kPassthrough) return;
     // The caller manages drivers itself, so only a running VM is in the way.
     status.foreign_driver.clear();
-    if (status.mig_mode && status.foreign_slices.empty()) {
-      status.foreign_slices =
-          "in MIG mode, which keeps it off NVLink (run \"gpupartctl reset\" on it)";
-    }
     std::erase_if(status.holders, std::not_fn(HoldsThroughVfio));
   });
 }

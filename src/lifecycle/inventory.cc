@@ -186,9 +186,11 @@ void Inventory::IdentifyGpusAgain() {
   Identify(/*again=*/true);
   const Instant due = Clock::now() - options_.monitor_interval * kPassesPerSurvey;
   Survey([&](const PciAddress& gpu, const GpuSharing* last) {
-    return surveyed_.contains(gpu) && surveyed_.at(gpu) < due &&
-           (last == nullptr || last->setup.mig_mode || !last->used_vfs.empty() ||
-            !last->mdev_uuids.empty());
+    if (!surveyed_.contains(gpu) || surveyed_.at(gpu) >= due) return false;
+    // A vGPU driver can register its types late. So idle GPUs are asked too, ever more rarely.
+    const Instant time = surveyed_.at(gpu);
+    return (due - time > time - started_ || last == nullptr || last->setup.mig_mode ||
+            !last->used_vfs.empty() || !last->mdev_uuids.empty());
   });
 }
 

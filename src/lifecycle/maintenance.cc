@@ -54,12 +54,13 @@ absl::Status RefuseIfTaken(const HostView& view, const PciAddress& address,
     });
     status.cordon.clear();
     status.fenced_by.clear();
+    if (quarantined) status.foreign_slices.clear();
   });
   const bool from_slice = std::ranges::any_of(view.units()[*unit].claims, [](const Claim& claim) {
     return claim.record->slice() != nullptr;
   });
   for (const Blocker& blocker : view.topology().units()[*unit].blockers) {
-    if (from_slice) break;
+    if (from_slice || (quarantined && blocker.cause == Blocker::kNotOffered)) continue;
     return Error(
         blocker.cause == Blocker::kNoIommu ? Reason::kNoIommu : Reason::kDeviceNotAssignable,
         blocker.message);
@@ -71,6 +72,14 @@ absl::Status RefuseIfTaken(const HostView& view, const PciAddress& address,
                : kind == Obstacle::kHeld    ? Reason::kDeviceHeld
                                             : Reason::kDeviceUnavailable,
                "cannot reset ", address.ToString(), ": it is ", obstacle->second.detail);
+}
+
+// A GPU that is too broken to remove its MIG instance loses it with the reset.
+bool ResetRemovesSlice(Host& host, const Record& quarantine, const absl::Status& failure) {
+  if (!quarantine.slice() || ReasonOf(failure) != Reason::kHardwareFailed) return false;
+  const std::shared_ptr<const Topology> topology = host.inventory.CurrentTopology();
+  const Device* gpu = topology->Find(quarantine.Gpus().front());
+  return quarantine.steps.empty() && gpu != nullptr && gpu->blockers.empty();
 }
 
 // Clears the leftover steps of every quarantine on the unit, the partition's first. Returns one of
@@ -87,7 +96,9 @@ absl::StatusOr<std::optional<Lease>> ClearQuarantines(Host& host, std::vector<Cl
   for (const Claim& claim : claims) {
     std::optional<Lease> lease = host.ledger.Acquire(claim.record->id);
     if (!lease) continue;
-    RETURN_IF_ERROR(ClearQuarantineSteps(host, *lease));
+    const absl::Status cleared = ClearQuarantineSteps(host, *lease);
+    if (!cleared.ok() && !ResetRemovesSlice(host, lease->record(), cleared)) return cleared;
+    for (UnitRecord& unit : lease->record().units) unit.steps.clear();
     if (&claim == &claims.back() && !lease->record().partition_id) return lease;
     RETURN_IF_ERROR(LiftQuarantine(*lease, caller));
   }
@@ -201,8 +212,6 @@ absl::StatusOr<UnitRecord> ResetDevice(Host& host, const PciAddress& address,
       RETURN_IF_ERROR(LiftQuarantine(*existing, caller));
       return existing->record().units.front();
     }
-    // What is left of the slice is gone, and the next look must not find it foreign.
-    host.inventory.SurveyGpu(address).IgnoreError();
   }
   const Sight sight = host.inventory.Look();
   const auto take = [&](const LedgerSnapshot& ledger, Record& record) {

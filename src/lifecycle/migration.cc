@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "gpupart/base/text.h"
+#include "gpupart/guest/domain_use.h"
 #include "gpupart/lifecycle/allocations.h"
 #include "gpupart/lifecycle/guest_for.h"
 
@@ -59,6 +60,21 @@ absl::StatusOr<std::string> DomainFor(Host& host, const Record& record, const Im
                      : RetargetDomain(guest, import.domain_xml, import.terms.source_device);
 }
 
+// As far as that can be told before the slice exists.
+absl::Status CheckDomain(Host& host, Record planned, const Import& import) {
+  if (!import.cold) {
+    ASSIGN_OR_RETURN(const DomainUse use, ReadDomainUse(import.domain_xml));
+    if (use.devices.contains(import.terms.source_device)) return absl::OkStatus();
+    return Error(Reason::kInvalidRequest, "the domain lacks the plan's device ",
+                 Quote(import.terms.source_device), "; give the domain as the source has it");
+  }
+  if (planned.slice() != nullptr) {
+    planned.phase = Record::Phase::kReady;
+    planned.units.front().slice->access = {.mediated = true};
+  }
+  return DomainFor(host, planned, import).status();
+}
+
 }  // namespace
 
 absl::StatusOr<MigrationTerms> ExportTerms(Host& host, const Record& record) {
@@ -92,6 +108,7 @@ absl::StatusOr<Imported> ImportAllocation(Host& host, Import import, const std::
   const bool existed = host.ledger.Find(import.id) != nullptr;
   ASSIGN_OR_RETURN(const Record planned, Preview(host, import.id, import.request));
   if (!import.cold) RETURN_IF_ERROR(CheckLive(host, planned, import.terms));
+  if (!import.domain_xml.empty()) RETURN_IF_ERROR(CheckDomain(host, planned, import));
   if (import.validate_only) return Imported{planned};
 
   ASSIGN_OR_RETURN(const Record record,
@@ -99,7 +116,8 @@ absl::StatusOr<Imported> ImportAllocation(Host& host, Import import, const std::
   if (import.domain_xml.empty()) return Imported{record};
   absl::StatusOr<std::string> domain = DomainFor(host, record, import);
   if (domain.ok()) return Imported{record, *std::move(domain)};
-  if (!existed) RETURN_IF_ERROR(Release(host, import.id, {}, caller).status());
+  if (!existed)
+    RETURN_IF_ERROR(Release(host, import.id, {.leave_tombstone = false}, caller).status());
   return domain.status();
 }
 

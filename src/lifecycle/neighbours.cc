@@ -20,7 +20,7 @@ std::set<Resource> ResourcesOf(const Topology& topology, const Unit& unit) {
     resources.emplace(Kind::kNumaNode, std::to_string(std::max(device.numa_node, 0)));
     if (device.kind == DeviceKind::kGpu) resources.emplace(Kind::kGpu, subject.ToString());
     if (device.physical_function)
-      resources.emplace(Kind::kNic, device.physical_function->ToString());
+      resources.emplace(Kind::kNic, device.physical_function->Card().ToString());
   }
   return resources;
 }

@@ -1,6 +1,38 @@
 #include "slice_steps.h"
 
+#include <cerrno>
+
+#include "gpupart/backend/sysfs.h"
+#include "gpupart/base/files.h"
+#include "gpupart/lifecycle/reports.h"
+
 namespace gpupart {
+namespace {
+
+// A VF's group exists only once the VF does. A mediated device has a group of its own.
+absl::Status CheckVfIsAlone(Host& host, const PciAddress& gpu, uint32_t index) {
+  host.inventory.RefreshTopology();
+  const std::shared_ptr<const Topology> topology = host.inventory.CurrentTopology();
+  const std::string link = absl::StrCat(host.hardware.root(), DevicePath(gpu), "/virtfn", index);
+  const absl::StatusOr<PciAddress> address = PciAddress::Parse(LinkName(link));
+  const Device* vf = address.ok() ? topology->Find(*address) : nullptr;
+  if (vf == nullptr || !vf->iommu_group || PathExists(link + "/mdev_supported_types"))
+    return absl::OkStatus();
+  for (const PciAddress& mate : topology->groups().at(*vf->iommu_group)) {
+    if (mate == vf->address || topology->At(mate).kind == DeviceKind::kBridge) continue;
+    return Error(Reason::kDeviceNotAssignable, "the VF ", vf->address.ToString(),
+                 " shares IOMMU group ", *vf->iommu_group, " with ", mate.ToString(),
+                 "; enable ACS in the firmware, or reserve ", gpu.ToString(), " in the config");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+bool SliceIsStillThere(Host& host, const UnitRecord& unit) {
+  return SliceIsPresent(host.hardware.root(), unit.Subject().address, unit.slice->plan,
+                        unit.slice->access);
+}
 
 std::optional<SliceStep> SliceStepOf(Step step) {
   switch (step) {
@@ -47,10 +79,25 @@ absl::Status InspectSlice(Host& host, const Record& record, UnitRecord& unit) {
                "; a retry picks another GPU");
 }
 
+absl::StatusOr<GroupHold> HoldSlice(Host& host, const UnitRecord& unit) {
+  const PciAddress& gpu = unit.Subject().address;
+  absl::StatusOr<GroupHold> hold = host.hardware.HoldSlice(gpu, unit.slice->plan);
+  const std::optional<int>& group = unit.slice->access.iommu_group;
+  if (IsHardwareFault(hold.status()) && group && SliceIsStillThere(host, unit) &&
+      ErrnoOf(host.hardware.kernel().OpenVfioGroup(*group).status()) == EBUSY) {
+    return Error(Reason::kDeviceHeld, "the ", unit.slice->plan.type, " on ", gpu.ToString(),
+                 " is held through /dev/vfio/", *group, "; stop the VM first");
+  }
+  return hold;
+}
+
 absl::Status ApplyToSlice(Host& host, UnitRecord& unit, SliceStep step) {
   const PciAddress& gpu = unit.Subject().address;
   SliceRecord& slice = *unit.slice;
   RETURN_IF_ERROR(host.hardware.ApplySliceStep(gpu, slice.plan, slice.host, step));
+  if (step == SliceStep::kEnableVfs && slice.plan.vf_index) {
+    RETURN_IF_ERROR(CheckVfIsAlone(host, gpu, *slice.plan.vf_index));
+  }
   if (step != StepsFor(slice.plan).back()) return absl::OkStatus();
   ASSIGN_OR_RETURN(std::optional<SliceAccess> access, host.hardware.FindSlice(gpu, slice.plan));
   if (!access) {
@@ -58,7 +105,7 @@ absl::Status ApplyToSlice(Host& host, UnitRecord& unit, SliceStep step) {
                  gpu.ToString(), "; stop whatever else manages it");
   }
   slice.access = *std::move(access);
-  if (slice.access.vf) host.inventory.RefreshTopology();
+
   return absl::OkStatus();
 }
 

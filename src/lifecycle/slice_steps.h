@@ -8,6 +8,9 @@
 // The steps of a unit that has a slice.
 namespace gpupart {
 
+// Quick, and needs no lock.
+bool SliceIsStillThere(Host& host, const UnitRecord& unit);
+
 // Nothing for a step that is not the slice backend's.
 std::optional<SliceStep> SliceStepOf(Step step);
 
@@ -18,6 +21,9 @@ std::unique_lock<std::mutex> LockSlicedGpu(Host& host, const Record& record);
 // Notes how the host had the GPU set up before its first slice. Refuses if someone else has slices
 // on it.
 absl::Status InspectSlice(Host& host, const Record& record, UnitRecord& unit);
+
+// Keeps VMs off the slice, and refuses while one has it, even if the GPU's driver is stuck.
+absl::StatusOr<GroupHold> HoldSlice(Host& host, const UnitRecord& unit);
 
 // After the last step, the unit knows how its slice is reached.
 absl::Status ApplyToSlice(Host& host, UnitRecord& unit, SliceStep step);

@@ -86,9 +86,9 @@ SliceSupply HostView::SliceSupplyWith(const std::function<void(UnitStatus&)>& re
     const std::string& driver = sight_.drivers.value.at(topology().units()[index].gpus.front());
     if (beside_slices.obstacles.contains(index)) {
       gpu.obstacle = beside_slices.obstacles.at(index);
-    } else if (IsVfioDriver(driver) &&
+    } else if ((driver.empty() || IsVfioDriver(driver)) &&
                !FreedSince(topology().units()[index].gpus, sight_.drivers.time)) {
-      gpu.obstacle = {Obstacle::kForeign, "on VFIO, and only its host driver can slice it"};
+      gpu.obstacle = {Obstacle::kForeign, "off its host driver, which alone can slice it"};
     }
   }
   return supply;

@@ -44,7 +44,8 @@ void RunStep(Record& record, Step step, StepResults& results, const Action& acti
   });
 }
 
-absl::Status InspectFunction(Host& host, FunctionRecord& function, bool accept_vfio) {
+absl::Status InspectFunction(Host& host, const Record& record, FunctionRecord& function,
+                             bool accept_vfio) {
   ASSIGN_OR_RETURN(function.host, host.hardware.ReadSetup(function.address));
   if (IsVfioDriver(*function.host.driver) && !host.options.idle_vfio_is_free) {
     if (!accept_vfio) {
@@ -60,6 +61,9 @@ absl::Status InspectFunction(Host& host, FunctionRecord& function, bool accept_v
   const absl::StatusOr<NvmlReport> report = host.inventory.QueryGpu(function.address);
   // Without NVML, nvidia-persistenced is found and named as a holder instead.
   if (ReasonOf(report.status()) == Reason::kUnsupported) return absl::OkStatus();
+  // The reset that follows may be the cure.
+  if (!record.IsAllocation() && ReasonOf(report.status()) == Reason::kHardwareFailed)
+    return absl::OkStatus();
   RETURN_IF_ERROR(report.status());
   function.host.persistence_mode = report->persistence_mode;
   function.part.uuid = report->uuid;
@@ -79,11 +83,31 @@ absl::Status RefuseIfSliced(Host& host, const FunctionRecord& function) {
                "; a retry picks other GPUs");
 }
 
+// The drivers are the caller's business, so only a clear answer counts.
+absl::Status RefuseIfInMigMode(Host& host, const Record& record) {
+  const std::vector<PciAddress> gpus = record.Gpus();
+  if (gpus.size() == 1) return absl::OkStatus();
+  std::vector<absl::Status> results(gpus.size());
+  InParallel(gpus.size(), [&](size_t index) {
+    const PciAddress& gpu = gpus[index];
+    if (BoundDriver(host.hardware.root(), gpu) != "nvidia" ||
+        !host.inventory.QueryGpu(gpu).value_or(NvmlReport()).mig_mode)
+      return;
+    results[index] =
+        Error(Reason::kDeviceUnavailable, gpu.ToString(),
+              " is in MIG mode, which keeps it off NVLink; run \"gpupartctl reset\" on it");
+  });
+  for (const absl::Status& result : results) RETURN_IF_ERROR(result);
+  return absl::OkStatus();
+}
+
 absl::Status InspectUnit(Host& host, const Record& record, UnitRecord& unit, bool accept_vfio) {
   if (unit.slice) return InspectSlice(host, record, unit);
   for (FunctionRecord& function : unit.functions) {
-    RETURN_IF_ERROR(InspectFunction(host, function, accept_vfio));
-    RETURN_IF_ERROR(RefuseIfSliced(host, function));
+    RETURN_IF_ERROR(InspectFunction(host, record, function, accept_vfio));
+    // What a quarantine's own slice left behind goes with its reset.
+    const bool broken = record.FindCondition(Condition::Type::kDegraded) != nullptr;
+    if (record.IsAllocation() || !broken) RETURN_IF_ERROR(RefuseIfSliced(host, function));
   }
   return FindAcsPorts(host, unit);
 }
@@ -100,8 +124,11 @@ absl::StatusOr<GroupHold> HoldUnit(Host& host, const Record& record, const UnitR
   if (unit.fault && unit.fault->reason == ReasonName(Reason::kHardwareHung)) {
     return Error(Reason::kHardwareHung, unit.fault->message);
   }
+  if (unit.slice) {
+    const auto lock = LockSlicedGpu(host, record);
+    return HoldSlice(host, unit);
+  }
   RETURN_IF_ERROR(host.hardware.WaitUntilIdle(functions));
-  if (unit.slice) return host.hardware.HoldSlice(unit.Subject().address, unit.slice->plan);
   return host.hardware.HoldGroups(functions);
 }
 
@@ -116,7 +143,7 @@ absl::Status StepResults::FirstError() const {
 }
 
 absl::Status InspectUnits(Host& host, Record& record, bool accept_vfio) {
-  if (record.kind == Record::Kind::kFabricOnly) return absl::OkStatus();
+  if (record.kind == Record::Kind::kFabricOnly) return RefuseIfInMigMode(host, record);
   const auto lock = LockSlicedGpu(host, record);
   StepResults results(record);
   InParallel(record.units.size(), [&](size_t index) {

@@ -65,11 +65,6 @@ absl::Status ResetForHandover(Host& host, UnitRecord& unit, bool return_to_host)
   return return_to_host ? host.hardware.Restore(functions, hold) : absl::OkStatus();
 }
 
-bool SliceIsStillThere(Host& host, const UnitRecord& unit) {
-  return SliceIsPresent(host.hardware.root(), unit.Subject().address, unit.slice->plan,
-                        unit.slice->access);
-}
-
 absl::Status SetOwner(Host& host, UnitRecord unit, uid_t owner, bool must_exist) {
   // A slice's group goes with it, and its number may be another tenant's by now.
   if (unit.slice) {

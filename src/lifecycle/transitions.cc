@@ -227,7 +227,8 @@ absl::StatusOr<std::vector<PciAddress>> ReleaseLeased(Host& host, Lease& lease,
   record.phase = Record::Phase::kReleasing;
   record.conditions.clear();
   Change intent{.events = {EventAbout(record, event::kReleasing, Summary(record), caller)}};
-  if (const auto newest = std::max(options.generation, record.request.generation)) {
+  const auto newest = std::max(options.generation, record.request.generation);
+  if (newest && options.leave_tombstone) {
     intent.tombstone = {record.id, *newest};
   }
   RETURN_IF_ERROR(lease.Commit(std::move(intent)));
@@ -259,6 +260,7 @@ absl::Status PrepareAnew(Host& host, Lease& lease, const Chooser& choose,
 absl::Status Restore(Host& host, Lease& lease) {
   RETURN_IF_ERROR(Unprepare(host, lease, ExcludeVms(host, lease.record())));
   host.inventory.RefreshAll();
+  if (lease.record().slice()) host.inventory.SurveyGpu(lease.record().Gpus().front()).IgnoreError();
   if (const auto mismatch = FindMismatch(lease.record(), host.inventory.Look())) {
     const bool waiting = mismatch->type == Condition::Type::kWaiting;
     return Defer(lease, *mismatch,

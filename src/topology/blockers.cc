@@ -75,11 +75,14 @@ void AddNicBlockers(const Topology& topology, const Device& nic, const HostPolic
   if (const std::string why = WhyNotOffered(nic, policy); !why.empty()) {
     blockers.push_back({Blocker::kNotOffered, absl::StrCat(nic.address.ToString(), " ", why)});
   }
-  const Device* card = nic.physical_function ? topology.Find(*nic.physical_function) : nullptr;
-  if (card == nullptr) return;
-  for (const Blocker& blocker : OwnBlockers(*card, false, false, FabricMode::kNone, policy)) {
-    blockers.push_back({blocker.cause, absl::StrCat(nic.address.ToString(),
-                                                    " is a VF, and its card ", blocker.message)});
+  if (!nic.physical_function) return;
+  for (PciAddress port = nic.physical_function->Card(); port.function < 8; ++port.function) {
+    const Device* card = topology.Find(port);
+    if (card == nullptr || card->physical_function) continue;
+    for (const Blocker& blocker : OwnBlockers(*card, false, false, FabricMode::kNone, policy)) {
+      blockers.push_back({blocker.cause, absl::StrCat(nic.address.ToString(),
+                                                      " is a VF, and its card ", blocker.message)});
+    }
   }
 }
 

@@ -236,6 +236,34 @@ TEST_F(Slices, PlainVfsGoToVfioAndAreResetBetweenTenants) {
   ExpectCleanEnd();
 }
 
+TEST_F(Slices, AStuckDriverDoesNotHideTheVmFromARelease) {
+  Start(SmallVgpuBoard("mode=vgpu"),
+        R"("fabric": {"mode": "vgpu"}, "timeouts": {"nvml_seconds": 3, "device_seconds": 3})");
+  const v1::Allocation vgpu = Vgpu("a", "H100-20C").value();
+  const auto vm = StartUsing(machine(), vgpu, "a").value();
+  Inject("nvml_query", vgpu.slice().gpu_address(), sim::Effect::kHang, -1);
+  ASSERT_TRUE(Eventually([&] { return !daemon_->HelpersIdle(); }));
+  EXPECT_THAT(client().Release("a"), Fails(Reason::kDeviceHeld, "stop the VM"));
+  EXPECT_THAT(machine().ActivePartitions(), ElementsAre(vgpu.partition_id()));
+}
+
+TEST_F(Slices, VfsInOneIommuGroupAreRefused) {
+  Start(
+      "10:00.0 0380 8086:56c0 driver=i915 sriov=2:2 group=1\n10:00.1 0380 8086:56c0 physfn=10:00.0 "
+      "group=2\n10:00.2 0380 8086:56c0 physfn=10:00.0 group=2\n");
+  EXPECT_THAT(Vgpu("a", "VF"), Fails(Reason::kDeviceNotAssignable, "shares IOMMU group 2"));
+  ExpectCleanEnd();
+}
+
+TEST_F(Slices, AResetCuresAGpuThatCannotRemoveItsInstance) {
+  Start(TwoGpus(kH100));
+  const std::string gpu = Mig("a", "1g.10gb").value().slice().gpu_address();
+  Inject("gi_destroy", gpu, sim::Effect::kFail, -1, 16);
+  EXPECT_EQ(client().Release("a").value().quarantined_devices_size(), 1);
+  ASSERT_OK(client().Call("ResetDevice", "address: '" + gpu + "'"));
+  ExpectCleanEnd();
+}
+
 TEST_F(Slices, ANeedGetsTheSmallestThingThatMeetsIt) {
   Start(TwoGpus(absl::StrCat(kH100, "vgpu=vendor")));
   for (const auto& [need, type] :

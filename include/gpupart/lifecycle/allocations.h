@@ -34,6 +34,8 @@ struct ReleaseOptions {
   // An allocation of another kind is refused.
   std::optional<Record::Kind> only_kind;
   IfNamed if_named = IfNamed::kRefuse;
+  // False for an allocation whose caller is told that it failed.
+  bool leave_tombstone = true;
 };
 
 // Returns once every device is free or quarantined. While a VM holds one it is refused with no

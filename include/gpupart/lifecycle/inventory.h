@@ -69,7 +69,7 @@ class Inventory {
   // Asks NVML about each GPU for the first time in this boot, and surveys it for the first time in
   // this process, or waits for that to be done.
   void IdentifyNewGpus();
-  // Asks again where that failed, backing off, and now and then surveys the GPUs that are sliced.
+  // Asks again where that failed, backing off, and now and then surveys the GPUs again.
   // Nothing waits for this.
   void IdentifyGpusAgain();
   // If the search fails, the earlier result stays.
@@ -98,6 +98,8 @@ class Inventory {
   Hardware& hardware_;
   Store& store_;
   const LifecycleOptions& options_;
+
+  const Instant started_ = Clock::now();
 
   std::mutex discovery_mutex_;
 
