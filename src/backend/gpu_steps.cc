@@ -13,6 +13,7 @@
 #include "gpupart/base/clock.h"
 #include "gpupart/base/files.h"
 #include "gpupart/base/text.h"
+#include "gpupart/topology/device.h"
 #include "nvml_mig.h"
 #include "nvml_vgpu.h"
 #include "vfio_shared.h"
@@ -221,8 +222,13 @@ absl::Status GpuSteps::ApplyVfs() {
 
 absl::Status GpuSteps::UndoVfs() {
   if (slice_.kind == Slice::Kind::kVirtualFunction) return RestorePlainVfs();
-  if (BoundDriver(root_, gpu_.address) != kNvidiaDriver && VfsOf(root_, gpu_.address).empty())
-    return absl::OkStatus();
+  const std::string driver = BoundDriver(root_, gpu_.address);
+  if (driver != kNvidiaDriver && VfsOf(root_, gpu_.address).empty()) {
+    // sriov-manage takes the GPU off its driver for a moment, and may have died then.
+    return IsVfioDriver(driver)
+               ? absl::OkStatus()
+               : DeviceFailure(gpu_.address, "was left off the nvidia driver; bind it again");
+  }
   return Finish(RestoreNvidiaVfs());
 }
 

@@ -11,6 +11,7 @@
 #include "gpupart/topology/device.h"
 #include "nvml_mig.h"
 #include "nvml_vgpu.h"
+#include "vfio_shared.h"
 #include "vgpu_sysfs.h"
 
 namespace gpupart {
@@ -135,6 +136,11 @@ absl::StatusOr<GpuSharing> InspectGpuSharing(Kernel& kernel, const SharedGpu& gp
   SliceCatalog& catalog = sharing.catalog;
   if (catalog.vgpu_types.empty()) catalog.vgpu_types = MdevTypesOf(root, gpu.address);
   catalog.plain_vfs = PlainVfs(root, gpu.address, vfs.size(), total_vfs);
+  if (catalog.plain_vfs > 0 && !Answers(kernel, gpu.address)) {
+    return DeviceFailure(gpu.address, "does not answer on the PCI bus");
+  }
+  if (const auto bytes = ReadNumber(device + "/mem_info_vram_total"))
+    catalog.memory_mib = *bytes >> 20;
 
   for (const Vgpu& vgpu : VgpusOf(root, gpu.address)) {
     if (vgpu.vf_index) sharing.used_vfs.push_back(*vgpu.vf_index);

@@ -105,9 +105,11 @@ absl::Status InspectUnit(Host& host, const Record& record, UnitRecord& unit, boo
   if (unit.slice) return InspectSlice(host, record, unit);
   for (FunctionRecord& function : unit.functions) {
     RETURN_IF_ERROR(InspectFunction(host, record, function, accept_vfio));
-    // What a quarantine's own slice left behind goes with its reset.
-    const bool broken = record.FindCondition(Condition::Type::kDegraded) != nullptr;
-    if (record.IsAllocation() || !broken) RETURN_IF_ERROR(RefuseIfSliced(host, function));
+    const absl::Status unsliced = RefuseIfSliced(host, function);
+    if (unsliced.ok()) continue;
+    if (record.IsAllocation() || !record.FindCondition(Condition::Type::kDegraded)) return unsliced;
+    // What is left on a broken GPU goes with its reset.
+    function.host.mig_mode = false;
   }
   return FindAcsPorts(host, unit);
 }

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "gpupart/base/files.h"
 #include "support/daemon_fixture.h"
 
 namespace gpupart::testing {
@@ -279,6 +280,14 @@ TEST_F(Slices, ANeedGetsTheSmallestThingThatMeetsIt) {
   }
   EXPECT_THAT(client().Allocate("vm", "need {memory_mib: 200000}"),
               Fails(Reason::kTypeNotOffered, "MiB"));
+}
+
+TEST_F(Slices, AnAmdGpusMemoryComesFromItsDriver) {
+  Build(TwoGpus(kInstinct));
+  ASSERT_OK(ReplaceFile(machine().root() + "/sys/bus/pci/devices/0000:20:00.0/mem_info_vram_total",
+                        "206158430208\n"));
+  Restart();
+  EXPECT_EQ(client().Allocate("vm", "need {memory_mib: 9000}").value().slice().memory_mib(), 98304);
 }
 
 TEST_F(Slices, ATtlGoesByTheSlicesOwnUse) {
