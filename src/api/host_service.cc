@@ -9,6 +9,7 @@
 #include "gpupart/lifecycle/attachments.h"
 #include "gpupart/lifecycle/maintenance.h"
 #include "gpupart/v1/host_service.grpc.pb.h"
+#include "migration.h"
 #include "render.h"
 #include "requests.h"
 #include "responses.h"
@@ -106,12 +107,7 @@ class HostService final : public v1::HostService::Service {
                        request->validate_only()
                            ? Preview(host_, id, parsed)
                            : gpupart::Allocate(host_, id, parsed, caller, Gone(*context)));
-      *response->mutable_allocation() = Describe(host_.View(), record);
-      response->set_explanation(record.explanation);
-      if (!record.acknowledged && request->validate_only()) {
-        response->mutable_allocation()->clear_state();
-        response->mutable_allocation()->clear_create_time();
-      }
+      DescribeChoice(record, *response);
       return absl::OkStatus();
     };
     return request->validate_only() ? Read(*context, Lane::kSlow, body)
@@ -204,6 +200,34 @@ class HostService final : public v1::HostService::Service {
                        gpupart::CheckDomain(host_, request->domain_xml()));
       return absl::OkStatus();
     });
+  }
+
+  grpc::Status ExportAllocation(Context* context, const v1::ExportAllocationRequest* request,
+                                v1::ExportAllocationResponse* response) override {
+    return Read(*context, Lane::kSlow, [&](Caller) {
+      RETURN_IF_ERROR(ValidateId(request->allocation_id()));
+      const RecordPtr record = host_.ledger.Find(request->allocation_id());
+      if (!record) return AllocationNotFound(request->allocation_id());
+      ASSIGN_OR_RETURN(const MigrationTerms terms, ExportTerms(host_, *record));
+      *response->mutable_plan() = DescribePlan(*record, terms);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status ImportAllocation(Context* context, const v1::ImportAllocationRequest* request,
+                                v1::ImportAllocationResponse* response) override {
+    const Body body = [&](Caller caller) {
+      ASSIGN_OR_RETURN(const Import import, ParseImport(*request));
+      ASSIGN_OR_RETURN(const Imported result,
+                       gpupart::ImportAllocation(host_, import, caller, Gone(*context)));
+      DescribeChoice(result.record, *response);
+      response->set_domain_xml(result.domain_xml);
+      return absl::OkStatus();
+    };
+    const std::string& id = request->allocation_id().empty() ? request->plan().allocation_id()
+                                                             : request->allocation_id();
+    return request->validate_only() ? Read(*context, Lane::kSlow, body)
+                                    : Change(*context, "ImportAllocation", id, body);
   }
 
   grpc::Status ActivatePartition(Context* context, const v1::ActivatePartitionRequest* request,
@@ -341,6 +365,16 @@ class HostService final : public v1::HostService::Service {
       *response.mutable_allocation() = Describe(host_.View(), record);
       return absl::OkStatus();
     });
+  }
+
+  // Only a preview is not acknowledged.
+  template <typename Response>
+  void DescribeChoice(const Record& record, Response& response) const {
+    *response.mutable_allocation() = Describe(host_.View(), record);
+    response.set_explanation(record.explanation);
+    if (record.acknowledged) return;
+    response.mutable_allocation()->clear_state();
+    response.mutable_allocation()->clear_create_time();
   }
 
   template <typename Response>

@@ -178,8 +178,10 @@ absl::Status ReadNics(Value section, LifecycleOptions& options) {
   });
 }
 
-absl::Status ReadSharing(Value section, SharingPolicy& policy) {
+absl::Status ReadSharing(Value section, const std::string& folder, Config& config) {
+  SharingPolicy& policy = config.lifecycle.sharing;
   return section.Fields({
+      {"sriov_manage", Path(config.hardware.sriov_manage, folder)},
       {"mixed_vgpu_sizes", Flag(policy.mixed_vgpu_sizes)},
       {"gpu_vfs",
        [&](Value value) {
@@ -263,7 +265,7 @@ absl::StatusOr<Config> ParseConfig(const std::string& text, const std::string& f
       {"guest", [&](Value value) { return ReadGuest(value, config.guest); }},
       {"libvirt", [&](Value value) { return ReadLibvirt(value, config); }},
       {"nics", [&](Value value) { return ReadNics(value, config.lifecycle); }},
-      {"sharing", [&](Value value) { return ReadSharing(value, config.lifecycle.sharing); }},
+      {"sharing", [&](Value value) { return ReadSharing(value, folder, config); }},
       {"vfio", [&](Value value) { return ReadVfio(value, config); }},
       {"timeouts", [&](Value value) { return ReadTimeouts(value, config); }},
       {"monitor_interval_seconds", Seconds(config.lifecycle.monitor_interval)},

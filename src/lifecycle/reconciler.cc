@@ -151,15 +151,15 @@ void Reconciler::ReportForeignUse(const HostView& view) {
   for (size_t index = 0; index < view.units().size(); ++index) {
     const std::optional<Obstacle> obstacle = view.ObstacleOf(index);
     if (!obstacle || obstacle->kind != Obstacle::kForeign) continue;
-    const std::vector<PciAddress>& gpus = view.topology().units()[index].gpus;
-    foreign.insert(gpus.front());
-    if (foreign_gpus_.contains(gpus.front())) continue;
+    const std::vector<PciAddress>& subjects = view.topology().units()[index].subjects();
+    foreign.insert(subjects.front());
+    if (foreign_units_.contains(subjects.front())) continue;
     host_.store.Announce({.type = event::kForeignUse,
                           .severity = Event::Severity::kWarning,
-                          .message = JoinAddresses(gpus) + " is " + obstacle->detail,
-                          .addresses = gpus});
+                          .message = JoinAddresses(subjects) + " is " + obstacle->detail,
+                          .addresses = subjects});
   }
-  foreign_gpus_ = std::move(foreign);
+  foreign_units_ = std::move(foreign);
 }
 
 }  // namespace gpupart

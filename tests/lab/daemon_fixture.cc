@@ -32,7 +32,9 @@ void DaemonFixture::TearDown() {
 void DaemonFixture::StartDaemon() {
   if (daemon_) earlier_logs_ += daemon_->Stderr();
   // Looking at the host every second would slow the emulated CPUs a great deal.
-  const std::string config = dir_.Write("config.json", R"({"monitor_interval_seconds": 3})");
+  const std::string config = dir_.Write(
+      "config.json",
+      R"({"monitor_interval_seconds": 3, "nics": {"models": ["1af4:1041"]}, "libvirt": {"enabled": false}})");
   daemon_.emplace(
       Words{testing::BuildPath("bin/gpupartd"), "--config", config, "--state-dir", dir_ / "state"},
       Words{"LD_LIBRARY_PATH=" + testing::BuildPath("lib/gpupart/sim"),

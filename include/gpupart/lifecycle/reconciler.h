@@ -62,7 +62,7 @@ class Reconciler {
   // For the record thread.
   FabricWatch fabric_watch_;
   std::map<std::string, Attempt> attempts_;
-  std::set<PciAddress> foreign_gpus_;
+  std::set<PciAddress> foreign_units_;
 
   // For the domain thread.
   DomainWatch domain_watch_;
