@@ -29,12 +29,14 @@ Outcome RunLibvirtHook(const Arguments& arguments, Session& session) {
   const bool ours = absl::StrContains(request.domain_xml(), kMetadataNamespace);
 
   std::string obstacle;
+  bool told_to_wait = false;
   do {
     const absl::Status status = session.ReadQuietly<v1::CheckDomainResponse>(request).status();
     if (status.ok()) return ExitCode::kOk;
     if (!IsTransient(status)) return status;
     // An outage must not stop other VMs, unless the daemon has already told this one to wait.
-    if (!ours && obstacle.empty() && IsUnanswered(status)) return ExitCode::kOk;
+    if (!ours && !told_to_wait && IsUnanswered(status)) return ExitCode::kOk;
+    told_to_wait |= ReasonText(status) == "ALLOCATION_WAITING";
     // A poll that the time limit cuts short must not hide what the wait was for.
     if (obstacle.empty() || !absl::IsDeadlineExceeded(status)) {
       obstacle = std::string(status.message());

@@ -28,17 +28,29 @@ bool IsListed(const Host& host, const PciAddress& port, Users users, const UnitR
   return false;
 }
 
+// Each unit has its own side of the path, so a port that fails keeps the device below it out of
+// use.
+std::set<PciAddress> PortsAbove(const Topology& topology, const Record& record,
+                                const UnitRecord& unit) {
+  std::set<PciAddress> ports;
+  for (const NicPair& pair : record.NicPairs()) {
+    if (topology.Find(pair.gpu) == nullptr || topology.Find(pair.nic) == nullptr) continue;
+    const std::vector<PciAddress> path = topology.PortsBetween(pair.gpu, pair.nic);
+    for (const PciAddress& end : {pair.gpu, pair.nic}) {
+      if (std::ranges::count(unit.functions, end, &FunctionRecord::address) == 0) continue;
+      for (const PciAddress& bridge : topology.BridgesAbove(end)) {
+        if (std::ranges::count(path, bridge) > 0) ports.insert(bridge);
+      }
+    }
+  }
+  return ports;
+}
+
 }  // namespace
 
-absl::Status FindAcsPorts(Host& host, UnitRecord& unit) {
-  if (!host.options.direct_translation || !unit.paired_gpu) return absl::OkStatus();
-  const std::shared_ptr<const Topology> topology = host.inventory.CurrentTopology();
-  const PciAddress& nic = unit.Subject().address;
-  if (topology->Find(nic) == nullptr || topology->Find(*unit.paired_gpu) == nullptr) {
-    return Error(Reason::kDeviceUnavailable, nic.ToString(),
-                 " or its GPU has just left the PCI bus; try again");
-  }
-  for (const PciAddress& port : topology->PortsBetween(*unit.paired_gpu, nic)) {
+absl::Status FindAcsPorts(Host& host, const Record& record, UnitRecord& unit) {
+  if (!host.options.direct_translation) return absl::OkStatus();
+  for (const PciAddress& port : PortsAbove(*host.inventory.CurrentTopology(), record, unit)) {
     // Another allocation may come or go meanwhile, so the ledger is read on both sides.
     const bool listed = IsListed(host, port, Users::kPresent, unit);
     ASSIGN_OR_RETURN(const std::optional<Acs> acs, host.hardware.ReadAcs(port));

@@ -7,7 +7,7 @@
 namespace gpupart {
 
 // Fills in the unit's `acs_ports`. A port that the operator has set is left out, and so left alone.
-absl::Status FindAcsPorts(Host& host, UnitRecord& unit);
+absl::Status FindAcsPorts(Host& host, const Record& record, UnitRecord& unit);
 
 absl::Status AllowDirectTranslation(Host& host, const UnitRecord& unit);
 absl::Status WithdrawDirectTranslation(Host& host, const UnitRecord& unit);

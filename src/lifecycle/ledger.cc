@@ -7,7 +7,8 @@ void ForgetEarlierBoot(Record& record) {
   record.steps.clear();
   for (UnitRecord& unit : record.units) {
     unit.steps.clear();
-    if (unit.slice) unit.slice->access = {};
+    // A stopped domain still names the VF.
+    if (unit.slice) unit.slice->access = {unit.slice->access.vf, unit.slice->access.mediated};
     for (FunctionRecord& function : unit.functions) function.reset_method.clear();
   }
   if (!record.IsAllocation()) return;

@@ -187,6 +187,7 @@ absl::StatusOr<SliceChoice> ChooseForRepair(const HostView& view, const Record& 
 
 void TakeUnits(Record& record, const HostView& view, const SliceChoice& chosen) {
   const Choice& choice = chosen.choice;
+  const std::vector<UnitRecord> before = record.units;
   record.boot_id = view.sight().boot_id;
   record.partition_id = choice.partition_id;
   record.units.clear();
@@ -195,6 +196,10 @@ void TakeUnits(Record& record, const HostView& view, const SliceChoice& chosen) 
     UnitRecord& unit = record.units.front();
     unit.functions = {unit.Subject()};
     unit.slice = {*chosen.slice};
+    if (!before.empty() && before.front().slice &&
+        before.front().Subject().address == unit.Subject().address) {
+      unit.slice->access = before.front().slice->access;
+    }
   }
   for (const NicPair& pair : choice.nics) {
     record.units.push_back(view.Describe(*view.topology().UnitOf(pair.nic)));

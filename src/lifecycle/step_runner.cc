@@ -111,7 +111,7 @@ absl::Status InspectUnit(Host& host, const Record& record, UnitRecord& unit, boo
     // What is left on a broken GPU goes with its reset.
     function.host.mig_mode = false;
   }
-  return FindAcsPorts(host, unit);
+  return FindAcsPorts(host, record, unit);
 }
 
 absl::StatusOr<GroupHold> HoldUnit(Host& host, const Record& record, const UnitRecord& unit) {

@@ -153,7 +153,8 @@ Change Unwind(Host& host, Record& record, Exclusion exclusion) {
                                           fault.value_or(ConditionFor(results.units[index]))));
     }
     unit.steps.clear();
-    if (unit.slice) unit.slice->access = {};
+    // A stopped domain still names the VF.
+    if (unit.slice) unit.slice->access = {unit.slice->access.vf, unit.slice->access.mediated};
     for (FunctionRecord& function : unit.functions) function.reset_method.clear();
   }
   if (!record.steps.empty()) {

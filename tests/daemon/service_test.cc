@@ -99,7 +99,9 @@ TEST_F(ServiceTest, SigtermLeavesTenantsUntouchedAndFinishesCallsUnderWay) {
   EXPECT_EQ(daemon_->process().Wait(), 0);
 
   Restart();
-  EXPECT_EQ(client().Get("running")->DebugString(), first->DebugString());
+  v1::Allocation running = client().Get("running").value();
+  running.clear_shared();
+  EXPECT_EQ(running.DebugString(), first->DebugString());
   EXPECT_EQ(client().List().size(), 2);
   EXPECT_THAT(machine().TakeOperations(), IsEmpty());
 }

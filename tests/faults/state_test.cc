@@ -105,7 +105,18 @@ TEST_F(StateFault, TheStateFileOfFormatVersion1OpensWhole) {
   std::filesystem::copy_file(SourcePath("tests/faults/fixtures/state-v1.db"), StateFile());
   Restart();
   ASSERT_TRUE(Settles());
-  ASSERT_EQ(client().List().size(), 2);
+  ASSERT_EQ(client().List().size(), 5);
+  const auto nic = client().Allocate(
+      "nic", "gpus {addresses: '82:00.0'} nics {per_gpu: 1} exclusive_switches: true");
+  ASSERT_OK(nic);
+  EXPECT_EQ(nic->nic_pairs(0).nic_address(), "0000:83:00.0");
+  EXPECT_EQ(nic->domain().name(), "fixture");
+  EXPECT_EQ(
+      client().Allocate("mig", "need {memory_mib: 30720 container: true}").value().slice().type(),
+      "3g.40gb");
+  EXPECT_EQ(machine().Slices(Pci("70")).vgpus.at(0).mdev_uuid,
+            client().Get("vgpu")->slice().mdev_uuid());
+  EXPECT_EQ(machine().Slices(Pci("70")).scheduler, "fixed share, 5000000 ns");
   const auto vm = client().Allocate("vm",
                                     "tenant: 'acme' gpus {count: 2 model: 'H100'} generation: 7 "
                                     "owner_uid: 1234 ttl {seconds: 3600}");

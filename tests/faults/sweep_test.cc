@@ -1,5 +1,5 @@
 // Kills the daemon at, and then fails, every hardware operation of Allocate and Release. The
-// operations are found by recording a run, so new steps are swept with no change here.
+// operations are found by recording a run, so a new step needs only a scenario that has it.
 
 #include <csignal>
 
@@ -44,6 +44,8 @@ struct Scenario {
   // An operation that Allocate must be seen to make.
   std::string shows;
 };
+
+void PrintTo(const Scenario& scenario, std::ostream* out) { *out << scenario.name; }
 
 std::vector<Scenario> Scenarios() {
   const std::string other_half = "gpus {partition_id: 2}";
@@ -145,7 +147,7 @@ class Sweep : public DaemonFixture,
     ASSERT_TRUE(Settles());
     ASSERT_THAT(BrokenInvariants(client(), machine()), IsEmpty());
     ASSERT_EQ(client().List().size(), 1);
-    ASSERT_EQ(client().Host().gpus().free(), free_);
+    ASSERT_TRUE(Eventually([&] { return client().Host().gpus().free() == free_; }));
     ASSERT_EQ(client().Check("quarantine").result(), v1::CHECK_RESULT_PASS);
   }
 

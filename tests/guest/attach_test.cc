@@ -62,6 +62,34 @@ TEST_F(Libvirtd, AStoppedDomainGetsTheDevicesOnceAndGivesThemBack) {
   EXPECT_THAT(Select(Stored("other"), "//hostdev | //metadata"), IsEmpty());
 }
 
+TEST_F(Libvirtd, AVgpusVfStaysGuardedWhileItWaitsAfterAReboot) {
+  const std::string host =
+      absl::StrReplaceAll(TwoGpus(absl::StrCat(kL40s, "vgpu=vendor")), {{"0000:", "7fff:"}});
+  Build(host);
+  SetLibvirtSettings("");
+  Restart();
+  ASSERT_OK(client().Allocate("a", "vgpu {type: 'L40S-12Q'}"));
+  Define(TinyDomain("vm"));
+  ASSERT_OK(Attach("a", "vm"));
+  const std::string attached = Stored("vm");
+  const auto check = [&](const std::string& xml) {
+    return client().Call("CheckDomain", "domain_xml: '" + absl::CEscape(xml) + "'");
+  };
+  EXPECT_TRUE(Eventually([&] { return check(attached).ok(); }));
+  const std::string uuid = Select(attached, "/domain/uuid").at(0);
+  EXPECT_THAT(check(Edited(attached, uuid, "11111111-2222-4333-8444-555555555555")),
+              Fails(Reason::kStaleDomain, "is for domain"));
+
+  ASSERT_OK(Detach("a"));
+  Define(TinyDomain(
+      "by-hand", Edited(HostDeviceOnBus("10"), "function='0'",
+                        absl::StrCat("function='",
+                                     Pci(client().Get("a")->slice().vf_address()).function, "'"))));
+  daemon_->Reboot(absl::StrReplaceAll(host, {{"vgpu=vendor", ""}}));
+  ASSERT_TRUE(GetsConditions("a", "TYPE_NOT_OFFERED"));
+  EXPECT_THAT(client().Release("a"), Fails(Reason::kDomainAttached, "by-hand"));
+}
+
 TEST_F(Libvirtd, DomainsThatUsersDefinedAreShownAndGuarded) {
   StartDaemon();
   ASSERT_OK(client().Allocate("a", absl::StrCat(kFirstGpu, " ttl {seconds: 3000}")));

@@ -96,9 +96,9 @@ struct UnitRecord {
   std::vector<Step> steps;
   // Its hardware failed, so it goes into quarantine when the record lets go of it.
   std::optional<Condition> fault;
-  // For a NIC: the GPU that it serves, and the switch ports between the two on which gpupart is
-  // what turns direct translation on.
+  // For a NIC, the GPU that it serves.
   std::optional<PciAddress> paired_gpu;
+  // The switch ports above it on which gpupart is what turns direct translation on.
   std::vector<PciAddress> acs_ports;
   // The record has only this part of the unit's GPU.
   std::optional<SliceRecord> slice;

@@ -37,11 +37,12 @@ class Libvirt::State : public std::enable_shared_from_this<State> {
   }
 
   // `work` may outlive this call, so it must own all that it uses.
-  absl::Status Run(std::function<absl::Status(const LibvirtSession&)> work) {
+  absl::Status Run(std::function<absl::Status(const LibvirtSession&)> work, bool changes = true) {
     const Instant deadline = Clock::now() + options_.limit;
-    const auto call = std::make_shared<Call>();
+    const auto call = std::make_shared<Call>(Call{.changes = changes});
     std::unique_lock lock(mutex_);
-    if (overdue_ >= kMostOverdue) return Silent();
+    // A change that was given up may still land, so until it ends no listing can be trusted.
+    if (overdue_ >= kMostOverdue || overdue_changes_ > 0) return Silent();
     std::thread([self = shared_from_this(), call, work = std::move(work)] {
       const auto session = self->Connect(*call);
       self->Finish(*call, session.ok() ? work(**session) : session.status());
@@ -53,6 +54,7 @@ class Libvirt::State : public std::enable_shared_from_this<State> {
     if (call->result) return *call->result;
     call->given_up = true;
     ++overdue_;
+    overdue_changes_ += changes ? 1 : 0;
     changed_.notify_all();
     return Silent();
   }
@@ -61,6 +63,7 @@ class Libvirt::State : public std::enable_shared_from_this<State> {
   struct Call {
     std::optional<absl::Status> result;
     bool given_up = false;
+    bool changes = false;
   };
 
   absl::Status Silent() const {
@@ -96,6 +99,7 @@ class Libvirt::State : public std::enable_shared_from_this<State> {
     const std::lock_guard lock(mutex_);
     call.result = std::move(result);
     if (call.given_up) --overdue_;
+    if (call.given_up && call.changes) --overdue_changes_;
     changed_.notify_all();
   }
 
@@ -109,6 +113,7 @@ class Libvirt::State : public std::enable_shared_from_this<State> {
   bool connecting_ = false;
   std::atomic<bool> hurried_ = false;
   int overdue_ = 0;
+  int overdue_changes_ = 0;
 };
 
 Libvirt::Libvirt(LibvirtOptions options) : state_(std::make_shared<State>(std::move(options))) {
@@ -136,10 +141,12 @@ bool Libvirt::hurried() const { return state_->hurried(); }
 
 absl::StatusOr<std::vector<LibvirtDomain>> Libvirt::List() {
   const auto domains = std::make_shared<std::vector<LibvirtDomain>>();
-  RETURN_IF_ERROR(state_->Run([domains](const LibvirtSession& session) {
-    ASSIGN_OR_RETURN(*domains, session.List());
-    return absl::OkStatus();
-  }));
+  RETURN_IF_ERROR(state_->Run(
+      [domains](const LibvirtSession& session) {
+        ASSIGN_OR_RETURN(*domains, session.List());
+        return absl::OkStatus();
+      },
+      /*changes=*/false));
   return std::move(*domains);
 }
 

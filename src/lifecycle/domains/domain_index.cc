@@ -26,7 +26,11 @@ bool Uses(const DomainUse& definition, const Record& record) {
   if (IsMarkOf(definition.mark, record)) return true;
   if (definition.devices.empty()) return false;
   const std::set<std::string> devices = VmDevicesOf(record);
+  // After a reboot its addresses may be other parts, which a repair has given to someone else.
+  const bool displaced = record.phase == Record::Phase::kPreparing &&
+                         record.FindCondition(Condition::Type::kDegraded) != nullptr;
   return std::any_of(devices.begin(), devices.end(), [&](const std::string& device) {
+    if (displaced && definition.mark && definition.mark->devices.contains(device)) return false;
     return definition.devices.contains(device);
   });
 }

@@ -1,5 +1,7 @@
 #include "gpupart/lifecycle/domain_watch.h"
 
+#include <algorithm>
+
 #include "../transitions.h"
 #include "gpupart/base/text.h"
 #include "gpupart/lifecycle/reports.h"
@@ -12,7 +14,14 @@ using State = DomainStatus::State;
 // Not every edit of a definition raises an event.
 constexpr unsigned kPassesPerListing = 60;
 
-// A domain that is defined with the allocation has claimed it, as one that was attached has.
+// A domain that is defined with the allocation has claimed it, as one that was attached has. One
+// that an earlier allocation left behind has not.
+bool IsClaimed(const DomainSight& sight, const Record& record) {
+  return std::ranges::any_of(sight.UsersOf(record), [&](const Domain* domain) {
+    return domain->HasMarkOf(record) || !(domain->live ? domain->live : domain->stored)->mark;
+  });
+}
+
 void StopTtl(Host& host, const std::string& id) {
   std::optional<Lease> lease = host.ledger.TryAcquire(id);
   if (!lease || !lease->record().Expiry()) return;
@@ -35,7 +44,7 @@ void DomainWatch::Poll() {
   for (const auto& [id, record] : ledger.records) {
     if (!record->IsAllocation()) continue;
     std::optional<DomainStatus> now = sight->DomainOf(*record);
-    if (now && record->Expiry()) StopTtl(host_, id);
+    if (record->Expiry() && IsClaimed(*sight, *record)) StopTtl(host_, id);
     if (reported_) ReportChange(*sight, *record, now);
     if (now) current.emplace(id, *std::move(now));
   }

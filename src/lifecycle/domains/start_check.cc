@@ -45,6 +45,10 @@ absl::StatusOr<std::string> CheckMarked(const LedgerSnapshot& ledger, const Doma
   if (!IsMarkOf(mark, record)) {
     return Stale(domain, "has the devices of an earlier allocation with the id " + Quote(mark.id));
   }
+  if (record.domain && record.domain->uuid != domain.uuid) {
+    return Stale(domain, "has the devices of " + allocation + ", which is for domain " +
+                             Quote(record.domain->name));
+  }
   // Until it is ready, its devices can change.
   RETURN_IF_ERROR(RefuseUnlessReady(ledger, record));
   const std::set<std::string> own = VmDevicesOf(record);
