@@ -204,12 +204,17 @@ v1::Device DescribeDevice(const HostView& view, const PciAddress& address) {
   out.set_model(device->model);
   if (device->parent) out.set_parent_address(device->parent->ToString());
   *out.mutable_pci() = DescribePci(*device);
+  const std::optional<size_t> unit = view.topology().UnitOf(address);
+  const bool sliced =
+      unit && std::ranges::any_of(view.units()[*unit].claims, [](const Claim& claim) {
+        return claim.record->slice() != nullptr;
+      });
   for (const Blocker& blocker : device->blockers) {
+    if (sliced && blocker.cause == Blocker::kHasVfs) continue;
     v1::Blocker& entry = *out.add_blockers();
     entry.set_reason(blocker.Name());
     entry.set_message(blocker.message);
   }
-  const std::optional<size_t> unit = view.topology().UnitOf(address);
   out.set_driver(Printable(unit ? view.sight().drivers.value.at(address) : device->driver));
   if (unit) AddUnitStatus(view, *unit, address, out);
   return out;

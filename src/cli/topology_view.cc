@@ -2,6 +2,7 @@
 
 #include <absl/strings/match.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/strip.h>
 
 #include <algorithm>
 #include <map>
@@ -199,7 +200,8 @@ std::string RenderCauses(const std::vector<const v1::Device*>& shown) {
         device->state() == v1::DEVICE_STATE_ALLOCATED ||
         (device->state() == v1::DEVICE_STATE_BLOCKED && !device->blockers().empty());
     if (!explained && !device->state_detail().empty()) {
-      add(*device, Words(device->state()), device->state_detail());
+      const std::string state = Words(device->state());
+      add(*device, state, std::string(absl::StripPrefix(device->state_detail(), state + ": ")));
     }
   }
   return lines.empty() ? "" : absl::StrCat("\n", absl::StrJoin(lines, "\n"), "\n");

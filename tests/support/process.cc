@@ -7,7 +7,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
+#include <cstring>
 #include <stdexcept>
 #include <thread>
 
@@ -40,7 +42,14 @@ Process::Process(const std::vector<std::string>& argv, const std::vector<std::st
   std::vector<char*> arguments = Pointers(argv);
   arguments.push_back(nullptr);
   std::vector<char*> variables = Pointers(environment);
-  for (char** entry = environ; *entry != nullptr; ++entry) variables.push_back(*entry);
+  // Given a name twice, getenv takes the first and a shell the last.
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string prefix(*entry, strcspn(*entry, "=") + 1);
+    if (std::ranges::none_of(environment,
+                             [&](const std::string& own) { return own.starts_with(prefix); })) {
+      variables.push_back(*entry);
+    }
+  }
   variables.push_back(nullptr);
 
   posix_spawn_file_actions_t actions;
