@@ -104,7 +104,7 @@ TEST_F(Allocation, ASnapshotSimulatesTheSameHost) {
   const std::string address = "unix:" + dir / "socket";
   ASSERT_EQ(RunProgram({"gpupartctl", "snapshot", "--output", dir / "snapshot"}).exit_code, 0);
   Process copy({"gpupartd", "--simulate", dir / "snapshot", "--state-dir", dir / "state",
-                "--listen", address});
+                "--listen", address, "--config", config_path()});
   const auto ask_copy = [&](const char* command) { return Ctl({"--address", address, command}); };
   ASSERT_TRUE(WaitUntil([&] {
     return !copy.Running() || (PathExists(dir / "socket") && KnowsItsBoard(ask_copy("status")));

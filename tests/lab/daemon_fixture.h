@@ -24,6 +24,7 @@ class DaemonFixture : public ::testing::Test {
 
   // The state behind the stand-in libraries.
   const sim::Machine& board() const { return *board_; }
+  std::string config_path() const { return dir_ / "config.json"; }
   const std::map<std::string, std::string>& settings_at_start() const { return settings_; }
 
  private:
