@@ -36,7 +36,7 @@ class Sharing : public DaemonFixture {
 };
 
 TEST_F(Sharing, AMediatedDeviceOutlivesTheDaemonAndGoesWithItsRelease) {
-  Json allocated = Ctl({"allocate", "vm", "--vgpu", "mtty-1", "--owner", "1234"});
+  Json allocated = Ctl({"allocate", "vm", "--vgpu", "Single port serial", "--owner", "1234"});
   ASSERT_THAT(allocated, Succeeds());
   const Json slice = allocated["allocation"]["slice"];
   const std::string mdev = "/sys/bus/mdev/devices/" + slice["mdevUuid"].get<std::string>();
