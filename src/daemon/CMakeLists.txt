@@ -11,6 +11,11 @@ set_target_properties(gpupart-helper PROPERTIES
 add_executable(gpupartd main.cc)
 target_link_libraries(gpupartd PRIVATE gpupart_daemon gpupart_sim CLI11::CLI11)
 add_dependencies(gpupartd gpupart-helper gpupart_sim_nvfm gpupart_sim_nvml)
+if(GPUPART_SANITIZE)
+  # A sanitizer looks up the XDR functions at start-up, before libvirt is loaded and brings them.
+  target_link_options(gpupartd PRIVATE
+    LINKER:--push-state,--no-as-needed,-l:libtirpc.so.3,--pop-state)
+endif()
 # It runs once, and optimising CLI11's templates takes longer than any other file.
 set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)
 
