@@ -66,8 +66,9 @@ absl::StatusOr<std::string> LoadVfioDriver(Kernel& kernel, const std::string& mo
 }
 
 absl::Status RefuseIfHeld(Kernel& kernel, const std::vector<PciAddress>& addresses) {
+  const FailedLooks looks;
   const HolderMap holders = FindFunctionHolders(kernel, addresses);
-  if (holders.empty()) return absl::OkStatus();
+  if (holders.empty()) return looks.status();
   const auto& [address, processes] = *holders.begin();
   return Error(Reason::kDeviceHeld, address.ToString(), " is held by ", DescribeHolders(processes),
                "; stop that and try again");
@@ -90,9 +91,10 @@ absl::Status WaitUntilNotHeld(Kernel& kernel, const std::vector<PciAddress>& add
 absl::Status SetUnbindLock(Kernel& kernel, const PciAddress& gpu, bool locked) {
   const std::string path = absl::StrCat("/proc/driver/nvidia/gpus/", gpu.ToString(), "/unbindLock");
   const auto is_done = [&] { return ReadNumber(kernel.root() + path).value_or(locked) == locked; };
-  if (is_done()) return absl::OkStatus();
+  const FailedLooks looks;
+  if (is_done()) return looks.status();
   const absl::Status answer = kernel.Write(path, locked ? "1\n" : "0\n");
-  if (is_done()) return absl::OkStatus();
+  if (is_done()) return looks.status();
   if (!locked || !answer.ok()) return DeviceFailure(gpu, "did not take its unbindLock", answer);
   return Error(Reason::kDeviceHeld, gpu.ToString(),
                " is held by a client of NVIDIA's driver; stop that and try again");

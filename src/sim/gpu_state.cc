@@ -3,6 +3,8 @@
 #include <sstream>
 
 #include "description_keys.h"
+#include "device.h"
+#include "health_layout.h"
 #include "layout.h"
 
 namespace gpupart::sim {
@@ -56,6 +58,11 @@ void SaveGpuState(Transaction& files, const std::string& gpu, const GpuState& st
   } else {
     files.Put(layout::kGpuStates + gpu, Format(state));
   }
+}
+
+void CheckMemoryForSlice(Transaction& files, const std::string& gpu) {
+  if (ParseDecimal(files.ReadLine(layout::kRowRemaps + gpu), UINT32_MAX).value_or(0) == 0) return;
+  RecordViolation(files, "a slice was cut from " + gpu + ", which has bad memory");
 }
 
 uint32_t NextSerial(Transaction& files) {

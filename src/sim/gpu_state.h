@@ -57,4 +57,8 @@ GpuState LoadGpuState(const Transaction& files, const std::string& gpu);
 void SaveGpuState(Transaction& files, const std::string& gpu, const GpuState& state);
 uint32_t NextSerial(Transaction& files);
 
+// A slice gets no reset on the way to its tenant, so one that is cut from a GPU whose bad memory is
+// not remapped is a violation.
+void CheckMemoryForSlice(Transaction& files, const std::string& gpu);
+
 }  // namespace gpupart::sim

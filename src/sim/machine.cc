@@ -187,6 +187,12 @@ void LeaveTenantData(Transaction& files, const Device& device, const std::string
     RecordViolation(files, absl::StrCat(device.name, " reached tenant ", tenant,
                                         " with the data of tenant ", files.ReadLine(data)));
   }
+  const std::string last = "state/last_tenant/" + device.name;
+  if (files.Exists(last) && files.ReadLine(last) != tenant &&
+      LoadGpuState(files, device.name).mig_mode) {
+    RecordViolation(files, absl::StrCat(device.name, " reached tenant ", tenant, " in MIG mode"));
+  }
+  files.PutLine(last, tenant);
   files.PutLine(data, tenant);
 }
 
@@ -351,7 +357,7 @@ absl::StatusOr<std::vector<UniqueFd>> Machine::StartVm(const std::string& tenant
     ASSIGN_OR_RETURN(const HostDescription host, LoadHost(files));
     CheckFabricForVm(files, host, devices);
     for (const Device& device : devices) {
-      CheckPkeysForVm(files, device);
+      CheckPkeysForVm(files, device, Printable(tenant));
       LeaveTenantData(files, device, Printable(tenant));
     }
     for (const Device& device : devices) CheckLinksForVm(files, host, device, Printable(tenant));

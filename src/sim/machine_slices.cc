@@ -86,23 +86,54 @@ absl::StatusOr<std::vector<UniqueFd>> Machine::StartVmOnGroup(const std::string&
   return StartVm(tenant, {address});
 }
 
+namespace {
+
+absl::StatusOr<std::pair<Device, GpuState::Compute>> FindMigDevice(const Transaction& files,
+                                                                   const std::string& mig_uuid) {
+  for (const std::string& name : files.List(layout::kGpuStates)) {
+    const std::optional<Device> gpu = LoadDevice(files, name);
+    for (const GpuState::Compute& compute : LoadGpuState(files, name).computes) {
+      if (gpu && MigUuid(*gpu, compute) == mig_uuid) return std::pair(*gpu, compute);
+    }
+  }
+  return Error(Reason::kUnknownDevice, "the simulated host has no MIG device ", Quote(mig_uuid));
+}
+
+std::string CgroupOf(int pid) {
+  return absl::StrCat(layout::kRoot, "/sys/fs/cgroup/containers/", pid);
+}
+
+}  // namespace
+
 absl::StatusOr<std::vector<UniqueFd>> Machine::StartContainer(const std::string& mig_uuid) const {
   std::vector<UniqueFd> fds;
   RETURN_IF_ERROR(WithHardware(dir_, [&](Transaction& files) {
-    for (const std::string& name : files.List(layout::kGpuStates)) {
-      const std::optional<Device> gpu = LoadDevice(files, name);
-      for (const GpuState::Compute& compute : LoadGpuState(files, name).computes) {
-        if (!gpu || MigUuid(*gpu, compute) != mig_uuid) continue;
-        for (const std::string& node :
-             {HostNode(*gpu, kNvidiaDriver), ComputeNode(*gpu, compute)}) {
-          ASSIGN_OR_RETURN(fds.emplace_back(), OpenLocked(files, node, Opener::kHostProgram));
-        }
-        return absl::OkStatus();
-      }
+    ASSIGN_OR_RETURN(const auto found, FindMigDevice(files, mig_uuid));
+    const auto& [gpu, compute] = found;
+    for (const std::string& node : {HostNode(gpu, kNvidiaDriver), ComputeNode(gpu, compute)}) {
+      ASSIGN_OR_RETURN(fds.emplace_back(), OpenLocked(files, node, Opener::kHostProgram));
     }
-    return Error(Reason::kUnknownDevice, "the simulated host has no MIG device ", Quote(mig_uuid));
+    return absl::OkStatus();
   }));
   return fds;
+}
+
+absl::Status Machine::StartIdleContainer(const std::string& mig_uuid, int pid) const {
+  return WithHardware(dir_, [&](Transaction& files) {
+    ASSIGN_OR_RETURN(const auto found, FindMigDevice(files, mig_uuid));
+    files.PutLine(ContainerMark(found.first, found.second), CgroupOf(pid));
+    files.PutLine(absl::StrCat(layout::kRoot, "/proc/", pid, "/cgroup"),
+                  absl::StrCat("0::/containers/", pid));
+    files.PutLine(CgroupOf(pid) + "/cgroup.events", "populated 1");
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Machine::EndIdleContainer(int pid) const {
+  return WithHardware(dir_, [&](Transaction& files) {
+    files.PutLine(CgroupOf(pid) + "/cgroup.events", "populated 0");
+    return absl::OkStatus();
+  });
 }
 
 GpuSlices SlicesOn(const Transaction& files, const Device& gpu) {

@@ -116,6 +116,11 @@ nvml::Code CreateCompute(Transaction& files, const Device& gpu, GpuState& state,
   };
   while (std::ranges::any_of(state.computes, has_its_id)) ++compute.id;
   compute.serial = NextSerial(files);
+  CheckMemoryForSlice(files, gpu.name);
+  const std::string keeper = files.ReadLine(ContainerMark(gpu, compute));
+  if (!keeper.empty() && files.ReadLine(keeper + "/cgroup.events") == "populated 1") {
+    RecordViolation(files, "a new slice of " + gpu.name + " fits the nodes of a living container");
+  }
   state.computes.push_back(compute);
   ShowCapability(files, ComputeFolder(gpu, compute), ComputeMinor(gpu, compute));
   return nvml::kSuccess;
@@ -141,6 +146,10 @@ void EraseInstances(Transaction& files, const Device& gpu, GpuState& state) {
 std::string MigUuid(const Device& gpu, const GpuState::Compute& compute) {
   return absl::StrFormat("MIG-%08x-%04x-5%02x0-8000-%012x", gpu.spec.address.domain,
                          gpu.minor & 0xffff, gpu.spec.address.bus, compute.serial);
+}
+
+std::string ContainerMark(const Device& gpu, const GpuState::Compute& compute) {
+  return absl::StrCat("state/containers/", ComputeMinor(gpu, compute));
 }
 
 std::string ComputeNode(const Device& gpu, const GpuState::Compute& compute) {

@@ -29,4 +29,7 @@ std::string MigUuid(const Device& gpu, const GpuState::Compute& compute);
 // The device file that a process which uses it has open.
 std::string ComputeNode(const Device& gpu, const GpuState::Compute& compute);
 
+// The file that names the control group of the last container that was given that node.
+std::string ContainerMark(const Device& gpu, const GpuState::Compute& compute);
+
 }  // namespace gpupart::sim

@@ -177,13 +177,28 @@ void DescribePkeys(const Transaction& files, const std::string& host_name,
   if (!pkeys.empty()) found.push_back("is in " + Listed(pkeys));
 }
 
-void CheckPkeysForVm(Transaction& files, const Device& device) {
-  const std::set<Pkey> pkeys =
-      device.spec.physical_function
-          ? PkeysWith(files, {LoadVfSettings(files, device)[VfSetting::kPortGuid]})
-          : PkeysOf(files, device);
+void CheckPkeysForVm(Transaction& files, const Device& device, const std::string& tenant) {
+  const auto pkeys_of = [&](const Device& nic) {
+    return nic.spec.physical_function
+               ? PkeysWith(files, {LoadVfSettings(files, nic)[VfSetting::kPortGuid]})
+               : PkeysOf(files, nic);
+  };
+  const std::set<Pkey> pkeys = pkeys_of(device);
   if (pkeys.size() > 1) {
     RecordViolation(files, "a VM started on " + device.name + ", which is in " + Listed(pkeys));
+  }
+  if (pkeys.empty() && !IsInfiniBand(device.spec)) return;
+  const bool open_fabric = files.ReadLine(layout::kDefaultMembership) == "full";
+  for (const std::string& name : files.List(layout::kVmLocks)) {
+    const std::string owner = files.ReadLine(layout::kTenantData + name);
+    const std::optional<Device> other = LoadDevice(files, name);
+    if (!other || owner.empty() || owner == tenant || !IsUsedByVm(files, name)) continue;
+    const std::set<Pkey> theirs = pkeys_of(*other);
+    if ((open_fabric && IsInfiniBand(other->spec)) ||
+        std::ranges::find_first_of(pkeys, theirs) != pkeys.end()) {
+      RecordViolation(files, absl::StrCat(device.name, " of tenant ", tenant,
+                                          " shares a partition with ", name, " of tenant ", owner));
+    }
   }
 }
 

@@ -16,6 +16,6 @@ std::set<Pkey> PkeysOf(const Transaction& files, const Device& nic);
 void DescribePkeys(const Transaction& files, const std::string& host_name,
                    const FunctionDescription& nic, std::vector<std::string>& found);
 // Records a violation if a VM that has the device would reach several partitions.
-void CheckPkeysForVm(Transaction& files, const Device& device);
+void CheckPkeysForVm(Transaction& files, const Device& device, const std::string& tenant);
 
 }  // namespace gpupart::sim

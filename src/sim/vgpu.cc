@@ -82,6 +82,7 @@ void ShowRoom(Transaction& files, const Device& gpu, const GpuState& state, cons
 // `path` is the folder of the mediated device or of the VF.
 void AddVgpu(Transaction& files, const Device& gpu, GpuState state, const VgpuTypeModel& type,
              GpuState::Vgpu vgpu, const std::string& path) {
+  CheckMemoryForSlice(files, gpu.name);
   vgpu.type = type.id;
   while (std::ranges::count(state.vgpus, vgpu.placement, &GpuState::Vgpu::placement) > 0)
     ++vgpu.placement;

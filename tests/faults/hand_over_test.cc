@@ -1,5 +1,7 @@
 // Nothing of one tenant reaches the next, on any way between them.
 
+#include <absl/strings/escaping.h>
+
 #include <filesystem>
 
 #include "gpupart/base/files.h"
@@ -12,6 +14,7 @@ namespace {
 using ::testing::Pair;
 
 constexpr char kWarmPool[] = R"("vfio": {"warm_pool": true})";
+constexpr char kSmallSlice[] = "mig {profile: '1g.10gb'}";
 constexpr char kA100Card[] = "0302 10de:20b5 driver=nvidia persistence=on ";
 
 class HandOver : public DaemonFixture {
@@ -26,14 +29,10 @@ class HandOver : public DaemonFixture {
                          "allocation_id: '" + id + "' addresses: '" + Pci(gpu).ToString() + "'");
   }
 
-  // As the kernel shows a process in a control group.
-  void PlaceInCgroup(int pid, const std::string& cgroup, bool populated) const {
-    const std::string process = absl::StrCat(machine().root(), "/proc/", pid);
-    const std::string folder = machine().root() + "/sys/fs/cgroup" + cgroup;
-    ASSERT_OK(MakeDirectories(process));
-    ASSERT_OK(MakeDirectories(folder));
-    ASSERT_OK(ReplaceFile(process + "/cgroup", "0::" + cgroup + "\n"));
-    ASSERT_OK(ReplaceFile(folder + "/cgroup.events", absl::StrCat("populated ", populated, "\n")));
+  // For a test that makes the simulator's check fire on purpose.
+  void ExpectViolation(const std::string& words) {
+    EXPECT_THAT(machine().Violations(), ElementsAre(HasSubstr(words)));
+    daemon_.reset();
   }
 };
 
@@ -134,8 +133,8 @@ TEST_F(HandOver, AFailedResetForgetsNoneOfASlicesSteps) {
 
 TEST_F(HandOver, AnIdleContainerKeepsItsAllocationAcrossARestart) {
   Start(TwoGpus(kH100));
-  ASSERT_OK(client().Allocate("a", "mig {profile: '1g.10gb'}"));
-  PlaceInCgroup(4242, "/pods/one", /*populated=*/true);
+  const v1::Slice slice = client().Allocate("a", kSmallSlice).value().slice();
+  ASSERT_OK(machine().StartIdleContainer(slice.mig_uuid(), 4242));
   const auto track = [&](const std::string& rest) {
     return client().Call("TrackContainer", "allocation_id: 'a' " + rest);
   };
@@ -145,10 +144,11 @@ TEST_F(HandOver, AnIdleContainerKeepsItsAllocationAcrossARestart) {
   ASSERT_OK(track("pid: 4242"));
   ASSERT_EQ(daemon_->Stop(), 0);
   Restart();
-  EXPECT_THAT(client().Release("a"), Fails(Reason::kDeviceHeld, "/pods/one"));
-  PlaceInCgroup(4242, "/pods/one", /*populated=*/false);
+  EXPECT_THAT(client().Release("a"), Fails(Reason::kDeviceHeld, "/containers/4242"));
+  ASSERT_OK(machine().EndIdleContainer(4242));
   EXPECT_OK(client().Release("a"));
   EXPECT_THAT(track("pid: 4242"), Fails(Reason::kAllocationNotFound, "there is no"));
+  EXPECT_OK(client().Allocate("b", kSmallSlice));
 }
 
 TEST_F(HandOver, AProcessCannotHideBehindItsName) {
@@ -180,6 +180,81 @@ TEST_F(HandOver, TenantsShareNeitherAKeyForWantOfANameNorTheDefaultPartition) {
   ASSERT_OK(client().Release("a"));
   ASSERT_OK(machine().SetSubnetSecurity({.default_is_full = true}));
   EXPECT_THAT(client().Allocate("b", request), Fails(Reason::kNetworkNotEnforceable, "default"));
+}
+
+TEST_F(HandOver, NoWholeCardGoesOutWhileTheManagementKeysAreAtTheirDefaults) {
+  Start(TwoPairs(kIb), R"("network": {"pkeys": {"first": 1, "last": 9}})");
+  ASSERT_OK(machine().SetSubnetSecurity({false, {{"m_key"}}}));
+  EXPECT_THAT(client().Allocate("a", "gpus {count: 1} nics {per_gpu: 1} network {pkey: 5}"),
+              Fails(Reason::kNetworkNotEnforceable, "m_key"));
+}
+
+TEST_F(HandOver, AGpuWhoseResetFailsAfterAWaitStaysOutUntilItIsReset) {
+  Start(TwoPairs(kIb), R"("network": {"pkeys": {"first": 1, "last": 9}})");
+  const auto alice = Take("alice", "10", "nics {per_gpu: 1} network {pkey: 5}");
+  ASSERT_OK(StartUsing(machine(), alice.value(), "alice"));
+  Inject("pkey_leave", "", sim::Effect::kFail, -1);
+  ASSERT_THAT(client().Release("alice").value().quarantined_devices(), Not(IsEmpty()));
+  ASSERT_OK(machine().SetDeviceDead(Pci("11"), true));
+  ASSERT_OK(machine().ClearFaults());
+  ASSERT_TRUE(Settles());
+  EXPECT_EQ(client().Device("11").state(), v1::DEVICE_STATE_QUARANTINED);
+  ASSERT_OK(machine().SetDeviceDead(Pci("11"), false));
+  EXPECT_THAT(FailuresToCleanUp(client(), machine()), IsEmpty());
+}
+
+TEST_F(HandOver, ADomainThatIsAboutToStartEndsTheTtl) {
+  Start(SmallPcieHost());
+  ASSERT_OK(Take("alice", "10", "ttl {seconds: 600}"));
+  const auto rendered =
+      client().Ask<v1::RenderGuestResponse>("allocation_id: 'alice' format: GUEST_FORMAT_LIBVIRT");
+  ASSERT_TRUE(Eventually([&] {
+    return client()
+        .Call("CheckDomain", "domain_xml: '" + absl::CEscape(rendered->content()) + "'")
+        .ok();
+  }));
+  EXPECT_TRUE(Eventually([&] { return !client().Get("alice")->has_expire_time(); }));
+}
+
+// Each of these goes behind the daemon's back, to show that the simulator would see the leak.
+
+TEST_F(HandOver, TheSimulatorSeesAMigModeThatIsPassedOn) {
+  Start(TwoGpus(kA100Card));
+  ASSERT_OK(Take("alice", "10"));
+  ASSERT_OK(machine().StartVm("alice", Pcis("10")));
+  ASSERT_OK(client().Release("alice"));
+  ASSERT_OK(Take("bob", "10"));
+  ASSERT_OK(machine().SetMigMode(Pci("10"), true));
+  ASSERT_OK(machine().StartVm("bob", Pcis("10")));
+  ExpectViolation("in MIG mode");
+}
+
+TEST_F(HandOver, TheSimulatorSeesASliceOnBadMemory) {
+  Start(TwoGpus(kH100));
+  Inject("gi_create", "", sim::Effect::kHang);
+  auto allocate = InBackground([&] { return client().Allocate("a", kSmallSlice); });
+  ASSERT_TRUE(Reaches("gi_create"));
+  ASSERT_OK(sim::SetRowRemap(machine(), Pci("10"), sim::RowRemap::kFailed));
+  ASSERT_OK(machine().ClearFaults());
+  allocate.wait();
+  ExpectViolation("bad memory");
+}
+
+TEST_F(HandOver, TheSimulatorSeesAContainerThatWasNeverTracked) {
+  Start(TwoGpus(kH100));
+  const v1::Slice slice = client().Allocate("a", kSmallSlice).value().slice();
+  ASSERT_OK(machine().StartIdleContainer(slice.mig_uuid(), 4242));
+  ASSERT_OK(client().Release("a"));
+  ASSERT_OK(client().Allocate("b", kSmallSlice));
+  ExpectViolation("living container");
+}
+
+TEST_F(HandOver, TheSimulatorSeesTwoTenantsOnAnOpenFabric) {
+  Start(TwoPairs(kIb));
+  ASSERT_OK(machine().SetSubnetSecurity({.default_is_full = true}));
+  const auto alice = StartUsing(machine(), Take("a", "10", "nics {per_gpu: 1}").value(), "alice");
+  ASSERT_OK(StartUsing(machine(), Take("b", "20", "nics {per_gpu: 1}").value(), "bob"));
+  ExpectViolation("shares a partition");
 }
 
 }  // namespace

@@ -8,27 +8,10 @@
 
 #include "gpupart/sim/health.h"
 #include "support/daemon_fixture.h"
+#include "support/shortage.h"
 
 namespace gpupart::testing {
 namespace {
-
-// A lower limit on the daemon while it lasts.
-class Shortage {
- public:
-  Shortage(pid_t pid, __rlimit_resource resource, rlim_t most) : pid_(pid), resource_(resource) {
-    prlimit(pid_, resource_, nullptr, &before_);
-    const rlimit lower{most, before_.rlim_max};
-    EXPECT_EQ(prlimit(pid_, resource_, &lower, nullptr), 0);
-  }
-  Shortage(const Shortage&) = delete;
-  Shortage& operator=(const Shortage&) = delete;
-  ~Shortage() { prlimit(pid_, resource_, &before_, nullptr); }
-
- private:
-  pid_t pid_;
-  __rlimit_resource resource_;
-  rlimit before_{};
-};
 
 class NotSeeing : public DaemonFixture {
  protected:
@@ -77,37 +60,6 @@ TEST_F(NotSeeing, RunningOutOfDescriptorsDegradesNoSlice) {
   ASSERT_OK(client().Allocate("a", "mig {profile: '1g.10gb'}"));
   RunOutOfDescriptors();
   EXPECT_EQ(client().CountEvents("CONDITION_SET"), 0);
-}
-
-TEST_F(NotSeeing, RunningOutOfDescriptorsAtAnyOperationBreaksNothing) {
-  Start(SmallBoard());
-  const auto cycle = [&] {
-    client().Allocate("vm", "gpus {partition_id: 5}").IgnoreError();
-    client().Release("vm").IgnoreError();
-  };
-  cycle();
-  std::map<std::string, int> seen;
-  for (const sim::Operation& operation : machine().TakeOperations()) {
-    SCOPED_TRACE(operation.name);
-    const int skip = seen[operation.name]++;
-    ASSERT_OK(machine().AddFault({operation, sim::Effect::kHang, skip, 1}));
-    machine().TakeOperations();
-    auto call = InBackground(cycle);
-    int reached = 0;
-    ASSERT_TRUE(Eventually([&] {
-      for (const auto& each : machine().TakeOperations()) reached += each.name == operation.name;
-      return reached > skip;
-    }));
-    {
-      const Shortage shortage(daemon_->process().pid(), RLIMIT_NOFILE, 3);
-      ASSERT_OK(machine().ClearFaults());
-      call.wait_for(std::chrono::milliseconds(150));
-    }
-    call.get();
-    ASSERT_OK(client().Release("vm"));
-    ASSERT_TRUE(Eventually([&] { return client().Host().gpus().free() == 4; }));
-    ASSERT_THAT(BrokenInvariants(client(), machine()), IsEmpty());
-  }
 }
 
 TEST_F(NotSeeing, HoldersAreFoundAmongNineThousandFunctions) {

@@ -7,6 +7,7 @@
 
 #include "gpupart/store/database.h"
 #include "support/daemon_fixture.h"
+#include "support/shortage.h"
 
 namespace gpupart::testing {
 namespace {
@@ -250,6 +251,29 @@ TEST_P(Sweep, EachOperationFailsInTurn) {
     }
   }
   EXPECT_GE(noticed, points_.size());
+}
+
+// Whatever the daemon then reads looks absent, which must lose, free and quarantine nothing.
+TEST_P(Sweep, RunsOutOfDescriptorsAfterEachOperation) {
+  for (const Point& point : points_) {
+    SCOPED_TRACE(point.Name());
+    ASSERT_NO_FATAL_FAILURE(Arrange());
+    Arm(point, Effect::kHang);
+    auto call = InBackground([&] { return Act(); });
+    ptrdiff_t reached = 0;
+    ASSERT_TRUE(Eventually([&] {
+      reached += std::ranges::count(machine().TakeOperations(), point.operation);
+      return reached > point.occurrence;
+    }));
+    {
+      const Shortage shortage(daemon_->process().pid(), RLIMIT_NOFILE, 3);
+      ASSERT_OK(machine().ClearFaults());
+      call.wait_for(std::chrono::milliseconds(100));
+    }
+    call.wait();
+    ASSERT_OK(client().Release("vm"));
+    ASSERT_NO_FATAL_FAILURE(ExpectRecovery());
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Sweep,

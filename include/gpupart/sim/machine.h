@@ -186,6 +186,10 @@ class Machine {
   absl::StatusOr<std::vector<UniqueFd>> StartVmOnGroup(const std::string& tenant, int group) const;
   // Uses a MIG device in this process until the descriptors are closed.
   absl::StatusOr<std::vector<UniqueFd>> StartContainer(const std::string& mig_uuid) const;
+  // Shows the process `pid` in the control group /containers/PID, as a container that has a MIG
+  // device's nodes and opens none. Until it is ended, a new slice that fits them is a violation.
+  absl::Status StartIdleContainer(const std::string& mig_uuid, int pid) const;
+  absl::Status EndIdleContainer(int pid) const;
   // Opens a GPU through its host driver, as a CUDA program or a monitoring agent would.
   absl::StatusOr<UniqueFd> OpenOnHost(const PciAddress& gpu) const;
   // Opens a device file that belongs to no one GPU, such as /dev/nvidiactl or /dev/kfd, and takes

@@ -1,5 +1,7 @@
 #include "gpupart/lifecycle/networks.h"
 
+#include <absl/strings/str_join.h>
+
 #include <algorithm>
 
 #include "gpupart/base/files.h"
@@ -56,10 +58,19 @@ absl::Status Networks::RefuseIfFabricIsOpen(const Record& record) {
   }
   const absl::StatusOr<SubnetSecurity> security = subnet_manager_->Security();
   RETURN_IF_ERROR(Noted(security.status()));
-  if (security->default_is_full != true) return absl::OkStatus();
-  return Error(Reason::kNetworkNotEnforceable, network->ToString(),
-               " would not isolate these NICs, since all ports are full members of the default "
-               "partition; make them limited members, as \"gpupartctl check\" describes");
+  if (security->default_is_full == true) {
+    return Error(Reason::kNetworkNotEnforceable, network->ToString(),
+                 " would not isolate these NICs, since all ports are full members of the default "
+                 "partition; make them limited members, as \"gpupartctl check\" describes");
+  }
+  // A VF cannot send management packets.
+  if (host_.options.policy.nic_vfs || !security->default_keys || security->default_keys->empty()) {
+    return absl::OkStatus();
+  }
+  return Error(Reason::kNetworkNotEnforceable, "a tenant with a whole card could leave ",
+               network->ToString(), ", since the subnet manager has its defaults for ",
+               absl::StrJoin(*security->default_keys, ", "),
+               "; set them as \"gpupartctl check\" describes, or hand out VFs");
 }
 
 absl::Status Networks::Inspect(UnitRecord& unit) {

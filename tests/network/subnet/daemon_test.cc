@@ -27,8 +27,9 @@ std::vector<std::string> HostAt(int adapter) {
                            {"net=net1", "net=net1 guid=" + GuidText(Fabric::Port(adapter + 1))}})};
 }
 
+// Both fabrics have their default management keys, under which whole cards would be refused.
 std::string ConfigWith(const std::string& subnet_manager) {
-  return R"("log_level": "debug", "network": {"pkeys": {"first": "0x100", "last": "0x1ff"},
+  return R"("log_level": "debug", "network": {"isolated_elsewhere": true, "pkeys": {"first": "0x100", "last": "0x1ff"},
       "tenants": {"acme": {"pkey": "0x101"}, "zeta": {"pkey": "0x102"}}, "subnet_manager": )" +
          subnet_manager + "}";
 }
