@@ -1,13 +1,32 @@
-# Lowest first: a module uses only those above it in this list.
+# The messages that are stored, or sent to a helper. Each file lies beside the code that uses it.
+set(out ${CMAKE_CURRENT_BINARY_DIR})
+file(GLOB_RECURSE protos CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.proto)
+list(TRANSFORM protos REPLACE "[.]proto$" "")
+foreach(proto ${protos})
+  generate_proto(${CMAKE_CURRENT_SOURCE_DIR} ${proto})
+endforeach()
+add_library(gpupart_wire STATIC ${generated})
+target_include_directories(gpupart_wire SYSTEM PUBLIC ${out})
+target_link_libraries(gpupart_wire PUBLIC protobuf::libprotobuf)
+target_compile_options(gpupart_wire PRIVATE -w -O1)
+set(generated)
+
+# A module uses only those that come before it here; tests/base/layers_test.cc checks that.
 add_subdirectory(base)
 add_subdirectory(topology)
+add_subdirectory(config)
+add_subdirectory(http)
 add_subdirectory(allocator)
 add_subdirectory(guest)
 add_subdirectory(store)
-add_subdirectory(backend)
-add_subdirectory(backend/libvirt)
-add_subdirectory(lifecycle)
+add_subdirectory(helper)
+add_subdirectory(core)
+add_subdirectory(resources)
+add_subdirectory(host)
 add_subdirectory(api)
+add_subdirectory(client)
+
+# The programs.
 add_subdirectory(sim)
 add_subdirectory(daemon)
 add_subdirectory(opensm)

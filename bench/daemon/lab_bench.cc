@@ -11,8 +11,8 @@
 
 #include "caller.h"
 #include "figures.h"
-#include "gpupart/backend/kernel.h"
 #include "gpupart/base/files.h"
+#include "gpupart/resources/kernel/kernel.h"
 #include "gpupart/sim/machine.h"
 #include "lab/devices.h"
 #include "lab/guest_devices.h"

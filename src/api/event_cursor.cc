@@ -1,8 +1,11 @@
 #include "event_cursor.h"
 
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 
+#include "gpupart/base/clock.h"
+#include "gpupart/base/status.h"
 #include "gpupart/base/text.h"
 
 namespace gpupart {

@@ -1,7 +1,11 @@
 #pragma once
 
+#include <absl/status/statusor.h>
+
+#include <cstdint>
 #include <string>
 
+#include "gpupart/store/event.h"
 #include "gpupart/store/store.h"
 #include "gpupart/v1/host_service.pb.h"
 

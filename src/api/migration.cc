@@ -1,5 +1,10 @@
 #include "migration.h"
 
+#include "gpupart/base/status.h"
+#include "gpupart/host/terms.h"
+#include "gpupart/resources/nic/nics.h"
+#include "gpupart/resources/slice/slices.h"
+#include "gpupart/topology/slice.h"
 #include "requests.h"
 #include "responses.h"
 #include "slice_responses.h"
@@ -11,22 +16,22 @@ constexpr size_t kMaxMetadataBytes = 16 << 10;
 
 }  // namespace
 
-v1::MigrationPlan DescribePlan(const Record& record, const MigrationTerms& terms) {
+v1::MigrationPlan DescribePlan(const Allocation& record, const MigrationTerms& terms) {
   v1::MigrationPlan plan;
   plan.set_allocation_id(record.id);
-  plan.set_tenant(record.request.tenant);
-  if (record.slice() == nullptr) {
+  plan.set_tenant(RequestOf(record).tenant);
+  if (SliceOf(record) == nullptr) {
     plan.mutable_gpus()->set_count(record.Gpus().size());
-    plan.mutable_nics()->set_per_gpu(record.NicsPerGpu());
-    plan.set_exclusive_switches(record.request.exclusive_switches);
-  } else if (const Slice& slice = record.slice()->plan; slice.kind == Slice::Kind::kMig) {
+    plan.mutable_nics()->set_per_gpu(NicsPerGpu(record));
+    plan.set_exclusive_switches(RequestOf(record).exclusive_switches);
+  } else if (const Slice& slice = SliceOf(record)->plan; slice.kind == Slice::Kind::kMig) {
     plan.mutable_mig()->set_profile(slice.type);
   } else {
     plan.mutable_vgpu()->set_type(slice.type);
     if (slice.scheduler)
       *plan.mutable_vgpu()->mutable_scheduler() = DescribeScheduler(*slice.scheduler);
   }
-  if (record.network()) *plan.mutable_network() = DescribeNetwork(*record.network());
+  if (NetworkOf(record)) *plan.mutable_network() = DescribeNetwork(*NetworkOf(record));
   plan.set_gpu_ids(terms.gpu_ids);
   plan.set_driver_version(terms.driver_version);
   plan.set_vgpu_metadata(terms.vgpu_metadata);

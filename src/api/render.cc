@@ -1,8 +1,10 @@
 #include "render.h"
 
-#include "gpupart/base/files.h"
-#include "gpupart/lifecycle/allocations.h"
-#include "gpupart/lifecycle/guest_for.h"
+#include "gpupart/base/status.h"
+#include "gpupart/core/reports.h"
+#include "gpupart/guest/guest.h"
+#include "gpupart/host/guest_for.h"
+#include "gpupart/host/observation.h"
 #include "requests.h"
 
 namespace gpupart {
@@ -34,21 +36,20 @@ absl::StatusOr<std::string> RenderAs(const Guest& guest, const v1::RenderGuestRe
 
 }  // namespace
 
-absl::StatusOr<std::string> Render(const Host& host, const GuestOptions& options,
+absl::StatusOr<std::string> Render(const Ledger& ledger, const Observer& observer,
+                                   const GuestOptions& options,
                                    const v1::RenderGuestRequest& request) {
   RETURN_IF_ERROR(ValidateId(request.allocation_id()));
-  const RecordPtr record = host.ledger.Find(request.allocation_id());
+  const AllocationPtr record = ledger.Find(request.allocation_id());
   if (!record) return AllocationNotFound(request.allocation_id());
-  const Sight sight = host.inventory.Look();
-  ASSIGN_OR_RETURN(Guest guest, GuestFor(*record, sight));
+  const Observation observed = observer.Latest();
+  ASSIGN_OR_RETURN(Guest guest, GuestFor(*record, observed));
   guest.packages = options.packages;
   guest.client_program = options.client_program;
   guest.daemon_socket = options.daemon_socket;
   guest.driver_version = options.driver_version;
-  if (guest.driver_version.empty()) {
-    guest.driver_version =
-        ReadAttribute(host.hardware.root() + "/sys/module/nvidia/version").value_or("");
-  }
+  if (guest.driver_version.empty())
+    guest.driver_version = observer.CurrentVersions().drivers["nvidia"];
   return RenderAs(guest, request);
 }
 

@@ -1,11 +1,20 @@
 #include "requests.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
+#include <sys/types.h>
 
 #include <algorithm>
+#include <set>
 
+#include "gpupart/allocator/allocator.h"
+#include "gpupart/allocator/slice_request.h"
 #include "gpupart/api/server.h"
+#include "gpupart/base/status.h"
 #include "gpupart/base/text.h"
+#include "gpupart/resources/gpu/identity.h"
+#include "gpupart/topology/network.h"
+#include "gpupart/topology/slice.h"
 
 namespace gpupart {
 namespace {

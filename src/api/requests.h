@@ -1,9 +1,14 @@
 #pragma once
 
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "gpupart/store/records.h"
+#include "gpupart/base/pci_address.h"
+#include "gpupart/host/terms.h"
 #include "gpupart/v1/host_service.pb.h"
 
 // Validates requests and turns them into the daemon's own types. Needs no knowledge of the host.

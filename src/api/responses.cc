@@ -1,12 +1,30 @@
 #include "responses.h"
 
+#include <absl/strings/str_cat.h>
 #include <google/protobuf/util/time_util.h>
 
 #include <algorithm>
+#include <chrono>
+#include <map>
 
+#include "gpupart/allocator/allocator.h"
+#include "gpupart/allocator/slices.h"
+#include "gpupart/base/clock.h"
+#include "gpupart/base/status.h"
 #include "gpupart/base/text.h"
-#include "gpupart/lifecycle/health_picture.h"
-#include "gpupart/lifecycle/neighbours.h"
+#include "gpupart/core/ledger.h"
+#include "gpupart/host/device_health.h"
+#include "gpupart/host/neighbours.h"
+#include "gpupart/host/terms.h"
+#include "gpupart/resources/gpu/identity.h"
+#include "gpupart/resources/nic/nics.h"
+#include "gpupart/resources/nvswitch/fabric.h"
+#include "gpupart/resources/pkey/pkeys.h"
+#include "gpupart/resources/slice/slices.h"
+#include "gpupart/resources/vfio/binding.h"
+#include "gpupart/topology/device.h"
+#include "gpupart/topology/slice.h"
+#include "gpupart/topology/topology.h"
 #include "health/health_calls.h"
 #include "slice_responses.h"
 #include "translate.h"
@@ -67,9 +85,9 @@ v1::PciFunction DescribePci(const Device& device) {
   return pci;
 }
 
-v1::DeviceState StateOf(const HostView& view, size_t unit) {
-  const std::optional<Obstacle> obstacle = view.ObstacleOf(unit);
-  if (view.units()[unit].claims.empty() && view.IsBlocked(unit)) {
+v1::DeviceState StateOf(const HostStatus& host, size_t unit) {
+  const std::optional<Obstacle> obstacle = host.ObstacleOf(unit);
+  if (!host.units()[unit].HasRecord() && host.IsBlocked(unit)) {
     return v1::DEVICE_STATE_BLOCKED;
   }
   if (!obstacle) return v1::DEVICE_STATE_FREE;
@@ -79,28 +97,33 @@ v1::DeviceState StateOf(const HostView& view, size_t unit) {
 }
 
 void AddRecorded(const FunctionRecord& function, v1::Device& out) {
-  out.set_host_driver(function.host.driver.value_or(""));
+  out.set_host_driver(function.notes.Get<HostSetup>().driver.value_or(""));
   out.set_reset_method(function.reset_method);
 }
 
-void AddUnitStatus(const HostView& view, size_t unit, const PciAddress& address, v1::Device& out) {
-  const UnitStatus& status = view.units()[unit];
-  out.set_state(StateOf(view, unit));
+void AddUnitStatus(const HostStatus& host, size_t unit, const PciAddress& address,
+                   v1::Device& out) {
+  const UnitStatus& status = host.units()[unit];
+  out.set_state(StateOf(host, unit));
   out.set_cordoned(!status.cordon.empty());
   out.set_warm(status.warm);
   if (out.state() == v1::DEVICE_STATE_BLOCKED) {
-    out.set_state_detail(view.topology().units()[unit].blockers.front().message);
-  } else if (const std::optional<Obstacle> obstacle = view.ObstacleOf(unit)) {
+    out.set_state_detail(host.topology().units()[unit].blockers.front().message);
+  } else if (const std::optional<Obstacle> obstacle = host.ObstacleOf(unit)) {
     out.set_state_detail(obstacle->detail);
   }
   for (const Claim& claim : status.claims) {
-    if (claim.record->kind == Record::Kind::kSlice) out.add_slice_allocation_ids(claim.record->id);
+    if (claim.allocation->extent == Record::Extent::kPart) {
+      out.add_slice_allocation_ids(claim.allocation->id);
+    } else if (out.allocation_id().empty()) {
+      out.set_allocation_id(claim.allocation->id);
+    }
   }
   // Backwards, so that the strongest claim has the last word.
-  for (size_t left = status.claims.size(); left > 0; --left) {
-    const Record& record = *status.claims[left - 1].record;
-    if (record.slice() != nullptr) continue;
-    if (record.IsAllocation()) out.set_allocation_id(record.id);
+  const std::vector<RecordPtr> records = status.Records();
+  for (size_t left = records.size(); left > 0; --left) {
+    const Record& record = *records[left - 1];
+    if (SliceOf(record) != nullptr) continue;
     for (const UnitRecord& recorded : record.units) {
       for (const FunctionRecord& function : recorded.functions) {
         if (function.address == address) AddRecorded(function, out);
@@ -110,13 +133,13 @@ void AddUnitStatus(const HostView& view, size_t unit, const PciAddress& address,
 }
 
 // A part that has left its address is described from the record, never as the part that is there.
-v1::Device DescribeMember(const HostView& view, const Record& record,
+v1::Device DescribeMember(const HostStatus& host, const Allocation& record,
                           const FunctionRecord& function) {
-  const Device* device = view.topology().Find(function.address);
+  const Device* device = host.topology().Find(function.address);
   v1::Device out;
   if (device != nullptr &&
-      ComparePart(function.part, view.sight().PartAt(*device)) != PartMatch::kDifferent) {
-    out = DescribeDevice(view, function.address);
+      ComparePart(function.part, host.observed().PartAt(*device)) != PartMatch::kDifferent) {
+    out = DescribeDevice(host, function.address);
   } else {
     out.set_address(function.address.ToString());
     out.set_kind(KindOf(function.kind));
@@ -130,8 +153,8 @@ v1::Device DescribeMember(const HostView& view, const Record& record,
   return out;
 }
 
-void AddSurroundings(const HostView& view, const Record& record, v1::Allocation& out) {
-  const Topology& topology = view.topology();
+void AddSurroundings(const HostStatus& host, const Allocation& record, v1::Allocation& out) {
+  const Topology& topology = host.topology();
   for (const NicPair& pair : AllNicPairs(topology, record)) {
     v1::NicPair& entry = *out.add_nic_pairs();
     entry.set_gpu_address(pair.gpu.ToString());
@@ -142,7 +165,7 @@ void AddSurroundings(const HostView& view, const Record& record, v1::Allocation&
         {v1::DISTANCE_SAME_SWITCH, v1::DISTANCE_SAME_SWITCH_TREE, v1::DISTANCE_SAME_HOST_BRIDGE,
          v1::DISTANCE_SAME_NUMA_NODE, v1::DISTANCE_ACROSS_NUMA_NODES}));
   }
-  for (const SharedResource& resource : SharedWithOthers(view, record)) {
+  for (const SharedResource& resource : SharedWithOthers(host, record)) {
     v1::Shared& entry = *out.add_shared();
     entry.set_kind(
         Translate(resource.kind,
@@ -151,28 +174,28 @@ void AddSurroundings(const HostView& view, const Record& record, v1::Allocation&
     entry.set_name(resource.name);
     for (const std::string& id : resource.allocation_ids) entry.add_allocation_ids(id);
   }
-  out.set_exclusive_switches(record.request.exclusive_switches);
+  out.set_exclusive_switches(RequestOf(record).exclusive_switches);
 }
 
-v1::Fabric DescribeFabric(const HostView& view) {
-  const FabricMode mode = view.topology().fabric_mode();
-  const absl::Status& status = view.sight().fabric.value.status;
+v1::Fabric DescribeFabric(const HostStatus& host) {
+  const FabricMode mode = host.topology().fabric_mode();
+  const absl::Status& status = host.observed().fabric.value.status;
   v1::Fabric fabric;
   fabric.set_mode(
       Translate(mode, {v1::FABRIC_MODE_NONE, v1::FABRIC_MODE_SHARED, v1::FABRIC_MODE_WHOLE_BOARD}));
-  if (view.topology().vgpu_fabric()) fabric.set_mode(v1::FABRIC_MODE_VGPU);
+  if (host.topology().vgpu_fabric()) fabric.set_mode(v1::FABRIC_MODE_VGPU);
   fabric.set_state(mode != FabricMode::kShared                    ? v1::FABRIC_STATE_NOT_USED
                    : status.ok()                                  ? v1::FABRIC_STATE_READY
                    : ReasonOf(status) == Reason::kFabricWrongMode ? v1::FABRIC_STATE_WRONG_MODE
                                                                   : v1::FABRIC_STATE_UNAVAILABLE);
   fabric.set_detail(Printable(status.message()));
-  fabric.set_module_map_complete(view.ModuleMapComplete());
+  fabric.set_module_map_complete(host.ModuleMapComplete());
   fabric.set_experimental(mode == FabricMode::kShared &&
-                          view.topology().board_generation() == HgxGeneration::kAmpereOrOlder);
+                          host.topology().board_generation() == HgxGeneration::kAmpereOrOlder);
   return fabric;
 }
 
-v1::SubnetManager DescribeSubnetManager(const SubnetManagerReport& report) {
+v1::SubnetManager DescribeSubnetManager(const SubnetManagerObservation& report) {
   v1::SubnetManager out;
   out.set_kind(report.kind);
   out.set_state(report.kind.empty()  ? v1::SUBNET_MANAGER_STATE_NOT_USED
@@ -182,11 +205,12 @@ v1::SubnetManager DescribeSubnetManager(const SubnetManagerReport& report) {
   return out;
 }
 
-void AddNetwork(const Record& record, v1::Allocation& out) {
+void AddNetwork(const Allocation& record, v1::Allocation& out) {
   for (const UnitRecord& unit : record.units) {
-    if (!unit.membership) continue;
-    *out.mutable_network() = DescribeNetwork(unit.membership->network);
-    for (const NicPort& port : unit.membership->ports) {
+    const auto* membership = unit.notes.Find<Membership>();
+    if (membership == nullptr) continue;
+    *out.mutable_network() = DescribeNetwork(membership->network);
+    for (const NicPort& port : membership->ports) {
       v1::NetworkPort& entry = *out.add_network_ports();
       entry.set_nic_address(port.function.ToString());
       if (port.link == LinkLayer::kInfiniBand) entry.set_port_guid(GuidText(port.guid));
@@ -195,12 +219,12 @@ void AddNetwork(const Record& record, v1::Allocation& out) {
   }
 }
 
-v1::GpuCounts CountGpus(const HostView& view) {
+v1::GpuCounts CountGpus(const HostStatus& host) {
   std::map<v1::DeviceState, uint32_t> gpus;
   v1::GpuCounts counts;
-  for (size_t unit = 0; unit < view.units().size(); ++unit) {
-    const auto count = static_cast<uint32_t>(view.topology().units()[unit].gpus.size());
-    gpus[StateOf(view, unit)] += count;
+  for (size_t unit = 0; unit < host.units().size(); ++unit) {
+    const auto count = static_cast<uint32_t>(host.topology().units()[unit].gpus.size());
+    gpus[StateOf(host, unit)] += count;
     counts.set_total(counts.total() + count);
   }
   counts.set_free(gpus[v1::DEVICE_STATE_FREE]);
@@ -215,24 +239,24 @@ v1::GpuCounts CountGpus(const HostView& view) {
 
 }  // namespace
 
-v1::Device DescribeDevice(const HostView& view, const PciAddress& address) {
+v1::Device DescribeDevice(const HostStatus& host, const PciAddress& address) {
   v1::Device out;
   out.set_address(address.ToString());
-  const Device* device = view.topology().Find(address);
+  const Device* device = host.topology().Find(address);
   out.set_numa_node(device != nullptr ? device->numa_node : -1);
   if (device == nullptr) return out;
 
   out.set_kind(KindOf(device->kind));
   if (device->iommu_group) out.set_iommu_group(*device->iommu_group);
-  out.set_uuid(view.sight().PartAt(*device).uuid);
-  if (const auto module_id = view.sight().ModuleAt(address)) out.set_module_id(*module_id);
+  out.set_uuid(host.observed().PartAt(*device).uuid);
+  if (const auto module_id = host.observed().ModuleAt(address)) out.set_module_id(*module_id);
   out.set_model(device->model);
   if (device->parent) out.set_parent_address(device->parent->ToString());
   *out.mutable_pci() = DescribePci(*device);
-  const std::optional<size_t> unit = view.topology().UnitOf(address);
+  const std::optional<size_t> unit = host.topology().UnitOf(address);
   const bool sliced =
-      unit && std::ranges::any_of(view.units()[*unit].claims, [](const Claim& claim) {
-        return claim.record->slice() != nullptr;
+      unit && std::ranges::any_of(host.units()[*unit].Records(), [](const RecordPtr& record) {
+        return SliceOf(*record) != nullptr;
       });
   for (const Blocker& blocker : device->blockers) {
     if (sliced && blocker.cause == Blocker::kHasVfs) continue;
@@ -240,23 +264,23 @@ v1::Device DescribeDevice(const HostView& view, const PciAddress& address) {
     entry.set_reason(blocker.Name());
     entry.set_message(blocker.message);
   }
-  out.set_driver(Printable(unit ? view.sight().drivers.value.at(address) : device->driver));
-  if (unit) AddUnitStatus(view, *unit, address, out);
-  AddHealth(view, *device, out);
+  out.set_driver(Printable(unit ? host.observed().drivers.value.at(address) : device->driver));
+  if (unit) AddUnitStatus(host, *unit, address, out);
+  AddHealth(host, *device, out);
   return out;
 }
 
-v1::GetTopologyResponse DescribeTopology(const HostView& view) {
+v1::GetTopologyResponse DescribeTopology(const HostStatus& host) {
   v1::GetTopologyResponse response;
-  for (const Device& device : view.topology().devices()) {
-    *response.add_devices() = DescribeDevice(view, device.address);
+  for (const Device& device : host.topology().devices()) {
+    *response.add_devices() = DescribeDevice(host, device.address);
   }
-  for (const auto& [id, members] : view.topology().groups()) {
+  for (const auto& [id, members] : host.topology().groups()) {
     v1::IommuGroup& group = *response.add_iommu_groups();
     group.set_id(id);
     for (const PciAddress& member : members) group.add_addresses(member.ToString());
   }
-  for (const NumaNode& node : view.topology().numa_nodes()) {
+  for (const NumaNode& node : host.topology().numa_nodes()) {
     v1::NumaNode& out = *response.add_numa_nodes();
     out.set_id(node.id);
     out.set_cpus(Printable(node.cpus));
@@ -264,10 +288,10 @@ v1::GetTopologyResponse DescribeTopology(const HostView& view) {
   return response;
 }
 
-v1::Allocation DescribeAllocation(const HostView& view, const Record& record) {
+v1::Allocation DescribeAllocation(const HostStatus& host, const Allocation& record) {
   v1::Allocation out;
   out.set_allocation_id(record.id);
-  out.set_tenant(record.request.tenant);
+  out.set_tenant(RequestOf(record).tenant);
   out.set_state(
       Translate(record.phase, {v1::ALLOCATION_STATE_PREPARING, v1::ALLOCATION_STATE_READY,
                                v1::ALLOCATION_STATE_RELEASING, v1::ALLOCATION_STATE_RELEASING}));
@@ -279,34 +303,34 @@ v1::Allocation DescribeAllocation(const HostView& view, const Record& record) {
     entry.set_message(Printable(condition.message));
     *entry.mutable_since() = Timestamp(condition.since_unix_ms);
   }
-  if (record.partition_id) out.set_partition_id(*record.partition_id);
+  if (PartitionIdOf(record)) out.set_partition_id(*PartitionIdOf(record));
   std::map<PciAddress, const FunctionRecord*> members;
   for (const UnitRecord& unit : record.units) {
     for (const FunctionRecord& function : unit.functions) members[function.address] = &function;
   }
   for (const auto& [address, function] : members) {
-    *out.add_devices() = DescribeMember(view, record, *function);
+    *out.add_devices() = DescribeMember(host, record, *function);
   }
   out.set_kind(
-      Translate(record.kind, {v1::ALLOCATION_KIND_PASSTHROUGH, v1::ALLOCATION_KIND_FABRIC_ONLY,
-                              v1::ALLOCATION_KIND_SLICE}));
-  if (record.request.generation) out.set_generation(*record.request.generation);
-  if (record.request.owner_uid) out.set_owner_uid(*record.request.owner_uid);
+      Translate(record.extent, {v1::ALLOCATION_KIND_PASSTHROUGH, v1::ALLOCATION_KIND_FABRIC_ONLY,
+                                v1::ALLOCATION_KIND_SLICE}));
+  if (RequestOf(record).generation) out.set_generation(*RequestOf(record).generation);
+  if (RequestOf(record).owner_uid) out.set_owner_uid(*RequestOf(record).owner_uid);
   *out.mutable_create_time() = Timestamp(record.created_unix_ms);
-  if (const std::optional<Instant> expiry = record.Expiry()) {
+  if (const std::optional<Instant> expiry = ExpiryOf(record)) {
     const auto left = std::chrono::ceil<Milliseconds>(*expiry - Clock::now());
     *out.mutable_expire_time() = Timestamp(UnixMilliseconds() + left.count());
   }
   out.set_requested_by(record.requested_by);
-  AddSurroundings(view, record, out);
+  AddSurroundings(host, record, out);
   AddNetwork(record, out);
-  const SliceRecord* slice = record.slice();
+  const SliceRecord* slice = SliceOf(record);
   out.set_isolation(DescribeIsolation(slice != nullptr ? IsolationOf(slice->plan.kind)
                                                        : Isolation::kDedicatedGpu));
   if (slice == nullptr) return out;
   *out.mutable_slice() = DescribeSlice(record);
   if (slice->access.vf) {
-    v1::Device& vf = *out.add_devices() = DescribeDevice(view, *slice->access.vf);
+    v1::Device& vf = *out.add_devices() = DescribeDevice(host, *slice->access.vf);
     vf.set_state(v1::DEVICE_STATE_ALLOCATED);
     vf.set_allocation_id(record.id);
   }
@@ -323,26 +347,26 @@ v1::Network DescribeNetwork(const Network& network) {
   return out;
 }
 
-v1::Host DescribeHost(const HostView& view) {
-  v1::Host host;
-  *host.mutable_fabric() = DescribeFabric(view);
-  *host.mutable_subnet_manager() = DescribeSubnetManager(view.sight().subnet_manager);
-  for (const Capacity& capacity : CapacityBySize(view.SupplyFor(Purpose::kPassthrough))) {
-    v1::Capacity& out = *host.add_capacity();
-    out.set_gpu_count(capacity.gpu_count);
-    out.set_free(capacity.free);
-    out.set_total(capacity.total);
+v1::Host DescribeHost(const HostStatus& host) {
+  v1::Host out;
+  *out.mutable_fabric() = DescribeFabric(host);
+  *out.mutable_subnet_manager() = DescribeSubnetManager(host.observed().subnet_manager);
+  for (const Capacity& capacity : CapacityBySize(host.SupplyFor(Purpose::kPassthrough))) {
+    v1::Capacity& size = *out.add_capacity();
+    size.set_gpu_count(capacity.gpu_count);
+    size.set_free(capacity.free);
+    size.set_total(capacity.total);
   }
-  *host.mutable_gpus() = CountGpus(view);
-  for (const SliceOffer& offer : OfferedSlices(view.SliceSupplyNow()))
-    *host.add_offers() = DescribeOffer(offer);
-  if (const Cordon* cordon = view.host_cordon()) {
-    host.set_cordoned(true);
-    host.set_cordon_reason(cordon->reason);
+  *out.mutable_gpus() = CountGpus(host);
+  for (const SliceOffer& offer : OfferedSlices(host.SliceSupplyNow()))
+    *out.add_offers() = DescribeOffer(offer);
+  if (const Cordon* cordon = host.host_cordon()) {
+    out.set_cordoned(true);
+    out.set_cordon_reason(cordon->reason);
   }
-  for (const PciAddress& lost : LostDevices(view)) host.add_lost_addresses(lost.ToString());
-  if (view.sight().health) host.set_kernel_log_problem(Printable(view.sight().health->log_problem));
-  return host;
+  for (const PciAddress& lost : LostDevices(host)) out.add_lost_addresses(lost.ToString());
+  out.set_kernel_log_problem(Printable(host.observed().health->log_problem));
+  return out;
 }
 
 v1::Versions DescribeVersions(const Versions& versions) {
@@ -360,10 +384,10 @@ v1::Versions DescribeVersions(const Versions& versions) {
   return out;
 }
 
-v1::ListPartitionsResponse DescribePartitions(const HostView& view) {
-  const Supply supply = view.SupplyFor(Purpose::kPassthrough);
+v1::ListPartitionsResponse DescribePartitions(const HostStatus& host) {
+  const Supply supply = host.SupplyFor(Purpose::kPassthrough);
   v1::ListPartitionsResponse response;
-  for (const auto& [partition, owner] : view.partitions()) {
+  for (const auto& [partition, owner] : host.partitions()) {
     v1::Partition& out = *response.add_partitions();
     out.set_partition_id(partition.id);
     for (const PciAddress& gpu : partition.gpus) out.add_gpu_addresses(gpu.ToString());

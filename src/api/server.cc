@@ -4,7 +4,11 @@
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/server_posix.h>
 
-#include "gate.h"
+#include <chrono>
+
+#include "admission.h"
+#include "gpupart/base/status.h"
+#include "gpupart/base/unique_fd.h"
 #include "grpc/health/v1/health.pb.h"
 #include "host_service.h"
 #include "metrics/exposition.h"
@@ -30,10 +34,11 @@ std::shared_ptr<grpc::ServerCredentials> MutualTls(const TlsOptions& tls) {
 
 // In order of construction; the listeners go first and the options last.
 struct ApiServer::Parts {
-  explicit Parts(ServerOptions the_options) : options(std::move(the_options)), gate(options.tls) {}
+  explicit Parts(ServerOptions the_options)
+      : options(std::move(the_options)), admission(options.tls) {}
 
   const ServerOptions options;
-  Gate gate;
+  Admission admission;
   std::unique_ptr<grpc::Service> service;
   std::shared_ptr<prometheus::Collectable> latencies;
   std::shared_ptr<prometheus::Collectable> gauges;
@@ -49,11 +54,10 @@ ApiServer::~ApiServer() {
   parts_->server->Shutdown(std::chrono::system_clock::now() + kLastRepliesPatience);
 }
 
-absl::StatusOr<std::unique_ptr<ApiServer>> ApiServer::Start(Host& host,
-                                                            const Reconciler& reconciler,
+absl::StatusOr<std::unique_ptr<ApiServer>> ApiServer::Start(const Services& services,
                                                             const ServerOptions& options) {
   auto parts = std::make_unique<Parts>(options);
-  parts->service = MakeHostService(host, reconciler, parts->gate, parts->options);
+  parts->service = MakeHostService(services, parts->admission, parts->options);
 
   // Reflection can describe the built-in health service only if its messages are linked in.
   grpc::health::v1::HealthCheckRequest::descriptor();
@@ -68,8 +72,8 @@ absl::StatusOr<std::unique_ptr<ApiServer>> ApiServer::Start(Host& host,
     builder.AddListeningPort(address, MutualTls(options.tls.value()));
   }
   if (!options.http_address.empty()) {
-    parts->latencies = std::make_shared<Latencies>(host.step_times, builder);
-    parts->gauges = MakeGauges(host, reconciler, parts->options);
+    parts->latencies = std::make_shared<Latencies>(services.steps, builder);
+    parts->gauges = MakeGauges(services.observer, services.reconciler, parts->options);
   }
   parts->server = builder.BuildAndStart();
   if (!parts->server) {
@@ -89,7 +93,7 @@ absl::StatusOr<std::unique_ptr<ApiServer>> ApiServer::Start(Host& host,
     ASSIGN_OR_RETURN(running.listeners.emplace_back(),
                      UnixListener::Start(
                          path, options.socket_group, [&](UniqueFd connection, std::string caller) {
-                           running.gate.NoteConnection(connection.get(), std::move(caller));
+                           running.admission.NoteConnection(connection.get(), std::move(caller));
                            grpc::AddInsecureChannelFromFd(running.server.get(),
                                                           connection.release());
                          }));
@@ -100,7 +104,7 @@ absl::StatusOr<std::unique_ptr<ApiServer>> ApiServer::Start(Host& host,
 void ApiServer::Drain(Instant deadline) {
   parts_->server->GetHealthCheckService()->Shutdown();
   parts_->listeners.clear();
-  parts_->gate.Close(deadline);
+  parts_->admission.Close(deadline);
 }
 
 }  // namespace gpupart

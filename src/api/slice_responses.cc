@@ -1,6 +1,7 @@
 #include "slice_responses.h"
 
 #include "gpupart/base/text.h"
+#include "gpupart/resources/slice/slices.h"
 #include "translate.h"
 
 namespace gpupart {
@@ -52,8 +53,8 @@ v1::Offer DescribeOffer(const SliceOffer& offer) {
   return out;
 }
 
-v1::Slice DescribeSlice(const Record& record) {
-  const auto& [slice, host, access] = *record.slice();
+v1::Slice DescribeSlice(const Allocation& record) {
+  const auto& [slice, host, access] = *SliceOf(record);
   v1::Slice out;
   out.set_kind(SliceKindOf(slice.kind));
   out.set_type(Printable(slice.type));

@@ -1,6 +1,8 @@
 #pragma once
 
-#include "gpupart/lifecycle/host_view.h"
+#include "gpupart/allocator/slices.h"
+#include "gpupart/core/records.h"
+#include "gpupart/topology/slice.h"
 #include "gpupart/v1/host_service.pb.h"
 
 // The API's messages about parts of GPUs.
@@ -11,6 +13,6 @@ v1::Scheduler DescribeScheduler(const Scheduler& scheduler);
 v1::Offer DescribeOffer(const SliceOffer& offer);
 
 // The record must have a slice.
-v1::Slice DescribeSlice(const Record& record);
+v1::Slice DescribeSlice(const Allocation& record);
 
 }  // namespace gpupart

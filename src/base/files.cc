@@ -14,27 +14,25 @@
 #include <cstdlib>
 #include <memory>
 
+// A program exports these, so that a library which has its own copy of this file counts with it.
+std::atomic<uint64_t> gpupart_failed_looks = 0;
+std::atomic<int> gpupart_failed_look_error = 0;
+
 namespace gpupart {
-namespace {
 
-std::atomic<uint64_t> failed_look_count = 0;
-std::atomic<int> last_look_error = 0;
-
-}  // namespace
-
-FailedLooks::FailedLooks() : count_at_start_(failed_look_count) {}
+FailedLooks::FailedLooks() : count_at_start_(gpupart_failed_looks) {}
 
 absl::Status FailedLooks::status() const {
-  if (failed_look_count == count_at_start_) return absl::OkStatus();
+  if (gpupart_failed_looks == count_at_start_) return absl::OkStatus();
   return Error(Reason::kDriverUnavailable,
-               ErrnoError(last_look_error, "cannot look at the host").message(),
+               ErrnoError(gpupart_failed_look_error, "cannot look at the host").message(),
                "; free some descriptors or memory, and try again");
 }
 
 bool FailedLooks::Note(int error) {
   if (error != EMFILE && error != ENFILE && error != ENOMEM) return false;
-  last_look_error = error;
-  ++failed_look_count;
+  gpupart_failed_look_error = error;
+  ++gpupart_failed_looks;
   return true;
 }
 

@@ -14,8 +14,8 @@
 #include <atomic>
 #include <cerrno>
 #include <deque>
-#include <mutex>
 
+#include "gpupart/base/mutex.h"
 #include "gpupart/base/text.h"
 
 namespace gpupart {
@@ -27,9 +27,9 @@ std::atomic<LogLevel> threshold = LogLevel::kInfo;
 constexpr size_t kMostRecentBytes = size_t{512} << 10;
 
 struct RecentLines {
-  std::mutex mutex;
-  std::deque<std::string> lines;
-  size_t bytes = 0;
+  Mutex mutex;
+  std::deque<std::string> lines ABSL_GUARDED_BY(mutex);
+  size_t bytes ABSL_GUARDED_BY(mutex) = 0;
 };
 
 // Never destroyed, since a thread may log while the process exits.
@@ -41,7 +41,7 @@ RecentLines& Recent() {
 void Remember(LogLevel level, const std::string& line) {
   constexpr const char* kNames[] = {" debug ", " info ", " warning ", " error "};
   RecentLines& recent = Recent();
-  const std::lock_guard lock(recent.mutex);
+  const MutexLock lock(recent.mutex);
   recent.lines.push_back(
       absl::StrCat(absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::Now(), absl::UTCTimeZone()),
                    kNames[static_cast<size_t>(level)], line));
@@ -71,7 +71,7 @@ spdlog::logger MakeStderrLogger() {
 void SetLogLevel(LogLevel level) { threshold = level; }
 
 std::vector<std::string> RecentLogLines() {
-  const std::lock_guard lock(Recent().mutex);
+  const MutexLock lock(Recent().mutex);
   return {Recent().lines.begin(), Recent().lines.end()};
 }
 

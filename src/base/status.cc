@@ -96,6 +96,12 @@ std::vector<Reason> AllReasons() {
 
 std::string ReasonName(Reason reason) { return InfoOf(reason).name; }
 
+bool MayPass(Reason reason) {
+  return absl::IsUnavailable(MakeError(reason, "")) || reason == Reason::kDeviceHeld ||
+         reason == Reason::kModuleMapUnknown || reason == Reason::kFabricWrongMode ||
+         reason == Reason::kFabricFailed || reason == Reason::kInternal;
+}
+
 absl::Status MakeError(Reason reason, absl::string_view message) {
   absl::Status status(InfoOf(reason).code, message);
   status.SetPayload(kReasonPayload, absl::Cord(InfoOf(reason).name));

@@ -3,6 +3,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <utf8cpp/utf8.h>
 
 #include <algorithm>
 #include <limits>
@@ -12,23 +13,6 @@ namespace gpupart {
 namespace {
 
 constexpr size_t kMaxQuotedBytes = 140;
-
-// The length of the printable UTF-8 character that starts `text`, or 0.
-size_t PrintableLength(absl::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
-  const size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-  if (lead < 0xc0 || lead > 0xf4 || text.size() < length) return 0;
-  uint32_t code = lead & (0x7fU >> length);
-  for (const char byte : text.substr(1, length - 1)) {
-    if ((byte & 0xc0) != 0x80) return 0;
-    code = code << 6 | (byte & 0x3f);
-  }
-  // Below these lie overlong forms and, for two bytes, the C1 control characters.
-  constexpr uint32_t kSmallest[] = {0, 0, 0xa0, 0x800, 0x10000};
-  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
-  return code >= kSmallest[length] && code <= 0x10ffff && !surrogate ? length : 0;
-}
 
 size_t EditDistance(absl::string_view a, absl::string_view b) {
   std::vector<size_t> row(b.size() + 1);
@@ -49,11 +33,16 @@ size_t EditDistance(absl::string_view a, absl::string_view b) {
 
 std::string Printable(absl::string_view text) {
   std::string out;
-  while (!text.empty()) {
-    const size_t length = PrintableLength(text);
-    if (length == 0) absl::StrAppendFormat(&out, "\\x%02x", static_cast<unsigned char>(text[0]));
-    out.append(text.data(), length);
-    text.remove_prefix(std::max<size_t>(length, 1));
+  const char* invalid = utf8::find_invalid(text.begin(), text.end());
+  for (const char* next = text.begin(); next != text.end();) {
+    if (next > invalid) invalid = utf8::find_invalid(next, text.end());
+    const char* const start = next;
+    const uint32_t code = next == invalid ? (++next, 0) : utf8::unchecked::next(next);
+    const bool is_control = code < 0x20 || (code >= 0x7f && code < 0xa0);
+    for (const char byte : absl::string_view(start, next - start)) {
+      out += is_control ? absl::StrFormat("\\x%02x", static_cast<unsigned char>(byte))
+                        : std::string(1, byte);
+    }
   }
   return out;
 }

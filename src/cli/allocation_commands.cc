@@ -22,18 +22,10 @@ Outcome ReplyReleased(Session& session, const google::protobuf::Message& respons
   return Reply(session, response, text, ExitCode::kQuarantined);
 }
 
-template <typename Request>
-absl::Status CheckNetwork(const Request& request, Session& session) {
-  if (!request.has_network()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const v1::Host host, session.GetHost());
-  return RequireNetworks(host);
-}
-
 }  // namespace
 
 Outcome RunAllocate(const Arguments& arguments, Session& session) {
   ASSIGN_OR_RETURN(const auto request, MakeAllocateRequest(arguments, session.endpoint()));
-  RETURN_IF_ERROR(CheckNetwork(request, session));
   ASSIGN_OR_RETURN(const auto response,
                    arguments.dry_run ? session.Read<v1::AllocateResponse>(request)
                                      : session.Change<v1::AllocateResponse>(
@@ -96,7 +88,6 @@ Outcome RunDeactivate(const Arguments& arguments, Session& session) {
 
 Outcome RunAdopt(const Arguments& arguments, Session& session) {
   ASSIGN_OR_RETURN(const auto request, MakeAdoptRequest(arguments));
-  RETURN_IF_ERROR(CheckNetwork(request, session));
   ASSIGN_OR_RETURN(const auto response, session.Change<v1::AdoptResponse>(
                                             request, "Adopting " + arguments.allocation_id));
   return Reply(session, response, RenderResult("Adopted", response.allocation()));

@@ -11,7 +11,7 @@
 #include <map>
 
 #include "gpupart/base/text.h"
-#include "gpupart/cli/errors.h"
+#include "gpupart/client/errors.h"
 
 namespace gpupart::cli {
 namespace {

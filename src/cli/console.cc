@@ -9,8 +9,8 @@
 #include <cstdlib>
 
 #include "gpupart/base/text.h"
-#include "gpupart/cli/errors.h"
 #include "gpupart/cli/json.h"
+#include "gpupart/client/errors.h"
 
 namespace gpupart::cli {
 namespace {

@@ -4,9 +4,9 @@
 #include <iostream>
 
 #include "gpupart/cli/command_line.h"
-#include "gpupart/cli/connection.h"
 #include "gpupart/cli/console.h"
 #include "gpupart/cli/hosts_file.h"
+#include "gpupart/client/connection.h"
 #include "gpupart/dashboard/dashboard.h"
 
 namespace gpupart::cli {
@@ -32,5 +32,5 @@ int main(int argc, char** argv) {
   absl::Status status = cli::ParseCommandLine({argv + 1, argv + argc}, invocation);
   if (status.ok()) status = cli::Serve(invocation);
   if (!status.ok()) cli::Console(invocation.global.json).Fail(status);
-  return static_cast<int>(cli::ExitCodeOf(status));
+  return static_cast<int>(gpupart::ExitCodeOf(status));
 }

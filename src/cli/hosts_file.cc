@@ -16,8 +16,8 @@
 #include "gpupart/base/files.h"
 #include "gpupart/base/host_port.h"
 #include "gpupart/base/text.h"
-#include "gpupart/cli/errors.h"
 #include "gpupart/cli/input.h"
+#include "gpupart/client/errors.h"
 
 namespace gpupart::cli {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "gpupart/base/files.h"
 #include "gpupart/base/text.h"
-#include "gpupart/cli/errors.h"
+#include "gpupart/client/errors.h"
 
 namespace gpupart::cli {
 namespace {

@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "gpupart/base/text.h"
-#include "gpupart/cli/errors.h"
 #include "gpupart/cli/placement.h"
+#include "gpupart/client/errors.h"
 
 namespace gpupart::cli {
 namespace {
@@ -47,7 +47,6 @@ absl::StatusOr<std::string> PlacementJson(const Placement& placement) {
 }
 
 absl::Status ParseMessageJson(const std::string& text, google::protobuf::Message& message) {
-  if (!Json::accept(text)) return UsageError("it is not JSON");
   const auto status = google::protobuf::util::JsonStringToMessage(text, &message);
   return status.ok() ? absl::OkStatus() : UsageError(Quote(status.message().ToString()));
 }

@@ -4,8 +4,8 @@
 
 #include "gpupart/base/install_paths.h"
 #include "gpupart/cli/arguments.h"
-#include "gpupart/cli/errors.h"
 #include "gpupart/cli/manual.h"
+#include "gpupart/client/errors.h"
 
 namespace gpupart::cli {
 namespace {

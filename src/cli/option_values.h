@@ -11,7 +11,7 @@
 #include "gpupart/base/pci_address.h"
 #include "gpupart/base/text.h"
 #include "gpupart/cli/arguments.h"
-#include "gpupart/cli/errors.h"
+#include "gpupart/client/errors.h"
 
 // The kinds of value that an option can take, and how such an option is added to a command.
 namespace gpupart::cli {

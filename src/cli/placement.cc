@@ -11,9 +11,9 @@
 
 #include "gpupart/base/parallel.h"
 #include "gpupart/base/text.h"
-#include "gpupart/cli/errors.h"
 #include "gpupart/cli/requests.h"
 #include "gpupart/cli/session.h"
+#include "gpupart/client/errors.h"
 
 namespace gpupart::cli {
 namespace {
@@ -75,12 +75,6 @@ bool HaveOneRecord(const Candidate& left, const Candidate& right) {
          left.existing->requested_by() == right.existing->requested_by() &&
          left.existing->create_time().seconds() == right.existing->create_time().seconds() &&
          left.existing->create_time().nanos() == right.existing->create_time().nanos();
-}
-
-// Below every real score for a daemon that gives none.
-double Score(const Candidate* host) {
-  const double score = host->offer->has_fit_score() ? host->offer->fit_score() : -1;
-  return score >= 0 ? score : -1;
 }
 
 // Lower for a refusal that is likelier to pass by itself.
@@ -159,10 +153,6 @@ class Placer {
     if (IsUnanswered(verdict) || HasReason(verdict, Reason::kTooManyCalls) ||
         HasReason(verdict, Reason::kAllocationWaiting)) {
       return verdict;
-    }
-    if (host.offer.ok() && request_.has_network()) {
-      const absl::Status able = RequireNetworks(host.host);
-      if (!able.ok()) host.offer = able;
     }
     return LookUp(host, deadline);
   }
@@ -271,13 +261,14 @@ class Placer {
   absl::StatusOr<Placement> TakeBest() {
     Candidates able = hosts_;
     std::erase_if(able, [](const Candidate* host) { return !host->offer.ok(); });
-    std::ranges::stable_sort(able, std::greater(), Score);
+    std::ranges::stable_sort(able, std::greater(),
+                             [](const Candidate* host) { return host->offer->fit_score(); });
     size_t left = able.size();
     for (Candidate* host : able) {
       absl::StatusOr<v1::AllocateResponse> response = Send(*host);
       if (response.ok()) {
         RETURN_IF_ERROR(RefuseIfAlsoElsewhere(*host, response->allocation()));
-        return Placed(*host, WhyBest(*host, left), *std::move(response));
+        return Placed(*host, WhyBest(left), *std::move(response));
       }
       const absl::Status& error = response.status();
       if (absl::IsDeadlineExceeded(error)) return Stop(*host, error);
@@ -290,10 +281,9 @@ class Placer {
     return ExplainRefusals();
   }
 
-  static std::string WhyBest(const Candidate& host, size_t able) {
+  static std::string WhyBest(size_t able) {
     if (able == 1) return "the only host that can take it";
-    return absl::StrCat(host.offer->has_fit_score() ? "the best fit" : "the first", " of ", able,
-                        " hosts that can take it");
+    return absl::StrCat("the best fit of ", able, " hosts that can take it");
   }
 
   absl::Status ExplainRefusals() const {

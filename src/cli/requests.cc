@@ -4,9 +4,10 @@
 
 #include <map>
 
-#include "gpupart/cli/errors.h"
 #include "gpupart/cli/input.h"
 #include "gpupart/cli/json.h"
+#include "gpupart/client/errors.h"
+#include "gpupart/config/document.h"
 
 namespace gpupart::cli {
 namespace {
@@ -113,9 +114,16 @@ void SetNeed(const Arguments& arguments, v1::NeedRequest& need) {
 // Takes what `export` prints, with or without --json.
 absl::StatusOr<v1::MigrationPlan> ReadPlan(const std::string& path) {
   ASSIGN_OR_RETURN(const std::string text, ReadInput(path));
+  const absl::StatusOr<config::Document> document = config::Document::Parse(text, path);
   v1::ExportAllocationResponse response;
-  absl::Status parsed = ParseMessageJson(text, response);
-  if (!parsed.ok()) parsed = ParseMessageJson(text, *response.mutable_plan());
+  absl::Status parsed =
+      document.ok() ? absl::OkStatus()
+                    : UsageError(absl::StrCat("it is not JSON: ", document.status().message()));
+  if (parsed.ok()) {
+    const std::string json = Serialize(document->root);
+    parsed = document->root.contains("plan") ? ParseMessageJson(json, response)
+                                             : ParseMessageJson(json, *response.mutable_plan());
+  }
   if (parsed.ok() && response.plan().resource_case() != v1::MigrationPlan::RESOURCE_NOT_SET) {
     return response.plan();
   }
@@ -167,12 +175,6 @@ absl::StatusOr<v1::AdoptRequest> MakeAdoptRequest(const Arguments& arguments) {
   if (arguments.generation) request.set_generation(*arguments.generation);
   SetNetwork(arguments, request);
   return request;
-}
-
-absl::Status RequireNetworks(const v1::Host& host) {
-  if (host.has_subnet_manager()) return absl::OkStatus();
-  return Error(Reason::kUnsupported, "the gpupartd of ", host.name(),
-               " is too old to put NICs in a pkey or VLAN; upgrade it");
 }
 
 }  // namespace gpupart::cli

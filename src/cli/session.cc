@@ -2,7 +2,7 @@
 
 #include <absl/time/clock.h>
 
-#include "gpupart/cli/errors.h"
+#include "gpupart/client/errors.h"
 
 namespace gpupart::cli {
 namespace {

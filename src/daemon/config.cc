@@ -1,174 +1,169 @@
 #include "gpupart/daemon/config.h"
 
-#include <absl/strings/strip.h>
+#include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
 
-#include <cmath>
-#include <set>
+#include <map>
 
-#include "config_fields.h"
-#include "config_sections.h"
-#include "gpupart/backend/nvfm_abi.h"
-#include "gpupart/base/files.h"
-#include "gpupart/base/host_port.h"
-#include "gpupart/base/text.h"
+#include "config_network.h"
+#include "gpupart/base/json.h"
+#include "gpupart/base/pci_address.h"
+#include "gpupart/base/status.h"
+#include "gpupart/config/credentials.h"
+#include "gpupart/config/document.h"
+#include "gpupart/config/reader.h"
+#include "gpupart/resources/gpu/health_options.h"
+#include "gpupart/resources/nvswitch/fabric_manager.h"
+#include "gpupart/resources/nvswitch/nvfm_abi.h"
+#include "gpupart/topology/topology.h"
 
 namespace gpupart {
 namespace {
 
 using namespace config;
 
-constexpr size_t kMaxConfigBytes = 1 << 20;
-constexpr double kMostVfs = 255;
+constexpr uint32_t kMostVfs = 255;
 
-absl::Status ReadListen(Value list, const std::string& folder, std::vector<ListenAddress>& target) {
-  return list.Each([&](Value value) {
-    ASSIGN_OR_RETURN(const std::string text, value.Text());
-    ASSIGN_OR_RETURN(ListenAddress address, Placed(value, ListenAddress::Parse(text)));
-    if (!address.tcp) address.where = Anchored(address.where, folder);
-    target.push_back(std::move(address));
-    return absl::OkStatus();
-  });
+Reader Listen(std::vector<ListenAddress>& target) {
+  return [&](const Value& list) {
+    list.Each([&](const Value& value) {
+      ListenAddress& address =
+          target.emplace_back(value.OrRefuse(ListenAddress::Parse(value.Text())));
+      if (!address.tcp) address.where = value.Anchored(address.where);
+    });
+  };
 }
 
-absl::Status ReadReserved(Value list, std::set<PciAddress>& target) {
-  return list.Each([&](Value value) {
-    ASSIGN_OR_RETURN(const std::string text, value.Text());
-    ASSIGN_OR_RETURN(const PciAddress address, Placed(value, PciAddress::Parse(text)));
-    target.insert(address);
-    return absl::OkStatus();
-  });
+Reader Addresses(std::set<PciAddress>& target) {
+  return [&](const Value& list) {
+    list.Each([&](const Value& value) {
+      target.insert(value.OrRefuse(PciAddress::Parse(value.Text())));
+    });
+  };
 }
 
-absl::Status ReadTls(Value section, const std::string& folder, TlsFiles& tls) {
-  RETURN_IF_ERROR(section.Fields({{"certificate", Path(tls.certificate, folder)},
-                                  {"key", Path(tls.key, folder)},
-                                  {"client_ca", Path(tls.client_ca, folder)},
-                                  {"admins", Names(tls.admins)},
-                                  {"readers", Names(tls.readers)}}));
-  if (tls.certificate.empty() || tls.key.empty() || tls.client_ca.empty()) {
-    return section.Problem("mutual TLS needs all of certificate, key and client_ca");
-  }
-  if (tls.admins.empty() && tls.readers.empty()) {
-    return section.Problem("nobody could call; list certificate names under admins or readers");
-  }
-  return absl::OkStatus();
+Reader Tls(std::optional<TlsFiles>& target) {
+  return [&](const Value& section) {
+    TlsFiles& tls = target.emplace();
+    section.Fields({{"certificate", Path(tls.certificate)},
+                    {"key", Path(tls.key)},
+                    {"client_ca", Path(tls.client_ca)},
+                    {"admins", Names(tls.admins)},
+                    {"readers", Names(tls.readers)}});
+    section.Require(PemFiles{tls.certificate, tls.key, tls.client_ca}.IsComplete(),
+                    "mutual TLS needs all of certificate, key and client_ca");
+    section.Require(!tls.admins.empty() || !tls.readers.empty(),
+                    "nobody could call; list certificate names under admins or readers");
+  };
 }
 
-absl::Status ReadModuleMap(Value section, std::map<PciAddress, uint32_t>& target) {
-  return section.Entries([&](const std::string& key, Value value) {
-    ASSIGN_OR_RETURN(const PciAddress address, Placed(value, PciAddress::Parse(key)));
-    ASSIGN_OR_RETURN(const double number, value.Number(1, nvfm::kMaxGpus));
-    if (number != std::floor(number)) return value.Problem("a module id is a whole number");
-    const auto id = static_cast<uint32_t>(number);
-    for (const auto& [other, other_id] : target) {
-      if (other == address) return value.Problem(address.ToString() + " is listed twice; keep one");
-      if (other_id == id) {
-        return value.Problem(absl::StrCat(other.ToString(), " is module ", id,
-                                          " too; each GPU has a module id of its own"));
+Reader ModuleIds(std::map<PciAddress, uint32_t>& target) {
+  return [&](const Value& table) {
+    table.Entries([&](const std::string& key, const Value& value) {
+      const PciAddress address = value.OrRefuse(PciAddress::Parse(key));
+      const uint32_t id = value.WholeNumber(1, nvfm::kMaxGpus);
+      value.Require(!target.contains(address), address.ToString() + " is listed twice; keep one");
+      for (const auto& [other, other_id] : target) {
+        value.Require(other_id != id, absl::StrCat(other.ToString(), " is module ", id,
+                                                   " too; each GPU has a module id of its own"));
       }
-    }
-    target[address] = id;
-    return absl::OkStatus();
-  });
+      target[address] = id;
+    });
+  };
 }
 
-absl::Status ReadFabric(Value section, Config& config) {
-  FabricEndpoint& endpoint = config.hardware.fabric;
-  return section.Fields({
-      {"mode",
-       [&](Value value) {
-         constexpr std::optional<FabricMode> kModes[] = {std::nullopt, FabricMode::kShared,
-                                                         FabricMode::kWholeBoard, FabricMode::kNone,
-                                                         FabricMode::kShared};
-         ASSIGN_OR_RETURN(const size_t index,
-                          value.OneOf({"auto", "shared", "whole_board", "none", "vgpu"}));
-         config.lifecycle.policy.fabric_mode = kModes[index];
-         config.lifecycle.policy.vgpu_fabric = index == std::size(kModes) - 1;
-         return absl::OkStatus();
-       }},
-      {"address",
-       [&](Value value) {
-         ASSIGN_OR_RETURN(endpoint.address, value.Text());
-         const absl::Status status = ValidateFabricAddress(endpoint.address);
-         return status.ok() ? status : value.Problem(status.message());
-       }},
-      {"library", Text(endpoint.library)},
-      {"direct_links_are_cut", Flag(config.lifecycle.links_are_cut)},
-      {"module_map",
-       [&](Value value) { return ReadModuleMap(value, config.lifecycle.module_map); }},
-  });
+Reader FabricSection(HostOptions& host, FabricEndpoint& endpoint) {
+  const auto mode = [&](const Value& value) {
+    constexpr std::optional<FabricMode> kModes[] = {std::nullopt, FabricMode::kShared,
+                                                    FabricMode::kWholeBoard, FabricMode::kNone,
+                                                    FabricMode::kShared};
+    const size_t index = value.OneOf({"auto", "shared", "whole_board", "none", "vgpu"});
+    host.policy.fabric_mode = kModes[index];
+    host.policy.vgpu_fabric = index == std::size(kModes) - 1;
+  };
+  const auto address = [&](const Value& value) {
+    const absl::Status status = ValidateFabricAddress(endpoint.address = value.Text());
+    value.Require(status.ok(), status.message());
+  };
+  return Section({{"mode", mode},
+                  {"address", address},
+                  {"library", Text(endpoint.library)},
+                  {"direct_links_are_cut", Flag(host.gpus.links_are_cut)},
+                  {"module_map", ModuleIds(host.gpus.module_map)}});
 }
 
-absl::Status ReadVfio(Value section, Config& config) {
-  return section.Fields({
-      {"warm_pool", Flag(config.lifecycle.warm_pool)},
-      {"idle_gpus_are_free", Flag(config.lifecycle.idle_vfio_is_free)},
-      {"reset",
-       [&](Value value) {
-         ASSIGN_OR_RETURN(const size_t index, value.OneOf({"bus", "kernel"}));
-         config.hardware.prefer_bus_reset = index == 0;
-         return absl::OkStatus();
-       }},
-  });
+Reader HealthSection(HealthOptions& health) {
+  const auto action = [](HealthAction& target) { return Word(target, HealthActionNames()); };
+  const auto by_code = [](std::map<uint32_t, HealthAction>& target, uint32_t largest) {
+    return [&target, largest](const Value& table) {
+      table.Entries([&](const std::string& key, const Value& value) {
+        uint32_t code = 0;
+        value.Require(absl::SimpleAtoi(key, &code) && key == absl::StrCat(code) && code >= 1 &&
+                          code <= largest,
+                      absl::StrCat("a key here is one code from 1 to ", largest,
+                                   ", written as the kernel's log has it"));
+        Word(target[code], HealthActionNames())(value);
+      });
+    };
+  };
+  return Section({{"xid", by_code(health.xid, kLargestXid)},
+                  {"sxid", by_code(health.sxid, kLargestSxid)},
+                  {"aer", Section({{"correctable", action(health.aer_correctable)},
+                                   {"nonfatal", action(health.aer_nonfatal)},
+                                   {"fatal", action(health.aer_fatal)}})},
+                  {"lost_link_width", action(health.lost_link_width)},
+                  {"guest_limit", action(health.guest_limit)}});
 }
 
-absl::Status ReadNics(Value section, LifecycleOptions& options) {
-  return section.Fields({
-      {"hand_out",
-       [&](Value value) {
-         ASSIGN_OR_RETURN(const size_t index, value.OneOf({"cards", "vfs"}));
-         options.policy.nic_vfs = index == 1;
-         return absl::OkStatus();
-       }},
-      {"models",
-       [&](Value list) {
-         return list.Each(
-             [&](Value value) { return Text(options.policy.nic_models.emplace_back())(value); });
-       }},
-      {"direct_translation", Flag(options.direct_translation)},
-  });
-}
-
-absl::Status ReadSharing(Value section, const std::string& folder, Config& config) {
-  SharingPolicy& policy = config.lifecycle.sharing;
-  return section.Fields({
-      {"sriov_manage", Path(config.hardware.sriov_manage, folder)},
-      {"mixed_vgpu_sizes", Flag(policy.mixed_vgpu_sizes)},
-      {"gpu_vfs",
-       [&](Value value) {
-         ASSIGN_OR_RETURN(const double number, value.Number(0, kMostVfs));
-         if (number != std::floor(number)) return value.Problem("a count is a whole number");
-         policy.gpu_vfs = static_cast<uint32_t>(number);
-         return absl::OkStatus();
-       }},
-  });
-}
-
-absl::Status ReadGuest(Value section, GuestOptions& guest) {
-  return section.Fields({{"driver_version", Text(guest.driver_version)},
+Reader WholeConfig(Config& target) {
+  HostOptions& host = target.host;
+  HardwareOptions& hardware = target.hardware;
+  GuestOptions& guest = target.guest;
+  const auto libvirt_uri = [&](const Value& value) {
+    value.Require(absl::StrContains(target.libvirt.uri = value.Text(), "://"),
+                  "expected a libvirt URI, such as qemu:///system");
+  };
+  const auto nic_models = [&](const Value& list) {
+    list.Each([&](const Value& value) { host.policy.nic_models.push_back(value.Text()); });
+  };
+  const auto gpu_vfs = [&](const Value& value) {
+    host.sharing.gpu_vfs = value.WholeNumber(0, kMostVfs);
+  };
+  return Section({
+      {"state_dir", Path(target.state_dir)},
+      {"listen", Listen(target.listen)},
+      {"http", Text(target.http)},
+      {"socket_group", Text(target.socket_group)},
+      {"tls", Tls(target.tls)},
+      {"log_level", Word(target.log_level, {"debug", "info", "warning", "error"})},
+      {"monitor_interval_seconds", Seconds(host.monitor_interval)},
+      {"reserved", Addresses(host.policy.reserved)},
+      {"fabric", FabricSection(host, hardware.fabric.endpoint)},
+      {"health", HealthSection(host.health)},
+      {"network", NetworkSection(target)},
+      {"nvml", Section({{"library", Text(hardware.nvidia.library)}})},
+      {"guest", Section({{"driver_version", Text(guest.driver_version)},
                          {"driver_package", Text(guest.packages.driver)},
                          {"node_exporter_package", Text(guest.packages.node_exporter)},
-                         {"dcgm_exporter_package", Text(guest.packages.dcgm_exporter)}});
-}
-
-absl::Status ReadLibvirt(Value section, Config& config) {
-  return section.Fields({
-      {"enabled", Flag(config.libvirt_enabled)},
-      {"uri",
-       [&](Value value) {
-         ASSIGN_OR_RETURN(config.libvirt.uri, value.Text());
-         if (absl::StrContains(config.libvirt.uri, "://")) return absl::OkStatus();
-         return value.Problem("expected a libvirt URI, such as qemu:///system");
-       }},
-      {"timeout_seconds", Seconds(config.libvirt.limit)},
+                         {"dcgm_exporter_package", Text(guest.packages.dcgm_exporter)}})},
+      {"libvirt", Section({{"enabled", Flag(target.libvirt_enabled)},
+                           {"uri", libvirt_uri},
+                           {"timeout_seconds", Seconds(target.libvirt.limit)}})},
+      {"nics", Section({{"hand_out", Word(host.policy.nic_vfs, {"cards", "vfs"})},
+                        {"models", nic_models},
+                        {"direct_translation", Flag(host.direct_translation)}})},
+      {"sharing", Section({{"sriov_manage", Path(hardware.sriov_manage)},
+                           {"mixed_vgpu_sizes", Flag(host.sharing.mixed_vgpu_sizes)},
+                           {"gpu_vfs", gpu_vfs}})},
+      {"vfio", Section({{"warm_pool", Flag(host.warm_pool)},
+                        {"idle_gpus_are_free", Flag(host.vfio.idle_is_free)},
+                        {"reset", Word(host.vfio.prefer_bus_reset, {"kernel", "bus"})}})},
+      {"timeouts", Section({{"device_seconds", Seconds(hardware.device_limit)},
+                            {"nvml_seconds", Seconds(hardware.nvidia.limit)},
+                            {"fabric_seconds", Seconds(hardware.fabric.limit)},
+                            {"ready_seconds", Seconds(host.ready_wait, 0)}})},
   });
-}
-
-absl::Status ReadTimeouts(Value section, Config& config) {
-  return section.Fields({{"device_seconds", Seconds(config.hardware.device_limit)},
-                         {"nvml_seconds", Seconds(config.hardware.nvml_limit)},
-                         {"fabric_seconds", Seconds(config.hardware.fabric_limit)},
-                         {"ready_seconds", Seconds(config.lifecycle.ready_wait, 0)}});
 }
 
 // Secrets belong in files of their own, but one may have been pasted in place of its path.
@@ -188,65 +183,17 @@ Json WithoutCredentials(Json value) {
 
 }  // namespace
 
-absl::StatusOr<ListenAddress> ListenAddress::Parse(absl::string_view text) {
-  absl::string_view rest = text;
-  if (absl::ConsumePrefix(&rest, "unix:") || absl::StartsWith(rest, "/")) {
-    if (absl::StartsWith(rest, "///")) rest.remove_prefix(2);
-    if (!rest.empty()) return ListenAddress{false, std::string(rest)};
-  } else {
-    absl::ConsumePrefix(&rest, "tcp:");
-    const HostAndPort parts = SplitHostAndPort(rest);
-    if (!parts.host.empty() && !absl::StrContains(rest, '/') && parts.Port().value_or(0) != 0) {
-      return ListenAddress{true, std::string(rest)};
-    }
-  }
-  return Error(Reason::kBadConfiguration, Quote(text),
-               " is not an address to listen on; write unix:/path or tcp:HOST:PORT");
-}
-
 absl::StatusOr<Config> ParseConfig(const std::string& text, const std::string& file) {
-  ASSIGN_OR_RETURN(const ConfigDocument document, ConfigDocument::Parse(text, file));
-  const std::string folder = file.substr(0, file.rfind('/') + 1);
+  ASSIGN_OR_RETURN(const Document document, Document::Parse(text, file));
   Config config;
-  RETURN_IF_ERROR(ConfigValue(document).Fields({
-      {"state_dir", Path(config.state_dir, folder)},
-      {"listen", [&](Value value) { return ReadListen(value, folder, config.listen); }},
-      {"http", Text(config.http)},
-      {"health", [&](Value value) { return ReadHealth(value, config.lifecycle.health); }},
-      {"socket_group", Text(config.socket_group)},
-      {"tls", [&](Value value) { return ReadTls(value, folder, config.tls.emplace()); }},
-      {"log_level",
-       [&](Value value) {
-         ASSIGN_OR_RETURN(const size_t index, value.OneOf({"debug", "info", "warning", "error"}));
-         config.log_level = static_cast<LogLevel>(index);
-         return absl::OkStatus();
-       }},
-      {"reserved",
-       [&](Value value) { return ReadReserved(value, config.lifecycle.policy.reserved); }},
-      {"fabric", [&](Value value) { return ReadFabric(value, config); }},
-      {"nvml",
-       [&](Value value) {
-         return value.Fields({{"library", Text(config.hardware.nvml_library)}});
-       }},
-      {"guest", [&](Value value) { return ReadGuest(value, config.guest); }},
-      {"libvirt", [&](Value value) { return ReadLibvirt(value, config); }},
-      {"network", [&](Value value) { return ReadNetwork(value, folder, config); }},
-      {"nics", [&](Value value) { return ReadNics(value, config.lifecycle); }},
-      {"sharing", [&](Value value) { return ReadSharing(value, folder, config); }},
-      {"vfio", [&](Value value) { return ReadVfio(value, config); }},
-      {"timeouts", [&](Value value) { return ReadTimeouts(value, config); }},
-      {"monitor_interval_seconds", Seconds(config.lifecycle.monitor_interval)},
-  }));
+  RETURN_IF_ERROR(Value::Read(document, WholeConfig(config)));
   config.shareable = WithoutCredentials(document.root).dump(2);
   return config;
 }
 
 absl::StatusOr<Config> LoadConfig(const std::string& file) {
-  const absl::StatusOr<std::string> text = ReadFile(file, kMaxConfigBytes);
-  if (!text.ok()) {
-    return Error(Reason::kBadConfiguration, "cannot read the config: ", text.status().message());
-  }
-  return ParseConfig(*text, file);
+  ASSIGN_OR_RETURN(const std::string text, ReadConfigFile(file));
+  return ParseConfig(text, file);
 }
 
 }  // namespace gpupart

@@ -1,121 +1,144 @@
+#include "config_network.h"
+
 #include <absl/strings/ascii.h>
-#include <absl/strings/numbers.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/strip.h>
 
-#include <cmath>
+#include <algorithm>
+#include <map>
 
-#include "config_sections.h"
+#include "gpupart/base/host_port.h"
+#include "gpupart/base/pci_address.h"
 #include "gpupart/base/text.h"
-#include "gpupart/daemon/config.h"
+#include "gpupart/resources/nic/network_options.h"
+#include "gpupart/resources/pkey/subnet_manager_options.h"
+#include "gpupart/topology/network.h"
 
 namespace gpupart {
 namespace {
 
-using namespace config;
+using config::Flag;
+using config::SecretPath;
+using config::Text;
+using config::Value;
 
-// A number, or text such as "0x0101", since JSON has no hexadecimal.
-absl::StatusOr<uint16_t> ReadKey(Value value, LinkLayer link) {
-  const bool infiniband = link == LinkLayer::kInfiniBand;
-  const uint32_t last = infiniband ? kLastTenantPkey : kLastVlan;
-  uint32_t key = 0;
-  if (const absl::StatusOr<std::string> text = value.Text(); text.ok()) {
-    const std::string lower = absl::AsciiStrToLower(*text);
-    // "0101" could be meant either way.
-    const bool parsed = lower.starts_with("0x")
-                            ? absl::SimpleHexAtoi(lower, &key)
-                            : !lower.starts_with('0') && absl::SimpleAtoi(lower, &key);
-    if (!parsed) key = 0;
-  } else if (const double number = value.Number(1, last).value_or(0);
-             number == std::floor(number)) {
-    key = static_cast<uint32_t>(number);
-  }
-  if (key >= 1 && key <= last) return key;
-  return value.Problem(infiniband ? "expected a pkey from \"0x0001\" to \"0x7ffe\", without the "
-                                    "membership bit 0x8000"
-                                  : "expected a VLAN from 1 to 4094");
+// A name, an IPv4 address or an IPv6 one in brackets, and then ":PORT".
+bool IsHostAndPort(absl::string_view text, bool needs_port) {
+  const HostAndPort parts = SplitHostAndPort(text);
+  if ((needs_port || parts.port_text) && parts.Port().value_or(0) == 0) return false;
+  text = parts.host;
+  const bool ipv6 = absl::ConsumePrefix(&text, "[");
+  if (ipv6 && !absl::ConsumeSuffix(&text, "]")) return false;
+  return !text.empty() && std::ranges::all_of(text, [&](char letter) {
+    return absl::ascii_isalnum(letter) || absl::StrContains(ipv6 ? ":." : "-._", letter);
+  });
 }
 
-Reader Key(uint16_t& target, LinkLayer link) {
-  return [&target, link](Value value) {
-    ASSIGN_OR_RETURN(target, ReadKey(value, link));
-    return absl::OkStatus();
+void ReadUfm(const Value& section, UfmOptions& ufm) {
+  // The error does not quote the URL, which may have a password in it.
+  const auto url = [&](const Value& value) {
+    ufm.url = std::string(
+        absl::StripSuffix(value.json().is_string() ? value.json().get<std::string>() : "", "/"));
+    absl::string_view host = ufm.url;
+    value.Require(
+        absl::ConsumePrefix(&host, "https://") && IsHostAndPort(host, /*needs_port=*/false),
+        "expected https://HOST or https://HOST:PORT, with no login and no path");
   };
+  section.Fields({{"url", url},
+                  {"user", Text(ufm.user)},
+                  {"password_file", SecretPath(ufm.password_file)},
+                  {"token_file", SecretPath(ufm.token_file)},
+                  {"certificate", SecretPath(ufm.tls.certificate)},
+                  {"key", SecretPath(ufm.tls.key)},
+                  {"ca", SecretPath(ufm.tls.ca)},
+                  {"ip_over_ib", Flag(ufm.ip_over_ib)}});
+  section.Require(!ufm.url.empty(), "give UFM's url, such as https://ufm.example.org");
+  const int logins =
+      !ufm.password_file.empty() + !ufm.token_file.empty() + !ufm.tls.certificate.empty();
+  section.Require(logins == 1 && ufm.user.empty() == ufm.password_file.empty() &&
+                      ufm.tls.certificate.empty() == ufm.tls.key.empty(),
+                  "give one login: user and password_file, or token_file, or certificate and key");
+  section.Require(!absl::StrContains(ufm.user, ':'), "the user's name cannot hold ':'");
 }
 
-Reader Range(NetworkOptions& options, LinkLayer link) {
-  return
-      [&options, link](Value section) { return ReadKeyRange(section, link, options.ranges[link]); };
+void ReadOpenSm(const Value& section, OpenSmOptions& opensm) {
+  section.Fields({{"address", Text(opensm.address)},
+                  {"certificate", SecretPath(opensm.tls.certificate)},
+                  {"key", SecretPath(opensm.tls.key)},
+                  {"ca", SecretPath(opensm.tls.ca)}});
+  opensm.address = std::string(absl::StripPrefix(opensm.address, "tcp:"));
+  section.Require(IsHostAndPort(opensm.address, /*needs_port=*/true),
+                  "give the address that gpupart-opensm listens on, as HOST:PORT");
+  section.Require(opensm.tls.IsComplete(), "mutual TLS needs all of certificate, key and ca");
 }
 
-absl::Status ReadTenant(const std::string& tenant, Value section, NetworkOptions& options) {
-  uint16_t pkey = 0;
-  uint16_t vlan = 0;
-  RETURN_IF_ERROR(section.Fields(
-      {{"pkey", Key(pkey, LinkLayer::kInfiniBand)}, {"vlan", Key(vlan, LinkLayer::kEthernet)}}));
-  if ((pkey == 0) == (vlan == 0)) return section.Problem("give either a pkey or a vlan");
-  const Network network =
-      pkey != 0 ? Network{LinkLayer::kInfiniBand, pkey} : Network{LinkLayer::kEthernet, vlan};
-  for (const auto& [other, theirs] : options.tenants) {
-    if (theirs != network) continue;
-    return section.Problem(absl::StrCat("tenant ", Quote(other), " has ", network.ToString(),
-                                        " too; each tenant needs a key of its own"));
-  }
-  options.tenants[tenant] = network;
-  return absl::OkStatus();
+void ReadSubnetManager(const Value& section, SubnetManagerOptions& options) {
+  section.Fields(
+      {{"ufm", [&](const Value& value) { ReadUfm(value, options.ufm.emplace()); }},
+       {"opensm", [&](const Value& value) { ReadOpenSm(value, options.opensm.emplace()); }},
+       {"timeout_seconds", config::Seconds(options.limit, 0.1)}});
+  section.Require(options.ufm.has_value() != options.opensm.has_value(),
+                  "name one subnet manager: ufm or opensm");
 }
 
-absl::Status ReadPortGuid(const std::string& key, Value value, NetworkOptions& options) {
-  ASSIGN_OR_RETURN(const PciAddress address, Placed(value, PciAddress::Parse(key)));
-  ASSIGN_OR_RETURN(const std::string text, value.Text());
-  ASSIGN_OR_RETURN(const Guid guid, Placed(value, ParseGuid(text)));
-  for (const auto& [other, theirs] : options.port_guids) {
-    if (other != address && theirs != guid) continue;
-    return value.Problem("the same address or GUID is listed for " + other.ToString() +
-                         "; keep one");
-  }
-  options.port_guids[address] = guid;
-  return absl::OkStatus();
+void ReadTenants(const Value& table, NetworkOptions& options) {
+  std::map<std::string, std::string> owners;
+  table.Entries([&](const std::string& tenant, const Value& section) {
+    uint16_t pkey = 0;
+    uint16_t vlan = 0;
+    section.Fields({{"pkey", config::NetworkKey(pkey, LinkLayer::kInfiniBand)},
+                    {"vlan", config::NetworkKey(vlan, LinkLayer::kEthernet)}});
+    section.Require((pkey == 0) != (vlan == 0), "give either a pkey or a vlan");
+    const Network& network = options.tenants[tenant] =
+        pkey != 0 ? Network{LinkLayer::kInfiniBand, pkey} : Network{LinkLayer::kEthernet, vlan};
+    if (const auto [owner, added] = owners.emplace(network.ToString(), tenant); !added) {
+      section.Refuse(absl::StrCat("tenant ", Quote(owner->second), " has ", owner->first,
+                                  " too; each tenant needs a key of its own"));
+    }
+  });
+}
+
+void ReadPortGuids(const Value& table, NetworkOptions& options) {
+  std::map<Guid, PciAddress> owners;
+  table.Entries([&](const std::string& key, const Value& value) {
+    const PciAddress address = value.OrRefuse(PciAddress::Parse(key));
+    const auto [owner, added] = owners.emplace(value.OrRefuse(ParseGuid(value.Text())), address);
+    value.Require(
+        added && options.port_guids.emplace(address, owner->first).second,
+        "the same address or GUID is listed for " + owner->second.ToString() + "; keep one");
+  });
 }
 
 }  // namespace
 
-absl::Status ReadKeyRange(Value section, LinkLayer link, KeyRange& range) {
-  RETURN_IF_ERROR(
-      section.Fields({{"first", Key(range.first, link)}, {"last", Key(range.last, link)}}));
-  if (range.first != 0 && range.first <= range.last) return absl::OkStatus();
-  return section.Problem("give both first and last, the lower one first");
-}
-
-absl::Status ReadNetwork(Value section, const std::string& folder, Config& config) {
-  NetworkOptions& options = config.lifecycle.network;
-  const auto each = [&](auto read) {
-    return [&options, read](Value map) {
-      return map.Entries(
-          [&](const std::string& key, Value value) { return read(key, value, options); });
+config::Reader NetworkSection(Config& target) {
+  return [&target](const Value& section) {
+    NetworkOptions& options = target.host.network;
+    const auto range = [&](LinkLayer link) {
+      return [&options, link](const Value& value) {
+        config::NetworkKeys(options.ranges[link], link)(value);
+      };
     };
+    section.Fields({
+        {"pkeys", range(LinkLayer::kInfiniBand)},
+        {"vlans", range(LinkLayer::kEthernet)},
+        {"tenants", [&](const Value& value) { ReadTenants(value, options); }},
+        {"isolated_elsewhere", Flag(options.isolated_elsewhere)},
+        {"switch_enforces_vlans", Flag(options.switch_enforces_vlans)},
+        {"port_guids", [&](const Value& value) { ReadPortGuids(value, options); }},
+        {"subnet_manager",
+         [&](const Value& value) { ReadSubnetManager(value, target.subnet_manager.emplace()); }},
+    });
+    for (const auto& [tenant, network] : options.tenants) {
+      if (options.Allows(network)) continue;
+      section.Refuse(absl::StrCat("tenant ", Quote(tenant), " has ", network.ToString(),
+                                  ", which is in no range; set or widen ",
+                                  network.link == LinkLayer::kInfiniBand ? "pkeys" : "vlans"));
+    }
+    section.Require(!target.subnet_manager || options.ranges.contains(LinkLayer::kInfiniBand),
+                    "a subnet_manager needs pkeys, the range that tenants may use");
   };
-  RETURN_IF_ERROR(section.Fields({
-      {"pkeys", Range(options, LinkLayer::kInfiniBand)},
-      {"vlans", Range(options, LinkLayer::kEthernet)},
-      {"tenants", each(ReadTenant)},
-      {"isolated_elsewhere", Flag(options.isolated_elsewhere)},
-      {"switch_enforces_vlans", Flag(options.switch_enforces_vlans)},
-      {"port_guids", each(ReadPortGuid)},
-      {"subnet_manager",
-       [&](Value value) {
-         return ReadSubnetManager(value, folder, config.subnet_manager.emplace());
-       }},
-  }));
-  for (const auto& [tenant, network] : options.tenants) {
-    if (options.Allows(network)) continue;
-    return section.Problem(
-        absl::StrCat("tenant ", Quote(tenant), " has ", network.ToString(),
-                     ", which is in no range; set or widen ",
-                     network.link == LinkLayer::kInfiniBand ? "pkeys" : "vlans"));
-  }
-  if (config.subnet_manager && !options.ranges.contains(LinkLayer::kInfiniBand)) {
-    return section.Problem("a subnet_manager needs pkeys, the range that tenants may use");
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace gpupart

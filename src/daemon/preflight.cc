@@ -1,6 +1,7 @@
 #include "gpupart/daemon/preflight.h"
 
 #include <absl/cleanup/cleanup.h>
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 #include <unistd.h>
 
@@ -11,9 +12,13 @@
 #include "gpupart/base/files.h"
 #include "gpupart/base/install_paths.h"
 #include "gpupart/base/json.h"
+#include "gpupart/base/log.h"
+#include "gpupart/base/status.h"
 #include "gpupart/base/text.h"
-#include "gpupart/daemon/daemon.h"
-#include "gpupart/lifecycle/preflight.h"
+#include "gpupart/core/reports.h"
+#include "gpupart/daemon/assembly.h"
+#include "gpupart/host/checks.h"
+#include "gpupart/resources/pci/versions.h"
 
 namespace gpupart {
 namespace {
@@ -88,20 +93,20 @@ std::string PreflightText(const PreflightReport& report) {
 
 absl::StatusOr<PreflightReport> Examine(Settings settings, const std::string& scratch) {
   // A running daemon must not unbind a GPU while NVML has it open here.
-  const std::string daemons_gate = settings.hardware.lock_folder + kDriverGateFile;
-  if (access(daemons_gate.c_str(), R_OK | W_OK) == 0) settings.hardware.driver_gate = daemons_gate;
+  std::string& gate = settings.hardware.nvidia.gate;
+  if (access(gate.c_str(), R_OK | W_OK) != 0) gate = scratch + "/nvidia-driver";
   settings.hardware.lock_folder = scratch + "/locks";
-  settings.lifecycle.network = {};
-  ASSIGN_OR_RETURN(const std::unique_ptr<Store> store, Store::Open(scratch, settings.HostKind()));
-  ASSIGN_OR_RETURN(std::unique_ptr<Kernel> kernel, MakeKernel(settings));
-  ASSIGN_OR_RETURN(const std::unique_ptr<Hardware> hardware,
-                   Hardware::Start(std::move(kernel), settings.hardware));
-  Host host(*hardware, *store, settings.lifecycle, StoredState());
-  PreflightReport report{.host_kind = settings.HostKind(), .checks = Preflight(host)};
-  report.versions = host.inventory.CurrentVersions();
+  settings.host.network = {};
+  ASSIGN_OR_RETURN(const std::unique_ptr<Assembly> parts, Assembly::Make(settings, scratch));
+
+  const bool sees_all_processes = geteuid() == 0 || !parts->kernel.root().empty();
+  PreflightReport report{.host_kind = settings.HostKind(),
+                         .checks = Preflight(parts->gpus, parts->slices, parts->holders,
+                                             parts->checks, parts->observer, sees_all_processes)};
+  report.versions = parts->observer.CurrentVersions();
   // The version matters most when Fabric Manager does not answer.
   if (report.versions.fabric_manager.empty()) {
-    report.versions.fabric_manager = hardware->ReadFabricVersion().value_or("");
+    report.versions.fabric_manager = parts->fabric.ReadVersion().value_or("");
   }
   return report;
 }
@@ -117,7 +122,7 @@ absl::StatusOr<bool> RunPreflight(Flags flags, bool json, std::ostream& out) {
     std::error_code ignored;
     std::filesystem::remove_all(scratch, ignored);
   };
-  if (settings.simulation && !PathExists(settings.MachineDir())) {
+  if (settings.simulator && !PathExists(settings.MachineDir())) {
     flags.state_dir = scratch;
     ASSIGN_OR_RETURN(settings, ResolveSettings(flags));
   }

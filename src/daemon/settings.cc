@@ -1,19 +1,23 @@
 #include "gpupart/daemon/settings.h"
 
-#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
 #include <grp.h>
+#include <sys/types.h>
 
 #include <filesystem>
 
-#include "gpupart/backend/credentials.h"
-#include "gpupart/backend/nvfm_abi.h"
-#include "gpupart/backend/nvml_abi.h"
 #include "gpupart/base/files.h"
 #include "gpupart/base/install_paths.h"
+#include "gpupart/base/processes.h"
+#include "gpupart/base/status.h"
 #include "gpupart/base/text.h"
-#include "gpupart/sim/description.h"
-#include "gpupart/sim/machine.h"
+#include "gpupart/config/credentials.h"
+#include "gpupart/resources/nvidia/nvml_abi.h"
+#include "gpupart/resources/nvswitch/fabric_manager.h"
+#include "gpupart/resources/nvswitch/nvfm_abi.h"
+#include "gpupart/resources/pkey/subnet_manager_options.h"
+#include "gpupart/topology/network.h"
 
 namespace gpupart {
 namespace {
@@ -93,20 +97,22 @@ absl::StatusOr<ServerOptions> ResolveServer(const Flags& flags, const Config& co
 
 void ResolveHardware(Settings& settings) {
   HardwareOptions& hardware = settings.hardware;
-  FabricEndpoint& fabric = hardware.fabric;
+  FabricEndpoint& fabric = hardware.fabric.endpoint;
   hardware.lock_folder = settings.state_dir + "/locks";
+  hardware.nvidia.gate = hardware.lock_folder + "/nvidia-driver";
   hardware.helper.program = PrivatePath(kHelperName);
-  if (settings.simulation) {
+  if (settings.simulator) {
     hardware.helper.arguments = {"--simulated", settings.MachineDir()};
-    hardware.helper.environment = {absl::StrCat(sim::kMachineVariable, "=", settings.MachineDir())};
+    hardware.helper.environment = {
+        absl::StrCat(settings.simulator->dir_variable, "=", settings.MachineDir())};
     fabric.library = PrivatePath("sim/") + nvfm::kLibrary;
-    hardware.nvml_library = PrivatePath("sim/") + nvml::kLibrary;
+    hardware.nvidia.library = PrivatePath("sim/") + nvml::kLibrary;
   } else {
     hardware.helper.arguments = {"--root", settings.root};
     const bool real = settings.root.empty();
     if (fabric.library.empty() && (real || !fabric.address.empty()))
       fabric.library = nvfm::kLibrary;
-    if (hardware.nvml_library.empty() && real) hardware.nvml_library = nvml::kLibrary;
+    if (hardware.nvidia.library.empty() && real) hardware.nvidia.library = nvml::kLibrary;
   }
   if (fabric.address.empty()) fabric.address = kDefaultFabricAddress;
 }
@@ -126,7 +132,7 @@ LibvirtOptions ResolveLibvirt(const Config& config, bool real) {
 }  // namespace
 
 std::string Settings::HostKind() const {
-  return simulation ? "a simulated host" : root.empty() ? "a real host" : "a tree under --root";
+  return simulator ? "a simulated host" : root.empty() ? "a real host" : "a tree under --root";
 }
 
 absl::StatusOr<Settings> ResolveSettings(const Flags& flags) {
@@ -138,10 +144,10 @@ absl::StatusOr<Settings> ResolveSettings(const Flags& flags) {
                  " is not a copy of a host; give a folder other than / that holds sys/bus/pci");
   }
   if (!flags.simulate.empty()) {
-    ASSIGN_OR_RETURN(settings.simulation, sim::LoadDescription(flags.simulate));
-    RETURN_IF_ERROR(sim::ParseDescription(*settings.simulation).status());
+    ASSIGN_OR_RETURN(settings.simulator, LoadSimulator(PrivatePath("")));
+    ASSIGN_OR_RETURN(settings.simulated_host, settings.simulator->load_description(flags.simulate));
   }
-  const bool real = !settings.simulation && settings.root.empty();
+  const bool real = !settings.simulator && settings.root.empty();
 
   Config config;
   if (!flags.config.empty() || (real && PathExists(kDefaultConfigPath))) {
@@ -154,21 +160,20 @@ absl::StatusOr<Settings> ResolveSettings(const Flags& flags) {
   }
   settings.state_dir = Absolute(settings.state_dir);
   settings.log_level = config.log_level;
-  settings.lifecycle = config.lifecycle;
+  settings.host = config.host;
   settings.hardware = config.hardware;
   ResolveHardware(settings);
   settings.libvirt = ResolveLibvirt(config, real);
   if (config.subnet_manager) {
     ASSIGN_OR_RETURN(settings.subnet_manager, MakeSubnetManager(*config.subnet_manager));
-  } else if (!settings.simulation &&
-             config.lifecycle.network.ranges.contains(LinkLayer::kInfiniBand)) {
+  } else if (!settings.simulator && config.host.network.ranges.contains(LinkLayer::kInfiniBand)) {
     return Error(Reason::kBadConfiguration,
                  "network.pkeys needs someone to keep the partitions; add network.subnet_manager");
   }
   ASSIGN_OR_RETURN(
       settings.server,
       ResolveServer(flags, config, real ? kDefaultSocket : settings.state_dir + "/gpupart.sock"));
-  settings.server.simulated = settings.simulation.has_value();
+  settings.server.simulated = settings.simulator != nullptr;
   return settings;
 }
 

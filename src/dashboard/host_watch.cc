@@ -11,8 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include "gpupart/base/pause.h"
 #include "gpupart/base/text.h"
-#include "pause.h"
 
 namespace gpupart::dashboard {
 namespace {
@@ -112,7 +112,7 @@ HostWatch::HostWatch(DashboardHost host, double phase)
       }) {}
 
 Json HostWatch::Overview(Instant since) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   Json overview = {{"address", host_.address}, {"error", error_}};
   if (answered_) {
     overview["silentMs"] = (Clock::now() - *answered_) / Milliseconds(1);
@@ -122,7 +122,7 @@ Json HostWatch::Overview(Instant since) const {
 }
 
 Json HostWatch::Detail() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   Json events = Json::array();
   for (const v1::Event& event : events_) events.push_back(ToJson(event));
   return {{"devices", ToJson(topology_)["devices"]},
@@ -150,7 +150,7 @@ void HostWatch::Run(const std::stop_token& stop) {
     // Otherwise gRPC waits up to two minutes before it tries a host again.
     if (!status.ok()) grpc::experimental::ChannelResetConnectionBackoff(host_.channel.get());
 
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     error_ = std::string(status.message());
     events_error_ = std::string(news.status().message());
     if (status.ok()) answered_ = Clock::now();
@@ -170,7 +170,7 @@ absl::Status HostWatch::ReadState(const std::stop_token& stop) {
       Interpret(stub_->ListPartitions(Call(stop).context(), {}, &partitions));
   Json summary = Summarise(host.host(), topology, partitions, std::move(allocations));
 
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   answered_ = Clock::now();
   if (summary != summary_) changed_ = *answered_;
   summary_ = std::move(summary);
@@ -191,7 +191,7 @@ absl::StatusOr<bool> HostWatch::ReadEvents(const std::stop_token& stop) {
   // In a flood, skip ahead rather than fall behind.
   if (news.size() == kMostAtOnce) last_sequence_.reset();
 
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (afresh) events_.clear();
   events_.insert(events_.end(), news.begin(), news.end());
   while (events_.size() > kEventsKept) events_.pop_front();

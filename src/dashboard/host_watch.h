@@ -1,7 +1,6 @@
 #pragma once
 
 #include <deque>
-#include <mutex>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -9,6 +8,7 @@
 
 #include "gpupart/base/clock.h"
 #include "gpupart/base/json.h"
+#include "gpupart/base/mutex.h"
 #include "gpupart/base/status.h"
 #include "gpupart/dashboard/dashboard.h"
 #include "gpupart/v1/host_service.grpc.pb.h"
@@ -42,16 +42,16 @@ class HostWatch {
   // Only the thread uses it. Forgotten after a failure: the daemon may return with other state.
   std::optional<uint64_t> last_sequence_;
 
-  mutable std::mutex mutex_;
-  std::string error_;
-  std::optional<Instant> answered_;
-  Instant changed_;
-  Json summary_;
-  v1::GetTopologyResponse topology_;
-  v1::ListPartitionsResponse partitions_;
-  std::string partitions_error_;
-  std::deque<v1::Event> events_;
-  std::string events_error_;
+  mutable Mutex mutex_;
+  std::string error_ ABSL_GUARDED_BY(mutex_);
+  std::optional<Instant> answered_ ABSL_GUARDED_BY(mutex_);
+  Instant changed_ ABSL_GUARDED_BY(mutex_);
+  Json summary_ ABSL_GUARDED_BY(mutex_);
+  v1::GetTopologyResponse topology_ ABSL_GUARDED_BY(mutex_);
+  v1::ListPartitionsResponse partitions_ ABSL_GUARDED_BY(mutex_);
+  std::string partitions_error_ ABSL_GUARDED_BY(mutex_);
+  std::deque<v1::Event> events_ ABSL_GUARDED_BY(mutex_);
+  std::string events_error_ ABSL_GUARDED_BY(mutex_);
 
   std::jthread thread_;
 };

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <string>
 #include <thread>
 
 #include "gpupart/base/clock.h"
 #include "gpupart/base/json.h"
+#include "gpupart/base/mutex.h"
 #include "gpupart/base/status.h"
 
 namespace gpupart::dashboard {
@@ -29,9 +29,9 @@ class UtilisationWatch {
   Json Overview(Instant since) const;
 
  private:
-  mutable std::mutex mutex_;
-  absl::StatusOr<Percentages> latest_ = Percentages();
-  Instant changed_;
+  mutable Mutex mutex_;
+  absl::StatusOr<Percentages> latest_ ABSL_GUARDED_BY(mutex_) = Percentages();
+  Instant changed_ ABSL_GUARDED_BY(mutex_);
   std::jthread thread_;
 };
 

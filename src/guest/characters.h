@@ -8,11 +8,6 @@
 // Makes other people's text safe in each output format.
 namespace gpupart::guest {
 
-bool IsXmlCharacter(uint32_t code);
-
-// Whether `text` is UTF-8 and holds only characters that XML allows.
-bool IsXmlText(absl::string_view text);
-
 // `text` on one line, with \xNN for control characters and for whatever XML cannot hold.
 std::string OneLine(absl::string_view text);
 

@@ -4,139 +4,73 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
+#include <expat.h>
 
 #include <algorithm>
 #include <charconv>
-#include <set>
+#include <memory>
 #include <sstream>
 #include <utility>
 
-#include "characters.h"
 #include "gpupart/base/text.h"
 #include "gpupart/guest/guest.h"
 
 namespace gpupart::guest {
 namespace {
 
-constexpr size_t kMaxAttributes = 256;
 constexpr size_t kMaxIndent = 64;
-constexpr unsigned kParseOptions = pugi::parse_full | pugi::parse_ws_pcdata | pugi::parse_fragment;
+constexpr unsigned kParseOptions = pugi::parse_full | pugi::parse_ws_pcdata;
 constexpr char kRemedy[] = "; correct it, or start from `virsh dumpxml --inactive`";
 
 bool IsBlank(pugi::xml_node node) {
   return node.type() == pugi::node_pcdata && absl::StripAsciiWhitespace(node.value()).empty();
 }
 
-bool IsReference(absl::string_view name) {
-  if (absl::ConsumePrefix(&name, "#")) {
-    const int base = absl::ConsumePrefix(&name, "x") ? 16 : 10;
-    uint32_t code = 0;
-    const auto [end, error] = std::from_chars(name.begin(), name.end(), code, base);
-    return error == std::errc() && end == name.end() && IsXmlCharacter(code);
-  }
-  return name == "amp" || name == "lt" || name == "gt" || name == "quot" || name == "apos";
-}
+// pugixml edits without disturbing the text, but accepts much that libvirt would not. Expat does
+// not.
+absl::Status RefuseIfMalformed(absl::string_view whole) {
+  // A shell's here-document often starts with a blank line, which XML forbids before a declaration.
+  const absl::string_view text = absl::StripLeadingAsciiWhitespace(whole);
+  struct Reading {
+    std::unique_ptr<XML_ParserStruct, void (*)(XML_Parser)> parser{
+        XML_ParserCreateNS("UTF-8", '\n'), XML_ParserFree};
+    int depth = 0;
+    std::string refusal;
 
-bool IsEscaped(absl::string_view text) {
-  for (size_t at = text.find('&'); at != text.npos; at = text.find('&', at + 1)) {
-    const size_t end = text.find(';', at);
-    if (end == text.npos || !IsReference(text.substr(at + 1, end - at - 1))) return false;
-  }
-  return !absl::StrContains(text, '<');
-}
-
-// Finds what pugixml lets through and libvirt would not, in a tree whose references are unexpanded.
-class FaultFinder : public pugi::xml_tree_walker {
- public:
-  bool for_each(pugi::xml_node& node) override {
-    fault = FaultOf(node);
-    culprit = node;
-    return fault.empty();
-  }
-
-  std::string fault;
-  pugi::xml_node culprit;
-
- private:
-  static constexpr char kBadText[] = "holds a control character or text that is not UTF-8";
-  static constexpr char kBadEscape[] = "has a bare & or <, or an unknown entity (write &amp;)";
-
-  std::string FaultOf(pugi::xml_node node) {
-    if (!IsXmlText(node.name()) || !IsXmlText(node.value())) return kBadText;
-    switch (node.type()) {
-      case pugi::node_doctype:
-        return "has a DOCTYPE, which is not allowed";
-      case pugi::node_declaration:
-        if (seen_markup_) return "has an XML declaration after its start";
-        break;
-      case pugi::node_comment:
-        if (absl::StrContains(node.value(), "--") || absl::EndsWith(node.value(), "-")) {
-          return "has -- inside a comment";
-        }
-        break;
-      case pugi::node_pcdata:
-      case pugi::node_cdata:
-        if (IsBlank(node)) return "";
-        if (depth() == 0) return "has text outside the root element";
-        if (node.type() == pugi::node_pcdata && !IsEscaped(node.value())) return kBadEscape;
-        break;
-      case pugi::node_element:
-        if (depth() >= kMaxDomainXmlDepth) {
-          return absl::StrCat("is nested more than ", kMaxDomainXmlDepth, " deep");
-        }
-        if (depth() == 0 && std::exchange(seen_root_, true)) return "has a second root element";
-        if (!EnterScope(node)) {
-          return absl::StrCat("has no xmlns declaration for the prefix of ", Quote(node.name()));
-        }
-        break;
-      default:
-        break;
+    void Refuse(std::string why) {
+      refusal = std::move(why);
+      XML_StopParser(parser.get(), XML_FALSE);
     }
-    seen_markup_ = true;
-    return FaultOfAttributes(node);
-  }
+  } reading;
+  XML_Parser parser = reading.parser.get();
+  XML_SetUserData(parser, &reading);
+  XML_SetStartDoctypeDeclHandler(parser,
+                                 [](void* data, const char*, const char*, const char*, int) {
+                                   static_cast<Reading*>(data)->Refuse("a DOCTYPE is not allowed");
+                                 });
+  XML_SetElementHandler(
+      parser,
+      [](void* data, const char*, const char**) {
+        auto& self = *static_cast<Reading*>(data);
+        if (++self.depth > kMaxDomainXmlDepth)
+          self.Refuse(absl::StrCat("nested more than ", kMaxDomainXmlDepth, " deep"));
+      },
+      [](void* data, const char*) { --static_cast<Reading*>(data)->depth; });
+  if (XML_Parse(parser, text.data(), static_cast<int>(text.size()), XML_TRUE) == XML_STATUS_OK)
+    return absl::OkStatus();
 
-  // Whether the element's own prefix is declared.
-  bool EnterScope(pugi::xml_node element) {
-    prefixes_.resize(depth());
-    prefixes_.push_back({"xml"});
-    for (const pugi::xml_attribute attribute : element.attributes()) {
-      absl::string_view name = attribute.name();
-      if (absl::ConsumePrefix(&name, "xmlns:")) prefixes_.back().insert(name);
-    }
-    const absl::string_view name = element.name();
-    const size_t colon = name.find(':');
-    return colon == name.npos ||
-           std::any_of(prefixes_.begin(), prefixes_.end(),
-                       [&](const auto& scope) { return scope.contains(name.substr(0, colon)); });
-  }
-
-  static std::string FaultOfAttributes(pugi::xml_node node) {
-    std::set<absl::string_view> names;
-    for (const pugi::xml_attribute attribute : node.attributes()) {
-      if (!IsXmlText(attribute.name()) || !IsXmlText(attribute.value())) return kBadText;
-      if (!IsEscaped(attribute.value())) return kBadEscape;
-      if (!names.insert(attribute.name()).second) {
-        return absl::StrCat("repeats the attribute ", Quote(attribute.name()));
-      }
-      if (names.size() > kMaxAttributes) {
-        return absl::StrCat("has an element with more than ", kMaxAttributes, " attributes");
-      }
-    }
-    return "";
-  }
-
-  // Those declared by each open element.
-  std::vector<std::set<absl::string_view>> prefixes_;
-  bool seen_markup_ = false;
-  bool seen_root_ = false;
-};
-
-// Offsets count the bytes of the text only if pugixml did not have to convert it.
-std::string LineAt(absl::string_view text, pugi::xml_encoding encoding, ptrdiff_t offset) {
-  if (encoding != pugi::encoding_utf8 || offset < 0) return "";
-  const absl::string_view before = text.substr(0, offset);
-  return absl::StrCat(" at line ", std::count(before.begin(), before.end(), '\n') + 1);
+  const XML_Error error = XML_GetErrorCode(parser);
+  const absl::string_view before = whole.substr(
+      0, whole.size() - text.size() + std::max<XML_Index>(XML_GetCurrentByteIndex(parser), 0));
+  const absl::string_view line = whole.substr(before.rfind('\n') + 1);
+  return Error(Reason::kInvalidRequest, "the domain XML is malformed at line ",
+               std::ranges::count(before, '\n') + 1, " (",
+               reading.refusal.empty() ? XML_ErrorString(error) : reading.refusal,
+               "): ", Quote(absl::StripAsciiWhitespace(line.substr(0, line.find('\n')))),
+               error == XML_ERROR_INVALID_TOKEN
+                   ? "; it must be UTF-8, with & written as &amp; and < as &lt;"
+                   : "",
+               kRemedy);
 }
 
 absl::string_view NamespaceOf(pugi::xml_node element, absl::string_view prefix) {
@@ -167,24 +101,12 @@ absl::Status ParseXml(absl::string_view text, pugi::xml_document& document) {
     return Error(Reason::kInvalidRequest, "the domain XML has ", text.size(),
                  " bytes and the limit is ", kMaxDomainXmlBytes, "; pass one domain's definition");
   }
-  const pugi::xml_parse_result raw =
-      document.load_buffer(text.data(), text.size(), kParseOptions & ~pugi::parse_escapes);
-  if (!raw) {
-    return Error(Reason::kInvalidRequest, "the domain XML is malformed",
-                 LineAt(text, raw.encoding, raw.offset), " (", raw.description(), ")", kRemedy);
-  }
-  // pugixml takes a NUL for the end of the text.
-  if (raw.encoding == pugi::encoding_utf8 && absl::StrContains(text, '\0')) {
-    return Error(Reason::kInvalidRequest, "the domain XML holds a NUL byte", kRemedy);
-  }
-  FaultFinder finder;
-  if (!document.traverse(finder)) {
-    return Error(Reason::kInvalidRequest, "the domain XML ", finder.fault,
-                 LineAt(text, raw.encoding, finder.culprit.offset_debug()), kRemedy);
-  }
-  if (!document.load_buffer(text.data(), text.size(), kParseOptions) ||
-      !document.document_element()) {
-    return Error(Reason::kInvalidRequest, "the domain XML has no root element", kRemedy);
+  RETURN_IF_ERROR(RefuseIfMalformed(text));
+  if (const auto result =
+          document.load_buffer(text.data(), text.size(), kParseOptions, pugi::encoding_utf8);
+      !result) {
+    return Error(Reason::kInvalidRequest, "the domain XML is not UTF-8 (", result.description(),
+                 ")", kRemedy);
   }
   for (const pugi::xml_node node : document) {
     if (node.type() == pugi::node_declaration) node.attribute("encoding").set_value("UTF-8");

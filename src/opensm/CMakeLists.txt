@@ -4,9 +4,7 @@ gpupart_module(opensm SOURCES partition_file.cc PUBLIC gpupart_topology)
 
 add_executable(gpupart-opensm
   config.cc main.cc partitions.cc running_opensm.cc server.cc stored_file.cc)
-# Its config is read with the daemon's readers.
-target_include_directories(gpupart-opensm PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(gpupart-opensm PRIVATE gpupart_opensm gpupart_daemon gpupart_proto
+target_link_libraries(gpupart-opensm PRIVATE gpupart_opensm gpupart_config gpupart_log gpupart_proto
   gpupart_subnet_proto CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::SYSTEMD PkgConfig::UMAD)
 # In a unity build, GCC takes a source file for a header.
 target_compile_options(gpupart-opensm PRIVATE -Wno-subobject-linkage)

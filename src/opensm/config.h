@@ -3,8 +3,8 @@
 #include <set>
 #include <string>
 
-#include "gpupart/backend/credentials.h"
-#include "gpupart/lifecycle/network_options.h"
+#include "gpupart/config/credentials.h"
+#include "gpupart/topology/network.h"
 #include "running_opensm.h"
 
 namespace gpupart::opensm {

@@ -47,13 +47,13 @@ absl::StatusOr<std::vector<PartitionMember>> Partitions::Members(const std::set<
   for (const Guid port : ports) {
     const std::vector<PartitionMember> written = InFile(*file, port);
     std::vector<PartitionMember> members = written;
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     const auto known = agreements_.find(port);
     const bool agreed = known != agreements_.end() && known->second.members == written &&
                         Clock::now() < known->second.until;
+    if (!agreed) agreements_.erase(port);
+    lock.Unlock();
     if (!agreed) {
-      agreements_.erase(port);
-      lock.unlock();
       ASSIGN_OR_RETURN(const std::optional<PkeyTable> table, opensm_.TableOf(port, deadline));
       if (table) {
         bool in_table = true;
@@ -68,8 +68,8 @@ absl::StatusOr<std::vector<PartitionMember>> Partitions::Members(const std::set<
             members.push_back({pkey, port, false});
           }
         }
-        lock.lock();
         if (in_table && members == written) {
+          const MutexLock again(mutex_);
           agreements_[port] = {written, Clock::now() + kAgreementLife};
         }
       }
@@ -151,7 +151,7 @@ absl::Status Partitions::Apply(const StoredFile::Edit& edit, Pkey pkey, const st
                                bool join, Instant deadline) {
   const absl::StatusOr<bool> changed = file_.Change(edit, deadline);
   for (const Guid port : ports) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     agreements_.erase(port);
   }
   RETURN_IF_ERROR(changed.status());

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "config.h"
-#include "gpupart/backend/subnet_manager.h"
+#include "gpupart/base/mutex.h"
+#include "gpupart/resources/pkey/subnet_manager.h"
 #include "running_opensm.h"
 #include "stored_file.h"
 
@@ -45,8 +45,8 @@ class Partitions {
     std::vector<PartitionMember> members;
     Instant until;
   };
-  std::mutex mutex_;
-  std::map<Guid, Agreement> agreements_;
+  Mutex mutex_;
+  std::map<Guid, Agreement> agreements_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gpupart::opensm

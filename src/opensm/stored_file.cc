@@ -84,7 +84,7 @@ absl::StatusOr<PartitionFile> StoredFile::Load() const {
 }
 
 absl::StatusOr<std::shared_ptr<const PartitionFile>> StoredFile::Read() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const std::string stamp = Stamp(path_);
   if (!parsed_ || stamp != stamp_) {
     ASSIGN_OR_RETURN(PartitionFile file, Load());
@@ -111,7 +111,7 @@ absl::StatusOr<bool> StoredFile::Change(const Edit& edit, Instant deadline) {
     }
     const absl::StatusOr<bool> replaced = Replace(path_, file.text(), text);
     // The stamp can stay the same through changes within one tick of the clock.
-    if (const std::lock_guard lock(mutex_); parsed_) parsed_.reset();
+    if (const MutexLock lock(mutex_); parsed_) parsed_.reset();
     if (!replaced.ok()) return Unwritable(replaced.status());
     if (*replaced) return true;
   }

@@ -2,10 +2,10 @@
 
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "gpupart/base/clock.h"
+#include "gpupart/base/mutex.h"
 #include "gpupart/opensm/partition_file.h"
 
 namespace gpupart::opensm {
@@ -31,9 +31,9 @@ class StoredFile {
   absl::StatusOr<PartitionFile> Load() const;
 
   const std::string path_;
-  std::mutex mutex_;
-  std::string stamp_;
-  std::shared_ptr<const PartitionFile> parsed_;
+  Mutex mutex_;
+  std::string stamp_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<const PartitionFile> parsed_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gpupart::opensm

@@ -34,6 +34,15 @@ endfunction()
 gpupart_stand_in(nvfm nvfm)
 gpupart_stand_in(nvml nvidia-ml nvml_mig_library.cc nvml_vgpu_library.cc)
 
+# What gpupartd and its helpers load for --simulate.
+add_library(gpupart_sim_library MODULE daemon_library.cc)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/daemon_exports.map)
+set_target_properties(gpupart_sim_library PROPERTIES OUTPUT_NAME gpupart-sim LINK_DEPENDS ${exports}
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${GPUPART_PRIVATE_DIR}/sim)
+target_link_libraries(gpupart_sim_library PRIVATE gpupart_sim)
+target_link_options(gpupart_sim_library PRIVATE LINKER:--version-script=${exports})
+install(TARGETS gpupart_sim_library LIBRARY DESTINATION ${GPUPART_PRIVATE_DIR}/sim)
+
 add_executable(gpupart-sim main.cc)
 target_link_libraries(gpupart-sim PRIVATE gpupart_sim CLI11::CLI11)
 # CLI11 is slow to optimise, and nothing in this file is hot.

@@ -9,8 +9,8 @@
 #include <set>
 
 #include "description_keys.h"
-#include "gpupart/backend/nvfm_abi.h"
 #include "gpupart/base/text.h"
+#include "gpupart/resources/nvswitch/nvfm_abi.h"
 #include "gpupart/sim/description.h"
 
 namespace gpupart::sim {
@@ -329,8 +329,8 @@ absl::StatusOr<HostDescription> ParseDescription(Text text) {
     return Error(Reason::kBadConfiguration, "the description is longer than ",
                  kMaxDescriptionBytes >> 20, " MiB; shorten it");
   }
-  if (absl::StartsWith(text, "\xFF\xFE") || absl::StartsWith(text, "\xFE\xFF")) {
-    return Error(Reason::kBadConfiguration, "line 1: the text is UTF-16; save it as UTF-8");
+  if (absl::StrContains(text, '\0')) {
+    return Error(Reason::kBadConfiguration, "line 1: this is not UTF-8 text; save it as UTF-8");
   }
   // Text copied from a web page is indented with no-break spaces.
   return Parser().Parse(absl::StrReplaceAll(text, {{"\xC2\xA0", " "}}));

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "device.h"
-#include "gpupart/backend/nvfm_abi.h"
+#include "gpupart/resources/nvswitch/nvfm_abi.h"
 #include "gpupart/sim/machine.h"
 
 // The NVSwitch board and the Fabric Manager that runs it.

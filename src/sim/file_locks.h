@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "gpupart/backend/kernel.h"
+#include "gpupart/resources/kernel/kernel.h"
 #include "transaction.h"
 
 // A simulated device file is "open" while someone has a flock on it. A probe takes the lock for an

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "gpupart/backend/nvml_abi.h"
+#include "gpupart/resources/nvidia/nvml_abi.h"
 #include "transaction.h"
 
 namespace gpupart::sim {

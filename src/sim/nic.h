@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "device.h"
-#include "gpupart/backend/kernel.h"
+#include "gpupart/resources/kernel/kernel.h"
 
 // A NIC's ports and the settings of its VFs, after mlx5.
 namespace gpupart::sim {

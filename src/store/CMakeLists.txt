@@ -1,4 +1,4 @@
-gpupart_module(store
-  SOURCES codec.cc database.cc records.cc schema.cc store.cc
-  PUBLIC gpupart_allocator
-  PRIVATE gpupart_log SQLite::SQLite3 nlohmann_json::nlohmann_json)
+find_package(ZLIB REQUIRED)
+
+gpupart_module(store SOURCES database.cc schema.cc store.cc
+  PUBLIC gpupart_base gpupart_wire PRIVATE gpupart_log SQLite::SQLite3 ZLIB::ZLIB)

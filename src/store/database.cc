@@ -47,6 +47,8 @@ absl::StatusOr<Database::Rows> Database::Query(const std::string& sql,
   for (const Value& value : parameters) {
     if (const auto* text = std::get_if<std::string>(&value)) {
       sqlite3_bind_text64(statement, ++index, text->data(), text->size(), nullptr, SQLITE_UTF8);
+    } else if (const auto* blob = std::get_if<Blob>(&value)) {
+      sqlite3_bind_blob64(statement, ++index, blob->bytes.data(), blob->bytes.size(), nullptr);
     } else {
       sqlite3_bind_int64(statement, ++index, std::get<int64_t>(value));
     }
@@ -57,8 +59,8 @@ absl::StatusOr<Database::Rows> Database::Query(const std::string& sql,
   while ((code = sqlite3_step(statement)) == SQLITE_ROW) {
     std::vector<std::string>& row = rows.emplace_back();
     for (int column = 0; column < sqlite3_column_count(statement); ++column) {
-      const unsigned char* text = sqlite3_column_text(statement, column);
-      row.emplace_back(text != nullptr ? reinterpret_cast<const char*>(text) : "");
+      const auto* bytes = static_cast<const char*>(sqlite3_column_blob(statement, column));
+      row.emplace_back(bytes != nullptr ? bytes : "", sqlite3_column_bytes(statement, column));
     }
   }
   const absl::Status status = code == SQLITE_DONE ? absl::OkStatus() : LastError();

@@ -11,10 +11,11 @@ namespace {
 
 constexpr int64_t kApplicationId = 0x67707570;  // "gpup"
 
-absl::Status Migrate(Database& database, int64_t from, const std::vector<std::string>& migrations) {
+absl::Status Migrate(Database& database, int64_t from, const std::vector<Migration>& migrations) {
   return database.InTransaction([&] {
     for (size_t version = from; version < migrations.size(); ++version) {
-      RETURN_IF_ERROR(database.RunScript(migrations[version]));
+      RETURN_IF_ERROR(database.RunScript(migrations[version].sql));
+      if (migrations[version].code) RETURN_IF_ERROR(migrations[version].code(database));
     }
     return database.RunScript(absl::StrCat("PRAGMA application_id = ", kApplicationId,
                                            "; PRAGMA user_version = ", migrations.size()));
@@ -22,7 +23,7 @@ absl::Status Migrate(Database& database, int64_t from, const std::vector<std::st
 }
 
 // Built aside and renamed, so a file at `path` is never a half-made one and an empty one is damage.
-absl::Status Create(const std::string& path, const std::vector<std::string>& migrations) {
+absl::Status Create(const std::string& path, const std::vector<Migration>& migrations) {
   if (PathExists(path + "-wal")) {
     return Error(Reason::kStateUnreadable, "it is missing, but its write-ahead log is there");
   }
@@ -50,7 +51,7 @@ absl::StatusOr<int64_t> Verify(Database& database) {
 }
 
 absl::StatusOr<Database> OpenOrCreate(const std::string& path,
-                                      const std::vector<std::string>& migrations) {
+                                      const std::vector<Migration>& migrations) {
   if (!PathExists(path)) RETURN_IF_ERROR(Create(path, migrations));
   // Given an empty file, SQLite would delete the write-ahead log beside it.
   if (ReadFile(path, 0).ok()) return Error(Reason::kStateUnreadable, "it is empty");
@@ -59,25 +60,24 @@ absl::StatusOr<Database> OpenOrCreate(const std::string& path,
 
 }  // namespace
 
-const std::vector<std::string>& SchemaMigrations() {
-  static const std::vector<std::string> kMigrations = {
-      R"(
+std::vector<Migration> SchemaMigrations(const Migration::Code& convert_json) {
+  return {{R"(
     CREATE TABLE records (id TEXT PRIMARY KEY, body TEXT NOT NULL) WITHOUT ROWID;
     CREATE TABLE notes (name TEXT PRIMARY KEY, body TEXT NOT NULL) WITHOUT ROWID;
     CREATE TABLE events (sequence INTEGER PRIMARY KEY, body TEXT NOT NULL);
     CREATE TABLE tombstones (
       age INTEGER PRIMARY KEY, id TEXT UNIQUE NOT NULL, generation TEXT NOT NULL);
-  )",
-      // A quote inside a JSON string is escaped, so only a member's name can match.
-      R"(
+  )"},
+          // A quote inside a JSON string is escaped, so only a member's name can match.
+          {R"(
     UPDATE records SET body = json_set(
       replace(body, '"acs_ports":', '"membership":null,"acs_ports":'), '$.request.network', NULL);
     UPDATE events SET body = json_set(body, '$.recommended_action', '');
     CREATE TABLE warm (gpu TEXT PRIMARY KEY, body TEXT NOT NULL) WITHOUT ROWID;
-  )",
-      // NVML had not seen a warm GPU of format 2, so none counts as clean. Nor did that format say
-      // whether a tenant has used a waiting quarantine, so each counts as used.
-      R"(
+  )"},
+          // NVML had not seen a warm GPU of format 2, so none counts as clean. Nor did that format
+          // say whether a tenant has used a waiting quarantine, so each counts as used.
+          {R"(
     UPDATE records SET body = json_set(body, '$.seen_in_domain', '', '$.containers', json('[]'));
     UPDATE notes SET body = replace(body, '"confirmed":', '"hive":"","nvlink_peers":null,"confirmed":')
       WHERE name = 'gpus';
@@ -86,8 +86,21 @@ const std::vector<std::string>& SchemaMigrations() {
         AND json_extract(body, '$.conditions[0].type') = 'waiting';
     UPDATE warm SET body = json_set(body, '$.clean_stamp', '');
     INSERT INTO notes VALUES ('event_stream', lower(hex(randomblob(8))));
-  )"};
-  return kMigrations;
+  )"},
+          {R"(
+    ALTER TABLE records RENAME TO json_records;
+    ALTER TABLE warm RENAME TO json_warm;
+    CREATE TABLE records (kind TEXT, id TEXT, body BLOB NOT NULL, checksum INTEGER NOT NULL,
+      PRIMARY KEY (kind, id)) WITHOUT ROWID;
+  )",
+           [convert_json](Database& database) {
+             RETURN_IF_ERROR(convert_json(database));
+             return database.RunScript(R"(
+    DROP TABLE json_records;
+    DROP TABLE json_warm;
+    DELETE FROM notes WHERE name NOT IN ('host_kind', 'event_stream');
+  )");
+           }}};
 }
 
 absl::Status StateFileError(const std::string& path, const absl::Status& cause) {
@@ -102,7 +115,7 @@ absl::Status StateFileError(const std::string& path, const absl::Status& cause) 
 }
 
 absl::StatusOr<Database> OpenStateFile(const std::string& path,
-                                       const std::vector<std::string>& migrations) {
+                                       const std::vector<Migration>& migrations) {
   absl::StatusOr<Database> database = OpenOrCreate(path, migrations);
   if (!database.ok()) return StateFileError(path, database.status());
   const absl::StatusOr<int64_t> version = Verify(*database);

@@ -1,53 +1,26 @@
 #include "gpupart/store/store.h"
 
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <zlib.h>
 
 #include <cerrno>
 
-#include "codec.h"
 #include "gpupart/base/files.h"
 #include "gpupart/base/log.h"
-#include "gpupart/store/schema.h"
+#include "gpupart/base/text.h"
+#include "store/store.pb.h"
 
 namespace gpupart {
 namespace {
 
 constexpr char kHostKindNote[] = "host_kind";
-constexpr char kCordonsNote[] = "cordons";
-constexpr char kGpusNote[] = "gpus";
-constexpr char kForeignPartitionsNote[] = "foreign_partitions";
-constexpr char kHealthNote[] = "health";
 constexpr char kPutNote[] = "INSERT OR REPLACE INTO notes VALUES (?, ?)";
 constexpr char kGetNote[] = "SELECT body FROM notes WHERE name = ?";
 
-template <typename T>
-absl::Status PutNote(Database& database, const char* name, const std::optional<T>& note) {
-  return note ? database.Run(kPutNote, {name, Encode(*note)}) : absl::OkStatus();
-}
-
-// Leaves `target` alone if there is no such note.
-template <typename T, typename Target>
-absl::Status GetNote(Database& database, const char* name, Target& target) {
-  ASSIGN_OR_RETURN(const Database::Rows rows, database.Query(kGetNote, {name}));
-  if (!rows.empty()) {
-    ASSIGN_OR_RETURN(target, Decode<T>(rows[0][0]));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status LoadInto(Database& database, StoredState& state) {
-  ASSIGN_OR_RETURN(const Database::Rows rows, database.Query("SELECT body FROM records"));
-  for (const auto& row : rows) {
-    ASSIGN_OR_RETURN(state.records.emplace_back(), Decode<Record>(row[0]));
-  }
-  ASSIGN_OR_RETURN(const Database::Rows warm, database.Query("SELECT body FROM warm"));
-  for (const auto& row : warm) {
-    ASSIGN_OR_RETURN(state.warm.emplace_back(), Decode<WarmUnit>(row[0]));
-  }
-  RETURN_IF_ERROR(GetNote<std::vector<Cordon>>(database, kCordonsNote, state.cordons));
-  RETURN_IF_ERROR(GetNote<GpuNotes>(database, kGpusNote, state.gpu_notes));
-  RETURN_IF_ERROR(GetNote<HealthNotes>(database, kHealthNote, state.health_notes));
-  return GetNote<ForeignPartitions>(database, kForeignPartitionsNote, state.foreign_partitions);
+// SQLite checks only its own structure, and most changes to a message's bytes leave it readable.
+int64_t ChecksumOf(const std::string& body) {
+  return static_cast<int64_t>(crc32_z(0, reinterpret_cast<const Bytef*>(body.data()), body.size()));
 }
 
 // Returns the kind of host that the file describes, which is `kind` if it is new.
@@ -68,6 +41,11 @@ void LogEvent(const Event& event) {
 
 }  // namespace
 
+absl::Status PutRow(Database& database, const Row& row) {
+  return database.Run("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)",
+                      {row.kind, row.id, Database::Blob{row.body}, ChecksumOf(row.body)});
+}
+
 Store::Store(std::string path, UniqueFd lock, Database database, uint64_t last_event)
     : path_(std::move(path)),
       lock_(std::move(lock)),
@@ -75,7 +53,8 @@ Store::Store(std::string path, UniqueFd lock, Database database, uint64_t last_e
       last_event_(last_event) {}
 
 absl::StatusOr<std::unique_ptr<Store>> Store::Open(const std::string& state_dir,
-                                                   const std::string& host_kind) {
+                                                   const std::string& host_kind,
+                                                   const std::vector<Migration>& migrations) {
   const absl::Status made = MakeDirectories(state_dir, 0700);
   absl::StatusOr<UniqueFd> lock = made.ok() ? TryLockFile(state_dir + "/daemon.lock") : made;
   if (ErrnoOf(lock.status()) == EWOULDBLOCK) {
@@ -88,7 +67,7 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(const std::string& state_dir,
   }
 
   const std::string path = state_dir + "/state.db";
-  ASSIGN_OR_RETURN(Database database, OpenStateFile(path, SchemaMigrations()));
+  ASSIGN_OR_RETURN(Database database, OpenStateFile(path, migrations));
   const absl::StatusOr<std::string> stored_kind = ClaimFor(database, host_kind);
   if (!stored_kind.ok()) return StateFileError(path, stored_kind.status());
   if (*stored_kind != host_kind) {
@@ -104,12 +83,23 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(const std::string& state_dir,
   return store;
 }
 
-absl::StatusOr<StoredState> Store::Load() {
-  const std::lock_guard lock(mutex_);
-  StoredState state;
-  const absl::Status status = LoadInto(database_, state);
-  if (!status.ok()) return StateFileError(path_, status);
-  return state;
+absl::Status Store::Damaged(absl::string_view cause) const {
+  return StateFileError(path_, Error(Reason::kStateUnreadable, cause));
+}
+
+absl::StatusOr<std::vector<std::string>> Store::Bodies(const std::string& kind) {
+  const MutexLock lock(mutex_);
+  const absl::StatusOr<Database::Rows> rows =
+      database_.Query("SELECT id, body, checksum FROM records WHERE kind = ?", {kind});
+  if (!rows.ok()) return StateFileError(path_, rows.status());
+  std::vector<std::string> bodies;
+  for (const std::vector<std::string>& row : *rows) {
+    if (absl::StrCat(ChecksumOf(row[1])) != row[2]) {
+      return Damaged(absl::StrCat("the ", kind, " ", Quote(row[0]), " has a wrong checksum"));
+    }
+    bodies.push_back(row[1]);
+  }
+  return bodies;
 }
 
 absl::StatusOr<std::optional<uint64_t>> Store::ReadTombstone(const std::string& id) {
@@ -135,7 +125,7 @@ absl::Status Store::WriteTombstone(const Tombstone& tombstone) {
 absl::Status Store::TryWrite() {
   // About as much as an allocation's commit, since a smaller one might still fit.
   constexpr int64_t kProbeBytes = 16384;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const absl::Status status = database_.Run(
       "INSERT OR REPLACE INTO notes VALUES ('write_probe', hex(randomblob(?)))", {kProbeBytes / 2});
   write_failed_ = !status.ok();
@@ -145,46 +135,35 @@ absl::Status Store::TryWrite() {
 
 absl::Status Store::CheckWritable() { return write_failed_ ? TryWrite() : absl::OkStatus(); }
 
-absl::Status Store::Write(const Change& change) {
-  for (const std::string& id : change.erase) {
-    RETURN_IF_ERROR(database_.Run("DELETE FROM records WHERE id = ?", {id}));
-  }
-  for (const Record& record : change.put) {
+absl::Status Store::Write(const Writes& writes) {
+  for (const Row& row : writes.erase) {
     RETURN_IF_ERROR(
-        database_.Run("INSERT OR REPLACE INTO records VALUES (?, ?)", {record.id, Encode(record)}));
+        database_.Run("DELETE FROM records WHERE kind = ? AND id = ?", {row.kind, row.id}));
   }
-  for (const PciAddress& gpu : change.erase_warm) {
-    RETURN_IF_ERROR(database_.Run("DELETE FROM warm WHERE gpu = ?", {gpu.ToString()}));
-  }
-  for (const WarmUnit& unit : change.put_warm) {
-    RETURN_IF_ERROR(database_.Run("INSERT OR REPLACE INTO warm VALUES (?, ?)",
-                                  {unit.gpu.ToString(), Encode(unit)}));
-  }
-  if (change.tombstone) RETURN_IF_ERROR(WriteTombstone(*change.tombstone));
-  RETURN_IF_ERROR(PutNote(database_, kCordonsNote, change.cordons));
-  RETURN_IF_ERROR(PutNote(database_, kGpusNote, change.gpu_notes));
-  RETURN_IF_ERROR(PutNote(database_, kForeignPartitionsNote, change.foreign_partitions));
-  RETURN_IF_ERROR(PutNote(database_, kHealthNote, change.health_notes));
+  for (const Row& row : writes.put) RETURN_IF_ERROR(PutRow(database_, row));
+  if (writes.tombstone) RETURN_IF_ERROR(WriteTombstone(*writes.tombstone));
   auto sequence = static_cast<int64_t>(last_event_);
-  for (const Event& event : change.events) {
-    RETURN_IF_ERROR(database_.Run("INSERT INTO events VALUES (?, ?)", {++sequence, Encode(event)}));
+  for (const Event& event : writes.events) {
+    RETURN_IF_ERROR(database_.Run("INSERT INTO events VALUES (?, ?)",
+                                  {++sequence, Database::Blob{Encode<Event, wire::Event>(event)}}));
   }
   return database_.Run("DELETE FROM events WHERE sequence <= ?", {sequence - kMaxEvents});
 }
 
-absl::Status Store::Commit(Change change) {
-  for (Event& event : change.events) event.unix_ms = UnixMilliseconds();
+absl::Status Store::Commit(Writes writes) {
+  for (Event& event : writes.events) event.unix_ms = UnixMilliseconds();
   {
-    const std::lock_guard lock(mutex_);
-    const absl::Status status = database_.InTransaction([&] { return Write(change); });
-    if (!status.ok()) write_failed_ = true;
+    const MutexLock lock(mutex_);
+    const absl::Status status =
+        database_.InTransaction([&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return Write(writes); });
     if (!status.ok()) {
+      write_failed_ = true;
       return StateFileError(path_, Error(Reason::kStateUnwritable, status.message()));
     }
-    last_event_ += change.events.size();
+    last_event_ += writes.events.size();
   }
   new_event_.notify_all();
-  for (const Event& event : change.events) LogEvent(event);
+  for (const Event& event : writes.events) LogEvent(event);
   return absl::OkStatus();
 }
 
@@ -193,29 +172,33 @@ void Store::Announce(const Event& event) {
 }
 
 absl::StatusOr<std::optional<uint64_t>> Store::ReleasedGeneration(const std::string& id) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   absl::StatusOr<std::optional<uint64_t>> generation = ReadTombstone(id);
   if (!generation.ok()) return StateFileError(path_, generation.status());
   return generation;
 }
 
 uint64_t Store::LastEvent() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return last_event_;
 }
 
 absl::StatusOr<std::vector<Event>> Store::EventsAfter(uint64_t sequence, int limit,
                                                       Milliseconds patience) {
-  std::unique_lock lock(mutex_);
   std::vector<Event> events;
-  if (!new_event_.wait_for(lock, patience, [&] { return last_event_ > sequence; })) return events;
-  const absl::StatusOr<Database::Rows> rows = database_.Query(
-      "SELECT sequence, body FROM events WHERE sequence > ? ORDER BY sequence LIMIT ?",
-      {static_cast<int64_t>(sequence), limit});
-  lock.unlock();
+  absl::StatusOr<Database::Rows> rows;
+  {
+    MutexLock lock(mutex_);
+    for (const Instant deadline = Clock::now() + patience; last_event_ <= sequence;) {
+      if (!lock.WaitUntil(new_event_, deadline)) return events;
+    }
+    rows = database_.Query(
+        "SELECT sequence, body FROM events WHERE sequence > ? ORDER BY sequence LIMIT ?",
+        {static_cast<int64_t>(sequence), limit});
+  }
   if (!rows.ok()) return StateFileError(path_, rows.status());
   for (const auto& row : *rows) {
-    absl::StatusOr<Event> event = Decode<Event>(row[1]);
+    absl::StatusOr<Event> event = Decode<Event, wire::Event>(row[1]);
     if (!event.ok()) return StateFileError(path_, event.status());
     event->sequence = std::stoull(row[0]);
     events.push_back(*std::move(event));

@@ -1,1 +1,2 @@
-gpupart_test(base SOURCES base_test.cc docs_test.cc LIBRARIES gpupart_base)
+gpupart_test(base SOURCES base_test.cc docs_test.cc layers_test.cc LIBRARIES gpupart_base
+  NEEDS gpupartd)

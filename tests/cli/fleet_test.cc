@@ -24,8 +24,9 @@ using ::testing::SizeIs;
 std::string Parsed(const std::string& text) {
   const auto hosts = cli::ParseHosts(text);
   if (!hosts.ok()) return std::string(hosts.status().message());
-  return absl::StrJoin(
-      *hosts, " ", [](std::string* out, const cli::Endpoint& host) { *out += host.ToString(); });
+  return absl::StrJoin(*hosts, " ", [](std::string* out, const gpupart::Endpoint& host) {
+    *out += host.ToString();
+  });
 }
 
 TEST(HostsFileTest, ReadsWhatPeopleType) {
@@ -78,7 +79,7 @@ TEST(HostsFileTest, WhatItAcceptsOfRandomTextReadsBackTheSame) {
     if (!hosts.ok()) continue;
     ++accepted;
     std::string twice = text;
-    for (const cli::Endpoint& host : *hosts) twice += "\n" + host.ToString();
+    for (const gpupart::Endpoint& host : *hosts) twice += "\n" + host.ToString();
     EXPECT_EQ(Parsed(twice), Parsed(text)) << text;
   }
   EXPECT_GT(accepted, 100);
@@ -333,20 +334,6 @@ TEST(ScriptedFleetTest, SaysIfAnotherRunPutTheIdElsewhereMeanwhile) {
   const ScriptedHost theirs({.lookups = {Script().lookups[0], grpc::Status::OK}});
   EXPECT_THAT(AllocateOn({ours.address(), theirs.address()}, {"a", "--gpus", "1"}),
               Refuses(4, ours.address() + ", " + theirs.address()));
-}
-
-TEST(ScriptedFleetTest, AnOlderDaemonComesLastAndGetsNoNetwork) {
-  const ScriptedHost older({.preview = ""});
-  const ScriptedHost worst({.preview = "fit_score: 0"});
-  EXPECT_THAT(AllocateOn({older.address(), worst.address()}, {"a", "--gpus", "1"}),
-              Prints(worst.address()));
-  const Words with_network = {"a", "--gpus", "1", "--nics", "1", "--pkey", "5"};
-  EXPECT_THAT(AllocateOn({older.address()}, with_network), Refuses(6, "too old"));
-  Words alone = with_network;
-  alone.insert(alone.begin(), "allocate");
-  EXPECT_THAT(RunCtl(older.address(), alone), Refuses(6, "too old"));
-  EXPECT_EQ(older.allocations(), 0);
-  EXPECT_THAT(AllocateOn({older.address()}, {"a", "--gpus", "1"}), Prints(older.address()));
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 #include "cli/ctl.h"
 #include "gpupart/base/files.h"
 #include "gpupart/base/install_paths.h"
-#include "gpupart/cli/errors.h"
+#include "gpupart/client/errors.h"
 
 namespace gpupart::testing {
 namespace {
@@ -86,6 +86,7 @@ TEST_F(UsageTest, RefusesBadUsageBeforeItConnects) {
       {{"attach", "a"}, "DOMAIN is required"},
       {{"import", "-", "--domain", "-"}, "cannot both"},
       {{"import", dir_.Write("xml", "<domain/>")}, "it is not JSON"},
+      {{"import", dir_.Write("comma", "{\n\"tenant\": \"a\",\n}")}, "comma:3: unexpected '}'"},
       {{"import", dir_.Write("empty", "{}")}, "it asks for nothing"},
       {{"import", dir_.Write("newer", R"({"gpus": {}, "novelty": 1})")}, "novelty"},
       {{"libvirt-hook", "--", "vm", "prepare"}, "SUBOPERATION is required"},
@@ -191,7 +192,7 @@ TEST_F(UsageTest, ManPageHasCommandsOptionsAndExitCodes) {
 
 TEST_F(UsageTest, DocsListEveryExitCode) {
   const std::string docs = ReadFile(SourcePath("docs/cli.md")).value();
-  for (const auto& [code, meaning] : cli::ExitCodeMeanings()) {
+  for (const auto& [code, meaning] : gpupart::ExitCodeMeanings()) {
     EXPECT_THAT(docs, HasSubstr(absl::StrCat("| ", static_cast<int>(code), " | ", meaning, " |")));
   }
 }

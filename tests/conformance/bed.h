@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "gpupart/backend/kernel.h"
 #include "gpupart/base/pci_address.h"
+#include "gpupart/resources/kernel/kernel.h"
 
 namespace gpupart::conformance {
 

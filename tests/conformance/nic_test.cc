@@ -3,7 +3,7 @@
 #include <cerrno>
 
 #include "conformance/kernel_fixture.h"
-#include "gpupart/backend/nic_ports.h"
+#include "gpupart/resources/nic/nic_ports.h"
 
 namespace gpupart::conformance {
 namespace {

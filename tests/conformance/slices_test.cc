@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "conformance/kernel_fixture.h"
-#include "gpupart/backend/acs.h"
-#include "gpupart/backend/slice_steps.h"
-#include "gpupart/backend/sysfs.h"
+#include "gpupart/resources/acs/acs_registers.h"
+#include "gpupart/resources/kernel/sysfs.h"
+#include "gpupart/resources/slice/shared_gpu.h"
 
 namespace gpupart::conformance {
 namespace {
@@ -27,7 +27,7 @@ class Slices : public KernelFixture {
 
   absl::Status Apply(const Slice& slice) {
     for (const SliceStep step : StepsFor(slice))
-      RETURN_IF_ERROR(ApplyGpuSliceStep(kernel(), gpu_, slice, host_, step));
+      RETURN_IF_ERROR(KindOf(step).apply(kernel(), gpu_, slice, host_));
     return absl::OkStatus();
   }
 
@@ -40,7 +40,7 @@ class Slices : public KernelFixture {
     std::vector<SliceStep> steps = StepsFor(slice);
     std::ranges::reverse(steps);
     for (const SliceStep step : steps)
-      RETURN_IF_ERROR(UndoGpuSliceStep(kernel(), gpu_, slice, host_, step));
+      RETURN_IF_ERROR(KindOf(step).undo(kernel(), gpu_, slice, host_));
     return absl::OkStatus();
   }
 

@@ -43,21 +43,21 @@ TEST(Config, EveryKeyIsReadHoweverTheFileWasSaved) {
     EXPECT_EQ(config->socket_group, "kvm");
     EXPECT_EQ(config->tls->key, "/etc/x/k");
     EXPECT_EQ(config->tls->admins, std::set<std::string>{"cp"});
-    EXPECT_EQ(config->lifecycle.policy.reserved, (std::set<PciAddress>{{0, 0x3b, 0, 0}}));
-    EXPECT_EQ(config->lifecycle.policy.fabric_mode, FabricMode::kWholeBoard);
-    EXPECT_EQ(config->lifecycle.module_map.at({0, 0x19, 0, 0}), 2);
-    EXPECT_TRUE(config->lifecycle.idle_vfio_is_free);
-    EXPECT_EQ(config->hardware.fabric.address, "unix:/run/fm");
-    EXPECT_EQ(config->hardware.nvml_library, "/n");
+    EXPECT_EQ(config->host.policy.reserved, (std::set<PciAddress>{{0, 0x3b, 0, 0}}));
+    EXPECT_EQ(config->host.policy.fabric_mode, FabricMode::kWholeBoard);
+    EXPECT_EQ(config->host.gpus.module_map.at({0, 0x19, 0, 0}), 2);
+    EXPECT_TRUE(config->host.vfio.idle_is_free);
+    EXPECT_EQ(config->hardware.fabric.endpoint.address, "unix:/run/fm");
+    EXPECT_EQ(config->hardware.nvidia.library, "/n");
     EXPECT_FALSE(config->libvirt_enabled);
     EXPECT_EQ(config->libvirt.uri, "qemu:///session");
     EXPECT_EQ(config->libvirt.limit, Milliseconds(5000));
-    EXPECT_FALSE(config->hardware.prefer_bus_reset);
+    EXPECT_FALSE(config->host.vfio.prefer_bus_reset);
     EXPECT_EQ(config->hardware.device_limit, Milliseconds(1500));
-    EXPECT_EQ(config->hardware.nvml_limit, Milliseconds(2000));
-    EXPECT_EQ(config->hardware.fabric_limit, Milliseconds(3000));
-    EXPECT_EQ(config->lifecycle.ready_wait, Milliseconds(0));
-    EXPECT_EQ(config->lifecycle.monitor_interval, Milliseconds(4000));
+    EXPECT_EQ(config->hardware.nvidia.limit, Milliseconds(2000));
+    EXPECT_EQ(config->hardware.fabric.limit, Milliseconds(3000));
+    EXPECT_EQ(config->host.ready_wait, Milliseconds(0));
+    EXPECT_EQ(config->host.monitor_interval, Milliseconds(4000));
     EXPECT_EQ(config->log_level, LogLevel::kDebug);
   }
 }
@@ -67,13 +67,13 @@ TEST(Config, TheExampleStatesTheDefaults) {
   ASSERT_OK(example);
   const Config defaults;
   EXPECT_EQ(example->hardware.device_limit, defaults.hardware.device_limit);
-  EXPECT_EQ(example->hardware.nvml_limit, defaults.hardware.nvml_limit);
-  EXPECT_EQ(example->hardware.fabric_limit, defaults.hardware.fabric_limit);
-  EXPECT_EQ(example->hardware.prefer_bus_reset, defaults.hardware.prefer_bus_reset);
-  EXPECT_EQ(example->lifecycle.ready_wait, defaults.lifecycle.ready_wait);
-  EXPECT_EQ(example->lifecycle.monitor_interval, defaults.lifecycle.monitor_interval);
-  EXPECT_EQ(example->lifecycle.idle_vfio_is_free, defaults.lifecycle.idle_vfio_is_free);
-  EXPECT_EQ(example->lifecycle.policy.fabric_mode, defaults.lifecycle.policy.fabric_mode);
+  EXPECT_EQ(example->hardware.nvidia.limit, defaults.hardware.nvidia.limit);
+  EXPECT_EQ(example->hardware.fabric.limit, defaults.hardware.fabric.limit);
+  EXPECT_EQ(example->host.vfio.prefer_bus_reset, defaults.host.vfio.prefer_bus_reset);
+  EXPECT_EQ(example->host.ready_wait, defaults.host.ready_wait);
+  EXPECT_EQ(example->host.monitor_interval, defaults.host.monitor_interval);
+  EXPECT_EQ(example->host.vfio.idle_is_free, defaults.host.vfio.idle_is_free);
+  EXPECT_EQ(example->host.policy.fabric_mode, defaults.host.policy.fabric_mode);
 }
 
 TEST(Config, MistakesAreNamedWithTheirPlaceAndFix) {
@@ -99,7 +99,7 @@ TEST(Config, MistakesAreNamedWithTheirPlaceAndFix) {
        "c.json:2: \"reserved\" was already given on line 1"},
       {"{\n\"reserved\": [],\n}", "no comma after the last item"},
       {"# comment\n{}", "comments start with //"},
-      {"", "the smallest config is {}"},
+      {"", "it must hold at least {}"},
       {"[]", "expected an object"},
       {std::string("\xff\xfe{\0}\0", 6), "save it as UTF-8"},
       {std::string(100000, '['), "nested more than 16 deep"},
@@ -123,6 +123,30 @@ TEST(Config, OnlyARealHostLooksForLibvirtUnasked) {
     EXPECT_EQ(uri(flags, ""), "");
     EXPECT_EQ(uri(flags, R"("uri": "qemu:///session")"), "qemu:///session");
   }
+}
+
+TEST(Config, AFileNearTheLimitIsReadWithItsLines) {
+  std::string tenants;
+  for (int key = 1; key <= 30000; ++key)
+    absl::StrAppend(&tenants, "\n\"t", key, "\": {\"pkey\": ", key, "},");
+  const auto parse = [&](const std::string& last) {
+    return ParseConfig(R"({"network": {"pkeys": {"first": 1, "last": 32000}, "tenants": {)" +
+                           tenants + "\n" + last + "}}}",
+                       "c.json");
+  };
+  EXPECT_EQ(parse(R"("z": {"pkey": 30001})").value().host.network.tenants.size(), 30001);
+  EXPECT_THAT(
+      parse(R"("z": {"pkey": 7})"),
+      Fails(Reason::kBadConfiguration, "c.json:30002: network.tenants.z: tenant \"t7\" has"));
+  EXPECT_THAT(parse(R"("z": {"pky": 7})"),
+              Fails(Reason::kBadConfiguration, "c.json:30002: network.tenants.z.pky: unknown key"));
+}
+
+TEST(Config, ALongKeyIsNotCopiedForEachKeyBelowIt) {
+  std::string text = "{\"" + std::string(400000, 'k') + "\": {";
+  for (int key = 0; key < 40000; ++key) absl::StrAppend(&text, "\"", key, "\": 0,");
+  EXPECT_THAT(ParseConfig(text + "\"\": 0}}", "c.json"),
+              Fails(Reason::kBadConfiguration, "unknown key"));
 }
 
 TEST(Config, AHugeFileIsRefused) {

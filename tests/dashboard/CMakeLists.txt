@@ -1,4 +1,4 @@
-pkg_check_modules(DASHBOARD REQUIRED IMPORTED_TARGET cpp-httplib libcurl)
+pkg_check_modules(DASHBOARD REQUIRED IMPORTED_TARGET cpp-httplib)
 
 gpupart_test(dashboard LABEL observe
   SOURCES dashboard_test.cc

@@ -1,6 +1,6 @@
 // Fabric Manager restarts, outages and misleading answers.
 
-#include "gpupart/backend/nvfm_abi.h"
+#include "gpupart/resources/nvswitch/nvfm_abi.h"
 #include "support/daemon_fixture.h"
 
 namespace gpupart::testing {

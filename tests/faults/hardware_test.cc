@@ -2,9 +2,9 @@
 
 #include <csignal>
 
-#include "gpupart/backend/nvfm_abi.h"
-#include "gpupart/backend/nvml_abi.h"
 #include "gpupart/base/files.h"
+#include "gpupart/resources/nvidia/nvml_abi.h"
+#include "gpupart/resources/nvswitch/nvfm_abi.h"
 #include "support/daemon_fixture.h"
 
 namespace gpupart::testing {

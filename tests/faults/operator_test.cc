@@ -1,6 +1,7 @@
 // Foreign use and Adopt, cordons, ResetDevice and the event stream.
 
 #include "gpupart/base/log.h"
+#include "gpupart/host/state_file.h"
 #include "gpupart/store/store.h"
 #include "support/daemon_fixture.h"
 
@@ -146,7 +147,7 @@ TEST_F(Operator, AReaderThatStopsReadingStallsNothingAndLearnsWhatItMissed) {
   Build(SmallPcieHost());
   {
     // Far more than gRPC's buffers hold.
-    const auto store = Store::Open(daemon_->state_dir(), "a simulated host").value();
+    const auto store = OpenState(daemon_->state_dir(), "a simulated host").value();
     gpupart::SetLogLevel(LogLevel::kError);
     const Event filler{.type = "CORDONED", .message = std::string(2000, 'x')};
     ASSERT_OK(store->Commit({.events = std::vector<Event>(kMaxEvents + 7, filler)}));

@@ -1,5 +1,6 @@
 // A full disk, and state files that are damaged, newer or from an earlier release.
 
+#include <absl/strings/str_replace.h>
 #include <sys/resource.h>
 
 #include <filesystem>
@@ -71,9 +72,10 @@ TEST_F(StateFault, ADamagedFileIsRefusedAndNeverReplaced) {
   ASSERT_OK(client().Allocate("vm", 2));
   ASSERT_EQ(daemon_->Stop(), 0);
   const std::string good = ReadFile(StateFile()).value();
-  const std::vector<std::string> damaged = {"", "not a database", good.substr(0, good.size() / 2),
-                                            std::string(good).replace(4096, 100, 100, '\xff'),
-                                            Edited(good, "\"passthrough\"", "\"passthrougX\"")};
+  const std::vector<std::string> damaged = {
+      "", "not a database", good.substr(0, good.size() / 2),
+      std::string(good).replace(4096, 100, 100, '\xff'),
+      absl::StrReplaceAll(good, {{"activate_partition", "activate_partitioX"}})};
   for (const std::string& content : damaged) {
     ASSERT_OK(ReplaceFile(StateFile(), content));
     ExpectRefusalThatLeavesTheFile("is damaged");

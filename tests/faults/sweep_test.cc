@@ -5,6 +5,7 @@
 
 #include <csignal>
 
+#include "gpupart/base/files.h"
 #include "gpupart/store/database.h"
 #include "support/daemon_fixture.h"
 #include "support/shortage.h"
@@ -46,6 +47,7 @@ struct Scenario {
   std::string config;
   // An operation that Allocate must be seen to make.
   std::string shows;
+  std::string program = "bin/gpupartd";
 };
 
 void PrintTo(const Scenario& scenario, std::ostream* out) { *out << scenario.name; }
@@ -90,6 +92,8 @@ std::vector<Scenario> Scenarios() {
        "vgpu {type: 'H100-20C'}", R"("fabric": {"mode": "vgpu"})", "activate"},
       {"plain_vf", TwoGpus("1200 1002:740f driver=amdgpu sriov=2 vf_device=74b5 "),
        "vgpu {type: 'VF'}", first_gpu, "", "sriov_numvfs"},
+      {"toy", TwoGpus("1200 1002:740f driver=amdgpu sriov=2 vf_device=74b5 "), second_gpu,
+       first_gpu, "", "sriov_autoprobe", "test-bin/gpupartd-with-toy"},
   };
 }
 
@@ -97,7 +101,9 @@ class Sweep : public DaemonFixture,
               public ::testing::WithParamInterface<std::tuple<Scenario, Call>> {
  protected:
   void SetUp() override {
-    Start(scenario().host, scenario().config);
+    Build(scenario().host, scenario().config);
+    daemon_->SetProgram(scenario().program);
+    Restart();
     ASSERT_NO_FATAL_FAILURE(StartBystander());
     free_ = client().Host().gpus().free();
     Arrange();
@@ -172,6 +178,11 @@ class Sweep : public DaemonFixture,
     ASSERT_EQ(client().List().size(), 1);
     ASSERT_TRUE(Eventually([&] { return client().Host().gpus().free() == free_; }));
     ASSERT_EQ(client().Check("quarantine").result(), v1::CHECK_RESULT_PASS);
+    if (scenario().name == "toy") {
+      ASSERT_EQ(ReadAttribute(machine().root() +
+                              "/sys/bus/pci/devices/0000:20:00.0/sriov_drivers_autoprobe"),
+                "1");
+    }
   }
 
   // Returns whether the recovery came to that point; parallel work makes it vary a little.

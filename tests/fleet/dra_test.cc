@@ -204,7 +204,7 @@ TEST(Driver, NamesTheOptionThatIsWrong) {
       {"--node", "node"},
       {"--address", "unix:" + dir / "daemon.sock"},
       {"--api-server", "https://127.0.0.1:1"},
-      {"--ca-file", dir.Write("ca", "")},
+      {"--ca-file", dir.Write("ca", "an authority")},
       {"--token-file", dir.Write("token", "word\n")},
       {"--cdi-dir", dir / "cdi"},
       // This has no plugins_registry, so no run gets as far as connecting.

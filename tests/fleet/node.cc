@@ -51,7 +51,11 @@ void ApplyEdits(const Json& edits, Prepared& prepared) {
     for (const Json& request : metadata.at("requests")) {
       for (const Json& device : request.at("devices")) {
         prepared.requests[request.at("name")].push_back(
-            device.at("attributes").at("resource.kubernetes.io/pciBusID").at("string"));
+            PciAddress::Parse(device.at("attributes")
+                                  .at("resource.kubernetes.io/pciBusID")
+                                  .at("string")
+                                  .get<std::string>())
+                .value());
       }
     }
   }

@@ -2,7 +2,7 @@ find_package(pugixml REQUIRED)
 
 add_library(gpupart_guest_hosts STATIC hosts.cc)
 target_link_libraries(gpupart_guest_hosts PUBLIC
-  gpupart_guest gpupart_backend gpupart_sim gpupart_test_support pugixml::pugixml)
+  gpupart_guest gpupart_resources gpupart_sim gpupart_test_support pugixml::pugixml)
 
 gpupart_test(guest LABEL guest
   SOURCES domain_test.cc formats_test.cc in_guest_test.cc real_libvirt_test.cc slice_test.cc

@@ -77,9 +77,6 @@ TEST_F(DomainTest, SpellingDoesNotMatter) {
   EXPECT_EQ(Merge(all_, "\xef\xbb\xbf" + domain), merged);
   EXPECT_EQ(Merge(all_, "\n\n" + domain + "\n\n"), merged);
   EXPECT_EQ(Merge(all_, Replace(Domain(), "'", "\"")), Merge(all_, Domain()));
-  std::string utf16 = "\xff\xfe";
-  for (const char letter : Domain()) utf16 += {letter, '\0'};
-  EXPECT_EQ(Merge(all_, utf16), Merge(all_, Domain()));
   EXPECT_THAT(Select(Merge(all_, Replace(Domain(), "\n", "")), "//hostdev"), SizeIs(16));
 }
 
@@ -198,18 +195,20 @@ TEST_F(DomainTest, RefusesWhatIsNotADomain) {
   const std::pair<std::string, std::string> cases[] = {
       {Domain("<title>"), "malformed at line"},
       {Domain().substr(0, 60), "malformed"},
-      {" \n", "no root"},
+      {" \n", "no element found"},
       {"<network/>", "root element is"},
-      {"error: no such domain", "outside the root"},
-      {Domain() + Domain(), "second root"},
+      {"error: no such domain", "malformed at line 1"},
+      {Domain() + Domain(), "junk after document element"},
       {"<!DOCTYPE domain [<!ENTITY a 'b'>]>" + Domain(), "DOCTYPE"},
-      {Domain("<title>R&D</title>"), "bare & or <, or an unknown entity (write &amp;) at line 6"},
-      {Domain("<title>&nbsp;</title>"), "unknown entity"},
-      {Domain("<title>&#0;</title>"), "unknown entity"},
-      {Domain("<title>\xe9</title>"), "not UTF-8"},
-      {Domain("<qemu:commandline/>"), "no xmlns declaration"},
-      {Domain("<title a='1' a='2'/>"), "repeats"},
-      {Domain() + '\0' + "x", "NUL"},
+      {Domain("<title>R&D</title>"),
+       "at line 6 (not well-formed (invalid token)): \"<title>R&D</title>"},
+      {Domain("<title>&nbsp;</title>"), "undefined entity"},
+      {Domain("<title>&#0;</title>"), "invalid character number"},
+      {Domain("<title>\xe9</title>"), "must be UTF-8"},
+      {Domain("<qemu:commandline/>"), "unbound prefix"},
+      {Domain("<title a='1' a='2'/>"), "duplicate attribute"},
+      {Domain() + '\0' + "x", "malformed"},
+      {std::string("\xff\xfe<\0a\0/\0>\0", 10), "not UTF-8"},
       {Domain(std::string(kMaxDomainXmlBytes, ' ')), "limit"},
       {Domain(Repeat("<a>", 100000) + Repeat("</a>", 100000)), "nested"},
   };

@@ -10,8 +10,8 @@
 #include <pugixml.hpp>
 #include <stdexcept>
 
-#include "gpupart/backend/discovery.h"
 #include "gpupart/base/files.h"
+#include "gpupart/resources/pci/discovery.h"
 #include "gpupart/sim/machine.h"
 #include "support/process.h"
 #include "support/test_files.h"

@@ -1,6 +1,6 @@
 // The kernel's log, and what its codes call for.
 
-#include "gpupart/backend/kernel_log.h"
+#include "gpupart/resources/pci/kernel_log.h"
 
 #include <gmock/gmock.h>
 
@@ -9,7 +9,7 @@
 #include <random>
 
 #include "gpupart/base/files.h"
-#include "gpupart/lifecycle/health_rules.h"
+#include "gpupart/resources/nvidia/xid_rules.h"
 #include "support/status_matchers.h"
 #include "support/test_files.h"
 

@@ -7,8 +7,8 @@
 #include <cerrno>
 #include <cstring>
 
-#include "gpupart/backend/kernel.h"
 #include "gpupart/base/files.h"
+#include "gpupart/resources/kernel/kernel.h"
 #include "lab/devices.h"
 
 namespace gpupart::lab {

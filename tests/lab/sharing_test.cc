@@ -2,8 +2,8 @@
 
 #include <fcntl.h>
 
-#include "gpupart/backend/kernel.h"
 #include "gpupart/base/files.h"
+#include "gpupart/resources/kernel/kernel.h"
 #include "lab/daemon_fixture.h"
 #include "lab/devices.h"
 #include "lab/guest_devices.h"

@@ -14,7 +14,7 @@ TEST(NetworkConfig, TakesKeysAndGuidsAsPeopleWriteThem) {
       "vlans": {"first": "10", "last": 19}, "tenants": {"a": {"pkey": "0x101"}, "b": {"vlan": 10}},
       "port_guids": {"3B:00.0": "0002:C903:0000:0021"})")
                                      .value()
-                                     .lifecycle.network;
+                                     .host.network;
   EXPECT_EQ(options.ranges.at(LinkLayer::kInfiniBand).first, 0x100);
   EXPECT_EQ(options.ranges.at(LinkLayer::kInfiniBand).last, 0x1ff);
   EXPECT_EQ(options.tenants.at("a").ToString(), "pkey 0x0101");

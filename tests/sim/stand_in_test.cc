@@ -3,8 +3,8 @@
 #include <chrono>
 #include <csignal>
 
-#include "gpupart/backend/nvfm_abi.h"
-#include "gpupart/backend/nvml_abi.h"
+#include "gpupart/resources/nvidia/nvml_abi.h"
+#include "gpupart/resources/nvswitch/nvfm_abi.h"
 #include "machine_fixture.h"
 
 namespace gpupart::sim {

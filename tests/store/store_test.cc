@@ -2,18 +2,23 @@
 
 #include "gpupart/base/files.h"
 #include "gpupart/store/schema.h"
+#include "store/store.pb.h"
 #include "support/status_matchers.h"
 #include "support/test_files.h"
 
 namespace gpupart::testing {
 namespace {
 
+// A new file has no JSON to convert.
+const auto kMigrations = SchemaMigrations([](Database&) { return absl::OkStatus(); });
+
 TEST(Schema, MigrationsRunInOrderOnceAndKeepTheData) {
   const TempDir dir;
-  std::vector<std::string> migrations = {"CREATE TABLE t (a)"};
+  std::vector<Migration> migrations = {{"CREATE TABLE t (a)"}};
   ASSERT_OK(OpenStateFile(dir / "db", migrations)->Run("INSERT INTO t VALUES (1)"));
-  migrations.emplace_back("UPDATE t SET a = a + 1");
-  migrations.emplace_back("UPDATE t SET a = a * 10");
+  migrations.push_back({"UPDATE t SET a = a + 1",
+                        [](Database& database) { return database.Run("UPDATE t SET a = a * 5"); }});
+  migrations.push_back({"UPDATE t SET a = a * 2"});
   for (int opening = 0; opening < 2; ++opening) {
     EXPECT_EQ(OpenStateFile(dir / "db", migrations)->Number("SELECT a FROM t").value(), 20);
   }
@@ -21,15 +26,15 @@ TEST(Schema, MigrationsRunInOrderOnceAndKeepTheData) {
 
 TEST(Schema, AFailedMigrationChangesNothing) {
   const TempDir dir;
-  const std::string create = "CREATE TABLE t (a); INSERT INTO t VALUES (1)";
+  const Migration create{"CREATE TABLE t (a); INSERT INTO t VALUES (1)"};
   ASSERT_OK(OpenStateFile(dir / "db", {create}));
-  EXPECT_FALSE(OpenStateFile(dir / "db", {create, "DELETE FROM t", "nonsense"}).ok());
+  EXPECT_FALSE(OpenStateFile(dir / "db", {create, {"DELETE FROM t"}, {"nonsense"}}).ok());
   EXPECT_EQ(OpenStateFile(dir / "db", {create})->Number("SELECT a FROM t").value(), 1);
 }
 
 TEST(Schema, CommitsAreSyncedToAWriteAheadLog) {
   const TempDir dir;
-  Database database = OpenStateFile(dir / "db", SchemaMigrations()).value();
+  Database database = OpenStateFile(dir / "db", kMigrations).value();
   EXPECT_EQ(database.Query("PRAGMA journal_mode")->at(0).at(0), "wal");
   EXPECT_EQ(database.Number("PRAGMA synchronous").value(), 2);
 }
@@ -37,25 +42,31 @@ TEST(Schema, CommitsAreSyncedToAWriteAheadLog) {
 TEST(Schema, ALogWithoutItsDatabaseIsNotAFirstStart) {
   const TempDir dir;
   dir.Write("db-wal", "frames");
-  EXPECT_THAT(OpenStateFile(dir / "db", SchemaMigrations()),
-              Fails(Reason::kStateUnreadable, "missing"));
+  EXPECT_THAT(OpenStateFile(dir / "db", kMigrations), Fails(Reason::kStateUnreadable, "missing"));
   EXPECT_FALSE(PathExists(dir / "db"));
 }
 
-TEST(Store, TextStaysText) {
+struct Named {
+  std::string message;
+  GPUPART_FIELDS(message)
+  using Message = wire::Event;
+};
+
+TEST(Store, TextStaysTextAndAChangedByteIsNoticed) {
   const TempDir dir;
   const std::string nasty = "'); DROP TABLE records; --\"\\ Zoë";
-  ASSERT_OK(Store::Open(dir.path(), "a host")
-                .value()
-                ->Commit({.put = {{.id = nasty, .request = {.tenant = nasty}}}}));
-  const StoredState state = Store::Open(dir.path(), "a host").value()->Load().value();
-  ASSERT_EQ(state.records.size(), 1);
-  EXPECT_EQ(state.records[0].request.tenant, nasty);
+  const auto open = [&] { return Store::Open(dir.path(), "a host", kMigrations).value(); };
+  ASSERT_OK(open()->Commit({.put = {RowOf(Named{nasty}, nasty)}}));
+  EXPECT_EQ(open()->LoadOne<Named>().value().message, nasty);
+
+  ASSERT_OK(Database::Open(dir / "state.db")
+                ->Run("UPDATE records SET body = ?", {Database::Blob{Encode(Named{"other"})}}));
+  EXPECT_THAT(open()->Load<Named>(), Fails(Reason::kStateUnreadable, "is damaged"));
 }
 
 TEST(Store, TombstonesOnlyRiseAndTheOldestAreDropped) {
   const TempDir dir;
-  const auto store = Store::Open(dir.path(), "a host").value();
+  const auto store = Store::Open(dir.path(), "a host", kMigrations).value();
   ASSERT_OK(store->Commit({.tombstone = Tombstone{"oldest", 1}}));
   ASSERT_OK(store->Commit({.tombstone = Tombstone{"a", UINT64_MAX}}));
   ASSERT_OK(store->Commit({.tombstone = Tombstone{"a", 9}}));

@@ -9,8 +9,8 @@
 #include <csignal>
 #include <stdexcept>
 
-#include "gpupart/backend/helper_locks.h"
 #include "gpupart/base/files.h"
+#include "gpupart/helper/locks.h"
 
 namespace gpupart::testing {
 namespace {
@@ -46,15 +46,9 @@ std::vector<std::string> Daemon::CommandLine() const {
     members.emplace_back(R"("network": {"isolated_elsewhere": true})");
   }
   const std::string config = "{" + absl::StrJoin(members, ",") + "}";
-  return {BuildPath("bin/gpupartd"),
-          host_[0],
-          host_[1],
-          "--config",
-          dir_.Write("config.json", config),
-          "--state-dir",
-          state_dir(),
-          "--listen",
-          address()};
+  return {
+      BuildPath(program_), host_[0],    host_[1],   "--config", dir_.Write("config.json", config),
+      "--state-dir",       state_dir(), "--listen", address()};
 }
 
 void Daemon::Launch(const std::vector<std::string>& environment) {

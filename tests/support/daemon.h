@@ -24,6 +24,8 @@ class Daemon {
 
   // For the next Start.
   void SetConfig(std::string config) { config_ = std::move(config); }
+  // Another program than bin/gpupartd, by its path in the build tree.
+  void SetProgram(std::string program) { program_ = std::move(program); }
   std::vector<std::string> CommandLine() const;
 
   // Returns once its socket answers. TryStart returns false if the daemon ends before that, and
@@ -54,6 +56,7 @@ class Daemon {
   TempDir dir_;
   std::vector<std::string> host_;
   std::string config_;
+  std::string program_ = "bin/gpupartd";
   std::optional<Process> process_;
 };
 

@@ -31,4 +31,14 @@ std::string ReferenceDataPath(std::string_view relative) {
   return REFERENCE_DATA "/" + std::string(relative);
 }
 
+std::vector<std::string> SourcesUnder(const std::string& folder) {
+  std::vector<std::string> sources;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(SourcePath(folder))) {
+    const std::filesystem::path& path = entry.path();
+    if (path.extension() == ".cc" || path.extension() == ".h")
+      sources.push_back(path.lexically_relative(SOURCE_DIR));
+  }
+  return sources;
+}
+
 }  // namespace gpupart::testing

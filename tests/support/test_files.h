@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace gpupart::testing {
 
@@ -27,5 +28,8 @@ class TempDir {
 std::string SourcePath(std::string_view relative);
 std::string BuildPath(std::string_view relative);
 std::string ReferenceDataPath(std::string_view relative);
+
+// The .cc and .h files below a folder of the source tree, relative to its top.
+std::vector<std::string> SourcesUnder(const std::string& folder);
 
 }  // namespace gpupart::testing

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "gpupart/base/fields.h"
 #include "gpupart/base/status.h"
 #include "gpupart/topology/partition.h"
 #include "gpupart/topology/topology.h"
@@ -21,6 +22,7 @@ struct GpuRequest {
   std::optional<uint32_t> partition_id;
 
   friend bool operator==(const GpuRequest&, const GpuRequest&) = default;
+  GPUPART_FIELDS(count, model, addresses, partition_id)
 };
 
 // What keeps a unit from being allocated for now.

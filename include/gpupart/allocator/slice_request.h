@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "gpupart/base/fields.h"
 #include "gpupart/topology/slice.h"
 
 namespace gpupart {
@@ -23,6 +24,7 @@ struct SliceRequest {
   std::string model;
 
   friend bool operator==(const SliceRequest&, const SliceRequest&) = default;
+  GPUPART_FIELDS(by, type, scheduler, memory_mib, isolation, container, model)
 };
 
 }  // namespace gpupart

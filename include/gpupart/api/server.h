@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/status/statusor.h>
+#include <absl/strings/string_view.h>
 #include <sys/types.h>
 
 #include <memory>
@@ -8,9 +10,10 @@
 #include <string>
 #include <vector>
 
+#include "gpupart/api/services.h"
+#include "gpupart/base/clock.h"
 #include "gpupart/guest/guest.h"
-#include "gpupart/lifecycle/host.h"
-#include "gpupart/lifecycle/reconciler.h"
+#include "gpupart/resources/gpu/identity.h"
 
 namespace gpupart {
 
@@ -20,6 +23,8 @@ inline constexpr size_t kMaxIdLength = 128;
 inline constexpr size_t kMaxTextBytes = 256;
 inline constexpr int kMaxAddresses = 256;
 inline constexpr int kMaxSlowCalls = 128;
+inline constexpr int kMaxReleases = 512;
+inline constexpr int kMaxChecks = 32;
 inline constexpr int kMaxQuickCalls = 256;
 inline constexpr int kMaxWatchers = 64;
 
@@ -65,7 +70,7 @@ absl::StatusOr<std::string> ParseHttpAddress(absl::string_view text);
 // HostService over gRPC, with reflection and the health service, and the metrics over HTTP.
 class ApiServer {
  public:
-  static absl::StatusOr<std::unique_ptr<ApiServer>> Start(Host& host, const Reconciler& reconciler,
+  static absl::StatusOr<std::unique_ptr<ApiServer>> Start(const Services& services,
                                                           const ServerOptions& options);
   ApiServer(const ApiServer&) = delete;
   ApiServer& operator=(const ApiServer&) = delete;

@@ -10,6 +10,13 @@ using Clock = std::chrono::steady_clock;
 using Instant = Clock::time_point;
 using Milliseconds = std::chrono::milliseconds;
 
+// Something observed, and the moment before the observation began.
+template <typename T>
+struct Observed {
+  T value;
+  Instant time;
+};
+
 // For times that are stored or shown.
 inline int64_t UnixMilliseconds() {
   const auto now = std::chrono::system_clock::now().time_since_epoch();

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <absl/status/statusor.h>
 #include <absl/strings/string_view.h>
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 namespace gpupart {
 
@@ -20,5 +22,14 @@ struct HostAndPort {
 
 // Splits "HOST:PORT" or "HOST". Which hosts will do is the caller's to check.
 HostAndPort SplitHostAndPort(absl::string_view text);
+
+struct ListenAddress {
+  bool tcp = false;
+  // A path, or HOST:PORT.
+  std::string where;
+
+  // unix:PATH, an absolute path, tcp:HOST:PORT or HOST:PORT.
+  static absl::StatusOr<ListenAddress> Parse(absl::string_view text);
+};
 
 }  // namespace gpupart

@@ -69,6 +69,9 @@ enum class Reason {
 std::vector<Reason> AllReasons();
 std::string ReasonName(Reason reason);
 
+// Whether the same call may succeed later with no operator's help.
+bool MayPass(Reason reason);
+
 absl::Status MakeError(Reason reason, absl::string_view message);
 
 // An error whose message should name the device, the cause and the remedy.

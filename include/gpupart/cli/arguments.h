@@ -8,20 +8,9 @@
 #include <vector>
 
 #include "gpupart/base/status.h"
+#include "gpupart/client/endpoint.h"
 
 namespace gpupart::cli {
-
-inline constexpr char kAddressVariable[] = "GPUPART_ADDRESS";
-inline constexpr char kDefaultAddress[] = "unix:/run/gpupart/gpupart.sock";
-
-// Where the daemon is, as the operator gave it.
-struct ConnectionOptions {
-  std::string address;
-  std::string ca_file;
-  std::string cert_file;
-  std::string key_file;
-  std::string server_name;
-};
 
 // The options that every command takes.
 struct GlobalOptions {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "gpupart/cli/arguments.h"
-#include "gpupart/cli/errors.h"
+#include "gpupart/client/errors.h"
 
 // The commands that talk to the daemon. Each prints its result and returns the exit code, or
 // returns an error for the caller to print.

@@ -5,7 +5,7 @@
 
 #include "gpupart/base/status.h"
 #include "gpupart/cli/arguments.h"
-#include "gpupart/cli/endpoint.h"
+#include "gpupart/client/endpoint.h"
 
 // A hosts file names daemons, one address a line in any form that --address takes. It may have
 // blank lines, and comments from a # at the start of a line or after a space.

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "gpupart/cli/console.h"
-#include "gpupart/cli/endpoint.h"
+#include "gpupart/client/endpoint.h"
 #include "gpupart/v1/host_service.pb.h"
 
 namespace gpupart::cli {

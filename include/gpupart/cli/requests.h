@@ -1,7 +1,7 @@
 #pragma once
 
 #include "gpupart/cli/arguments.h"
-#include "gpupart/cli/endpoint.h"
+#include "gpupart/client/endpoint.h"
 #include "gpupart/v1/host_service.pb.h"
 
 // The requests that make allocations, from the options and the files that they name.
@@ -14,8 +14,5 @@ absl::StatusOr<v1::ImportAllocationRequest> MakeImportRequest(const Arguments& a
                                                               const Endpoint& endpoint);
 
 absl::StatusOr<v1::AdoptRequest> MakeAdoptRequest(const Arguments& arguments);
-
-// Refuses a daemon from before networks, which would ignore one and hand out NICs that are in none.
-absl::Status RequireNetworks(const v1::Host& host);
 
 }  // namespace gpupart::cli

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "gpupart/cli/arguments.h"
-#include "gpupart/cli/connection.h"
 #include "gpupart/cli/console.h"
+#include "gpupart/client/connection.h"
 
 namespace gpupart::cli {
 

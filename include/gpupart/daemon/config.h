@@ -1,29 +1,27 @@
 #pragma once
 
+#include <absl/status/statusor.h>
+
+#include <chrono>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "gpupart/api/server.h"
-#include "gpupart/backend/hardware.h"
-#include "gpupart/backend/libvirt.h"
-#include "gpupart/backend/subnet_manager_options.h"
+#include "gpupart/base/clock.h"
+#include "gpupart/base/host_port.h"
 #include "gpupart/base/log.h"
-#include "gpupart/lifecycle/options.h"
+#include "gpupart/helper/process.h"
+#include "gpupart/host/options.h"
+#include "gpupart/resources/libvirt/libvirt.h"
+#include "gpupart/resources/nvidia/nvidia.h"
+#include "gpupart/resources/nvswitch/fabric.h"
+#include "gpupart/resources/pkey/subnet_manager_options.h"
 
 namespace gpupart {
 
 inline constexpr char kDefaultConfigPath[] = "/etc/gpupart/config.json";
-
-struct ListenAddress {
-  bool tcp = false;
-  // A path, or HOST:PORT.
-  std::string where;
-
-  // unix:PATH, an absolute path, tcp:HOST:PORT or HOST:PORT.
-  static absl::StatusOr<ListenAddress> Parse(absl::string_view text);
-};
 
 struct TlsFiles {
   std::string certificate;
@@ -31,6 +29,17 @@ struct TlsFiles {
   std::string client_ca;
   std::set<std::string> admins;
   std::set<std::string> readers;
+};
+
+// How the hardware is reached.
+struct HardwareOptions {
+  HelperCommand helper;
+  std::string lock_folder;
+  Milliseconds device_limit = std::chrono::seconds(90);
+  NvidiaOptions nvidia;
+  FabricOptions fabric;
+  // NVIDIA's program that turns a GPU's VFs on and off.
+  std::string sriov_manage = "/usr/lib/nvidia/sriov-manage";
 };
 
 // The config file; docs/configuration.md describes each key. What is empty or absent here has a
@@ -45,7 +54,7 @@ struct Config {
   std::string socket_group;
   std::optional<TlsFiles> tls;
   LogLevel log_level = LogLevel::kInfo;
-  LifecycleOptions lifecycle;
+  HostOptions host;
   HardwareOptions hardware;
   GuestOptions guest;
   bool libvirt_enabled = true;

@@ -1,14 +1,17 @@
 #pragma once
 
+#include <absl/status/status.h>
+
+#include "gpupart/daemon/assembly.h"
 #include "gpupart/daemon/settings.h"
 
 namespace gpupart {
 
-// Builds the simulated machine if there is to be one, and gives `settings` its subnet manager.
-absl::StatusOr<std::unique_ptr<Kernel>> MakeKernel(Settings& settings);
-
 // Assembles the daemon and serves until SIGTERM or SIGINT, telling systemd how it is. Stopping
 // changes no hardware. Call it before any other thread exists.
-absl::Status RunDaemon(Settings settings);
+absl::Status RunDaemon(Settings settings, const Extension& extend);
+
+// All of gpupartd: reads the command line, does what it says, and returns the exit status.
+int DaemonMain(int argc, char** argv, const Extension& extend = nullptr);
 
 }  // namespace gpupart

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/status/statusor.h>
+
 #include <ostream>
 
 #include "gpupart/daemon/settings.h"

@@ -1,10 +1,18 @@
 #pragma once
 
+#include <absl/status/statusor.h>
+
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "gpupart/api/server.h"
+#include "gpupart/base/log.h"
 #include "gpupart/daemon/config.h"
+#include "gpupart/host/options.h"
+#include "gpupart/resources/kernel/simulator.h"
+#include "gpupart/resources/libvirt/libvirt.h"
+#include "gpupart/resources/pkey/subnet_manager.h"
 
 namespace gpupart {
 
@@ -23,10 +31,11 @@ struct Settings {
   std::string state_dir;
   // The prefix of /sys, /proc and /dev; empty on the machine itself and when simulating.
   std::string root;
-  // The description of the simulated host, if it is one.
-  std::optional<std::string> simulation;
+  // Null unless the host is simulated. The text is then its description.
+  const Simulator* simulator = nullptr;
+  std::string simulated_host;
   LogLevel log_level = LogLevel::kInfo;
-  LifecycleOptions lifecycle;
+  HostOptions host;
   HardwareOptions hardware;
   LibvirtOptions libvirt;
   // Null if the config names none. A simulated host then has its own.

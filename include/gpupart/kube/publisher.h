@@ -4,14 +4,14 @@
 
 #include <condition_variable>
 #include <cstdint>
-#include <mutex>
 #include <nlohmann/json_fwd.hpp>
 #include <set>
 #include <string>
 #include <thread>
 
-#include "gpupart/cli/connection.h"
-#include "gpupart/cli/endpoint.h"
+#include "gpupart/base/mutex.h"
+#include "gpupart/client/connection.h"
+#include "gpupart/client/endpoint.h"
 #include "gpupart/kube/api_client.h"
 
 namespace gpupart::kube {
@@ -21,7 +21,7 @@ namespace gpupart::kube {
 class Publisher {
  public:
   // Looks at the daemon once per `interval`, and every few times at the slice too.
-  Publisher(const ApiClient& api, cli::Endpoint daemon, std::string node, absl::Duration interval);
+  Publisher(const ApiClient& api, Endpoint daemon, std::string node, absl::Duration interval);
   Publisher(const Publisher&) = delete;
   Publisher& operator=(const Publisher&) = delete;
   ~Publisher();
@@ -35,22 +35,22 @@ class Publisher {
 
  private:
   void Run();
-  absl::StatusOr<nlohmann::json> AskDaemon(cli::Connection& daemon);
+  absl::StatusOr<nlohmann::json> AskDaemon(Connection& daemon);
   absl::Status Publish(const nlohmann::json& devices);
 
   const ApiClient& api_;
-  const cli::Endpoint daemon_;
+  const Endpoint daemon_;
   const std::string node_;
   const absl::Duration interval_;
   // The pool's, which must not fall when the slice is wiped.
   int64_t generation_ = 0;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable changed_;
-  uint64_t refreshes_asked_ = 1;
-  uint64_t refreshes_done_ = 0;
-  std::set<std::string> contested_;
-  bool stopping_ = false;
+  uint64_t refreshes_asked_ ABSL_GUARDED_BY(mutex_) = 1;
+  uint64_t refreshes_done_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::set<std::string> contested_ ABSL_GUARDED_BY(mutex_);
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::thread thread_;
 };
 

@@ -9,11 +9,11 @@
 #include <string>
 #include <vector>
 
-#include "gpupart/backend/kernel.h"
-#include "gpupart/backend/subnet_manager.h"
 #include "gpupart/base/pci_address.h"
 #include "gpupart/base/status.h"
 #include "gpupart/base/unique_fd.h"
+#include "gpupart/resources/kernel/kernel.h"
+#include "gpupart/resources/pkey/subnet_manager.h"
 
 namespace gpupart::sim {
 

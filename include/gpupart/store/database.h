@@ -1,5 +1,8 @@
 #pragma once
 
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -17,7 +20,10 @@ namespace gpupart {
 // One SQLite connection, for one thread at a time. Errors carry SQLite's own words.
 class Database {
  public:
-  using Value = std::variant<int64_t, std::string>;
+  struct Blob {
+    std::string bytes;
+  };
+  using Value = std::variant<int64_t, std::string, Blob>;
   using Rows = std::vector<std::vector<std::string>>;
 
   // The file must exist.

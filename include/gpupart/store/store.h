@@ -1,18 +1,26 @@
 #pragma once
 
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+#include <absl/strings/string_view.h>
+
 #include <atomic>
 #include <condition_variable>
+#include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "gpupart/base/clock.h"
+#include "gpupart/base/fields.h"
+#include "gpupart/base/mutex.h"
+#include "gpupart/base/status.h"
 #include "gpupart/base/unique_fd.h"
 #include "gpupart/store/database.h"
-#include "gpupart/store/health_notes.h"
-#include "gpupart/store/records.h"
+#include "gpupart/store/event.h"
+#include "gpupart/store/schema.h"
 
 namespace gpupart {
 
@@ -20,15 +28,29 @@ namespace gpupart {
 inline constexpr int64_t kMaxEvents = 10000;
 inline constexpr int64_t kMaxTombstones = 10000;
 
-// What was in the file at start-up.
-struct StoredState {
-  std::vector<Record> records;
-  std::vector<WarmUnit> warm;
-  std::vector<Cordon> cordons;
-  GpuNotes gpu_notes;
-  std::optional<ForeignPartitions> foreign_partitions;
-  HealthNotes health_notes;
+// One stored protobuf message.
+struct Row {
+  // The message's full name.
+  std::string kind;
+  // Empty for a kind of which there is only one.
+  std::string id;
+  std::string body;
 };
+
+template <typename T>
+Row KeyOf(std::string id = "") {
+  return {std::string(T::Message::descriptor()->full_name()), std::move(id)};
+}
+
+template <typename T>
+Row RowOf(const T& value, std::string id = "") {
+  Row row = KeyOf<T>(std::move(id));
+  row.body = Encode(value);
+  return row;
+}
+
+// For a migration; all else goes through a Store.
+absl::Status PutRow(Database& database, const Row& row);
 
 // The newest generation at which an id was released.
 struct Tombstone {
@@ -36,18 +58,11 @@ struct Tombstone {
   uint64_t generation = 0;
 };
 
-// One transaction. What is left out stays as it is.
-struct Change {
-  std::vector<std::string> erase;
-  std::vector<Record> put;
-  // By their first GPU.
-  std::vector<PciAddress> erase_warm;
-  std::vector<WarmUnit> put_warm;
+// One transaction.
+struct Writes {
+  std::vector<Row> erase;
+  std::vector<Row> put;
   std::optional<Tombstone> tombstone;
-  std::optional<std::vector<Cordon>> cordons;
-  std::optional<GpuNotes> gpu_notes;
-  std::optional<ForeignPartitions> foreign_partitions;
-  std::optional<HealthNotes> health_notes;
   std::vector<Event> events;
 };
 
@@ -57,26 +72,42 @@ class Store {
   // Locks the directory against a second daemon. `host_kind` says what the state describes, such as
   // "a real host"; a directory that was first used for another kind is refused.
   static absl::StatusOr<std::unique_ptr<Store>> Open(const std::string& state_dir,
-                                                     const std::string& host_kind);
+                                                     const std::string& host_kind,
+                                                     const std::vector<Migration>& migrations);
 
-  absl::StatusOr<StoredState> Load();
+  // Every stored T. One that is damaged gives kStateUnreadable.
+  template <typename T>
+  absl::StatusOr<std::vector<T>> Load() {
+    ASSIGN_OR_RETURN(const std::vector<std::string> bodies, Bodies(KeyOf<T>().kind));
+    std::vector<T> values;
+    for (const std::string& body : bodies) {
+      absl::StatusOr<T> value = Decode<T>(body);
+      if (!value.ok()) return Damaged(value.status().message());
+      values.push_back(*std::move(value));
+    }
+    return values;
+  }
+  // The only stored T, or a blank one.
+  template <typename T>
+  absl::StatusOr<T> LoadOne() {
+    ASSIGN_OR_RETURN(std::vector<T> values, Load<T>());
+    return values.empty() ? T() : std::move(values.front());
+  }
+  // The error for a stored value that makes no sense, with the remedy.
+  absl::Status Damaged(absl::string_view cause) const;
 
   // All of it has reached the disk, or none of it has and the error is kStateUnwritable. Events are
   // also logged.
-  absl::Status Commit(Change change);
-
+  absl::Status Commit(Writes writes);
   // Logs an event and stores it if the disk allows.
   void Announce(const Event& event);
-
   // Whether a commit would succeed now. The second writes nothing unless a write has failed.
   absl::Status TryWrite();
   absl::Status CheckWritable();
 
   // Differs for every state file, and so for every numbering of events.
   const std::string& event_stream() const { return event_stream_; }
-
   absl::StatusOr<std::optional<uint64_t>> ReleasedGeneration(const std::string& id);
-
   uint64_t LastEvent();
   // Up to `limit` events after `sequence`, waiting at most `patience` for the first.
   absl::StatusOr<std::vector<Event>> EventsAfter(uint64_t sequence, int limit,
@@ -84,19 +115,20 @@ class Store {
 
  private:
   Store(std::string path, UniqueFd lock, Database database, uint64_t last_event);
-
-  absl::Status Write(const Change& change);
-  absl::Status WriteTombstone(const Tombstone& tombstone);
-  absl::StatusOr<std::optional<uint64_t>> ReadTombstone(const std::string& id);
+  absl::StatusOr<std::vector<std::string>> Bodies(const std::string& kind);
+  absl::Status Write(const Writes& writes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status WriteTombstone(const Tombstone& tombstone) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<std::optional<uint64_t>> ReadTombstone(const std::string& id)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::string path_;
   const UniqueFd lock_;
-  std::mutex mutex_;
-  std::condition_variable new_event_;
-  Database database_;
-  uint64_t last_event_;
   std::string event_stream_;
   std::atomic<bool> write_failed_ = false;
+  Mutex mutex_;
+  std::condition_variable new_event_;
+  Database database_ ABSL_GUARDED_BY(mutex_);
+  uint64_t last_event_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gpupart

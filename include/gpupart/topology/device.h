@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "gpupart/base/fields.h"
 #include "gpupart/base/pci_address.h"
 
 namespace gpupart {
@@ -31,6 +32,7 @@ inline constexpr uint16_t kAcsDirectTranslation = 0x40;
 struct Acs {
   uint16_t capability = 0;
   uint16_t control = 0;
+  GPUPART_FIELDS(capability, control)
 };
 
 // What only configuration space and VPD tell. Reading them needs privileges.
@@ -98,6 +100,7 @@ struct PciFunction {
   std::string Ids() const;
 };
 
+// The kinds that are handed out come first.
 enum class DeviceKind { kGpu, kNic, kNvSwitch, kBridge, kStorage, kNvlinkManagement, kOther };
 
 // The kind by ids and class alone; never kNvlinkManagement, which depends on the rest of the card.

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "gpupart/base/fields.h"
 #include "gpupart/base/pci_address.h"
 
 namespace gpupart {
@@ -27,6 +28,7 @@ struct Network {
   std::string ToString() const;
 
   friend auto operator<=>(const Network&, const Network&) = default;
+  GPUPART_FIELDS(link, key)
 };
 
 struct NicPort {
@@ -39,6 +41,7 @@ struct NicPort {
   uint64_t mac = 0;
 
   friend bool operator==(const NicPort&, const NicPort&) = default;
+  GPUPART_FIELDS(function, link, is_vf, guid, mac)
 };
 
 // "0x0002c90300000021"
@@ -49,5 +52,11 @@ absl::StatusOr<Guid> ParseGuid(absl::string_view text);
 std::string PkeyText(Pkey pkey);
 // "02:5e:10:00:00:01"
 std::string MacText(uint64_t mac);
+
+// The pkeys or VLANs from `first` to `last`.
+struct KeyRange {
+  uint16_t first = 0;
+  uint16_t last = 0;
+};
 
 }  // namespace gpupart

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "gpupart/base/fields.h"
 #include "gpupart/base/pci_address.h"
 
 // Parts of a GPU: what a GPU can be cut into, how it is cut now, and one part.
@@ -21,6 +22,7 @@ struct MigSpot {
   uint32_t size = 0;
 
   friend auto operator<=>(const MigSpot&, const MigSpot&) = default;
+  GPUPART_FIELDS(profile_id, start, size)
 };
 
 struct MigProfile {
@@ -31,6 +33,7 @@ struct MigProfile {
   uint64_t memory_mib = 0;
   uint32_t max_instances = 0;
   std::vector<MigSpot> spots;
+  GPUPART_FIELDS(names, id, compute_slices, memory_mib, max_instances, spots)
 };
 
 struct VgpuType {
@@ -45,6 +48,7 @@ struct VgpuType {
   uint32_t max_instances_mixed = 0;
   // For a MIG-backed type.
   std::optional<uint32_t> mig_profile_id;
+  GPUPART_FIELDS(name, id, memory_mib, max_instances, max_instances_mixed, mig_profile_id)
 };
 
 struct Scheduler {
@@ -55,12 +59,14 @@ struct Scheduler {
   std::optional<uint32_t> time_slice_ns;
 
   friend bool operator==(const Scheduler&, const Scheduler&) = default;
+  GPUPART_FIELDS(policy, time_slice_ns)
 };
 
 struct SchedulerLimits {
   std::vector<Scheduler::Policy> policies;
   uint32_t shortest_slice_ns = 0;
   uint32_t longest_slice_ns = 0;
+  GPUPART_FIELDS(policies, shortest_slice_ns, longest_slice_ns)
 };
 
 // What a GPU can be cut into under its present driver.
@@ -76,6 +82,7 @@ struct SliceCatalog {
   std::optional<SchedulerLimits> scheduler;
   // For AMD and Intel: the VFs that exist, or else the most that sriov_numvfs can make.
   uint32_t plain_vfs = 0;
+  GPUPART_FIELDS(memory_mib, mig_profiles, vgpu_types, vgpu_vfs, mixed_sizes, scheduler, plain_vfs)
 };
 
 // The settings that all slices of a GPU have in common.
@@ -86,6 +93,7 @@ struct GpuSetup {
   bool vf_autoprobe = true;
   bool mixed_sizes = false;
   std::optional<Scheduler> scheduler;
+  GPUPART_FIELDS(persistence_mode, mig_mode, enabled_vfs, vf_autoprobe, mixed_sizes, scheduler)
 };
 
 // A GPU as it was just seen.
@@ -98,6 +106,7 @@ struct GpuSharing {
   std::vector<uint32_t> used_vfs;
   // Those of the GPU itself and of its VFs.
   std::vector<std::string> mdev_uuids;
+  GPUPART_FIELDS(catalog, setup, mig_instances, used_vfs, mdev_uuids)
 };
 
 // One part of a GPU as it was planned: all that is needed to make it, find it and remove it.
@@ -120,6 +129,8 @@ struct Slice {
   // For a time-sliced vGPU. Both hold for the whole GPU.
   std::optional<Scheduler> scheduler;
   bool mixed_sizes = false;
+  GPUPART_FIELDS(kind, type, memory_mib, mig, vgpu_type_id, mdev_uuid, vf_index, vf_count,
+                 scheduler, mixed_sizes)
 };
 
 // A device file that a container needs.
@@ -127,6 +138,7 @@ struct ContainerDevice {
   std::string path;
   uint32_t major = 0;
   uint32_t minor = 0;
+  GPUPART_FIELDS(path, major, minor)
 };
 
 // How a slice that exists is reached. It holds for one boot.
@@ -139,6 +151,7 @@ struct SliceAccess {
   // For a bare MIG slice.
   std::string mig_uuid;
   std::vector<ContainerDevice> container_devices;
+  GPUPART_FIELDS(vf, mediated, iommu_group, mig_uuid, container_devices)
 };
 
 }  // namespace gpupart

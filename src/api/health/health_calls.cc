@@ -3,9 +3,14 @@
 #include <absl/strings/match.h>
 
 #include "../translate.h"
+#include "gpupart/base/pci_address.h"
+#include "gpupart/base/status.h"
 #include "gpupart/base/text.h"
-#include "gpupart/lifecycle/allocations.h"
-#include "gpupart/lifecycle/health_picture.h"
+#include "gpupart/core/records.h"
+#include "gpupart/core/reports.h"
+#include "gpupart/host/device_health.h"
+#include "gpupart/resources/gpu/health_options.h"
+#include "gpupart/resources/slice/slices.h"
 
 namespace gpupart {
 namespace {
@@ -30,7 +35,7 @@ v1::DeviceHealth Describe(const DeviceHealth& health) {
 }
 
 // The error says nothing of GPUs that are not the allocation's.
-absl::StatusOr<PciAddress> FindOwnGpu(const Record& record, const std::string& name) {
+absl::StatusOr<PciAddress> FindOwnGpu(const Allocation& record, const std::string& name) {
   const std::vector<PciAddress> gpus = record.Gpus();
   if (name.empty() && gpus.size() == 1) return gpus.front();
   const absl::StatusOr<PciAddress> address = PciAddress::Parse(name);
@@ -46,25 +51,26 @@ absl::StatusOr<PciAddress> FindOwnGpu(const Record& record, const std::string& n
                Quote(record.id), ": ", JoinAddresses(gpus));
 }
 
-absl::Status CheckReportable(const Record& record) {
-  if (record.slice()) {
+absl::Status CheckReportable(const Allocation& record) {
+  if (SliceOf(record)) {
     return Error(Reason::kWrongAllocationKind, "the allocation ", Quote(record.id),
                  " is a slice, and the host sees the Xids of its GPU itself; report only for whole "
                  "GPUs");
   }
   if (record.IsEnding()) return BeingReleased(record.id);
-  if (record.phase == Record::Phase::kReady) return absl::OkStatus();
+  if (record.phase == Allocation::Phase::kReady) return absl::OkStatus();
   return Error(Reason::kAllocationWaiting, "the allocation ", Quote(record.id),
                " is not ready, so no guest has its GPUs; try again once it is");
 }
 
 }  // namespace
 
-void AddHealth(const HostView& view, const Device& device, v1::Device& out) {
-  if (const auto health = HealthOf(view, device)) *out.mutable_health() = Describe(*health);
+void AddHealth(const HostStatus& host, const Device& device, v1::Device& out) {
+  if (const auto health = HealthOf(host, device)) *out.mutable_health() = Describe(*health);
 }
 
-absl::StatusOr<v1::ReportHealthResponse> TakeHealthReport(Host& host,
+absl::StatusOr<v1::ReportHealthResponse> TakeHealthReport(const Ledger& ledger,
+                                                          const Observer& observer, Health& watch,
                                                           const v1::ReportHealthRequest& request,
                                                           const std::string& caller) {
   if (request.allocation_id().empty()) {
@@ -78,17 +84,17 @@ absl::StatusOr<v1::ReportHealthResponse> TakeHealthReport(Host& host,
     return Error(Reason::kInvalidRequest, "message has ", request.message().size(),
                  " bytes; send one line of the log, of at most ", kMaxMessageBytes);
   }
-  const RecordPtr record = host.ledger.Find(request.allocation_id());
-  if (!record || !record->IsAllocation()) return AllocationNotFound(request.allocation_id());
+  const AllocationPtr record = ledger.Find(request.allocation_id());
+  if (!record) return AllocationNotFound(request.allocation_id());
   RETURN_IF_ERROR(CheckReportable(*record));
   ASSIGN_OR_RETURN(const PciAddress gpu, FindOwnGpu(*record, request.gpu()));
-  RETURN_IF_ERROR(host.health.TakeGuestXid(gpu, request.xid(), request.message(), caller));
+  RETURN_IF_ERROR(watch.TakeGuestXid(gpu, request.xid(), request.message(), caller));
 
   v1::ReportHealthResponse response;
   response.set_address(gpu.ToString());
-  const HostView view = host.View();
-  const Device* device = view.topology().Find(gpu);
-  if (const auto health = device != nullptr ? HealthOf(view, *device) : std::nullopt) {
+  const HostStatus host = observer.Status();
+  const Device* device = host.topology().Find(gpu);
+  if (const auto health = device != nullptr ? HealthOf(host, *device) : std::nullopt) {
     *response.mutable_health() = Describe(*health);
   }
   return response;

@@ -1,24 +1,24 @@
 #include "gauges.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
 #include <absl/strings/strip.h>
 #include <prometheus/metric_family.h>
 
 #include <algorithm>
 #include <map>
 #include <set>
-#include <string>
-#include <vector>
 
 #include "../responses.h"
 #include "gpupart/base/install_paths.h"
 #include "gpupart/base/text.h"
+#include "gpupart/host/host_status.h"
 
 namespace gpupart {
 namespace {
 
 using Labels = std::vector<prometheus::ClientMetric::Label>;
-using Allocations = std::map<std::string, v1::Allocation>;
+using DescribedAllocations = std::map<std::string, v1::Allocation>;
 
 struct Metric {
   const char* name;
@@ -155,14 +155,14 @@ void AddHealth(const v1::Device& device, Scrape& scrape) {
   }
 }
 
-Labels OwnerLabels(const std::string& id, const Allocations& allocations) {
+Labels OwnerLabels(const std::string& id, const DescribedAllocations& allocations) {
   const auto found = allocations.find(id);
   if (found == allocations.end()) return {};
   return {{"allocation_id", id}, {"tenant", found->second.tenant()}};
 }
 
-void AddGpu(const v1::Device& gpu, const std::string& host_name, const Allocations& allocations,
-            Scrape& scrape) {
+void AddGpu(const v1::Device& gpu, const std::string& host_name,
+            const DescribedAllocations& allocations, Scrape& scrape) {
   const Labels address = {{"address", gpu.address()}};
   scrape.AddStates(kGpuState, address, gpu.state());
   scrape.Add(kGpuWarm, address, gpu.warm());
@@ -183,7 +183,7 @@ void AddGpu(const v1::Device& gpu, const std::string& host_name, const Allocatio
   }
 }
 
-void AddAllocations(const Allocations& allocations, Scrape& scrape) {
+void AddAllocations(const DescribedAllocations& allocations, Scrape& scrape) {
   std::map<v1::AllocationState, int> counts;
   for (const auto& [id, allocation] : allocations) {
     ++counts[allocation.state()];
@@ -203,16 +203,16 @@ void AddAllocations(const Allocations& allocations, Scrape& scrape) {
 
 class Gauges final : public prometheus::Collectable {
  public:
-  Gauges(const Host& host, const Reconciler& reconciler, const ServerOptions& options)
-      : host_(host), reconciler_(reconciler), options_(options) {}
+  Gauges(const Observer& observer, const Reconciler& reconciler, const ServerOptions& options)
+      : observer_(observer), reconciler_(reconciler), options_(options) {}
 
   std::vector<prometheus::MetricFamily> Collect() const override {
-    const HostView view = host_.View();
-    const v1::Host host = DescribeHost(view);
+    const HostStatus status = observer_.Status();
+    const v1::Host host = DescribeHost(status);
     const std::string name = Printable(options_.host_name);
-    Allocations allocations;
-    for (const auto& [id, record] : view.ledger().records) {
-      if (record->IsAllocation()) allocations[id] = DescribeAllocation(view, *record);
+    DescribedAllocations allocations;
+    for (const auto& [id, record] : status.ledger().allocations) {
+      allocations[id] = DescribeAllocation(status, *record);
     }
 
     Scrape scrape;
@@ -223,7 +223,7 @@ class Gauges final : public prometheus::Collectable {
     scrape.Add(kReady, {}, reconciler_.Ready());
     AddHost(host, scrape);
     AddAllocations(allocations, scrape);
-    const v1::GetTopologyResponse topology = DescribeTopology(view);
+    const v1::GetTopologyResponse topology = DescribeTopology(status);
     for (const v1::Device& device : topology.devices()) {
       if (device.has_health()) AddHealth(device, scrape);
       if (device.kind() == v1::DEVICE_KIND_GPU) AddGpu(device, name, allocations, scrape);
@@ -232,16 +232,17 @@ class Gauges final : public prometheus::Collectable {
   }
 
  private:
-  const Host& host_;
+  const Observer& observer_;
   const Reconciler& reconciler_;
   const ServerOptions& options_;
 };
 
 }  // namespace
 
-std::shared_ptr<prometheus::Collectable> MakeGauges(const Host& host, const Reconciler& reconciler,
+std::shared_ptr<prometheus::Collectable> MakeGauges(const Observer& observer,
+                                                    const Reconciler& reconciler,
                                                     const ServerOptions& options) {
-  return std::make_shared<Gauges>(host, reconciler, options);
+  return std::make_shared<Gauges>(observer, reconciler, options);
 }
 
 }  // namespace gpupart

@@ -1,6 +1,5 @@
 #include "latencies.h"
 
-#include <absl/status/status.h>
 #include <absl/strings/strip.h>
 #include <grpcpp/server_builder.h>
 #include <grpcpp/support/server_interceptor.h>
@@ -8,9 +7,8 @@
 #include <algorithm>
 #include <chrono>
 #include <iterator>
-#include <memory>
-#include <string>
 
+#include "gpupart/base/clock.h"
 #include "gpupart/v1/host_service.pb.h"
 
 namespace gpupart {
@@ -93,7 +91,7 @@ class Latencies::CallTimers final : public grpc::experimental::ServerInterceptor
   const std::string prefix_ = "/" + service_.full_name() + "/";
 };
 
-Latencies::Latencies(StepTimes& steps, grpc::ServerBuilder& builder)
+Latencies::Latencies(StepRunner& steps, grpc::ServerBuilder& builder)
     : steps_(steps),
       calls_("gpupart_rpcs_total", "Calls that have ended, by status code.", {}),
       call_seconds_("gpupart_rpc_duration_seconds", "How long calls took.", {}),
@@ -102,13 +100,13 @@ Latencies::Latencies(StepTimes& steps, grpc::ServerBuilder& builder)
   std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> factories;
   factories.push_back(std::make_unique<CallTimers>(*this));
   builder.experimental().SetInterceptorCreators(std::move(factories));
-  steps_.Observe([this](const StepTime& time) { NoteStep(time); });
+  steps_.TimeSteps([this](const StepTime& time) { NoteStep(time); });
 }
 
-Latencies::~Latencies() { steps_.Observe({}); }
+Latencies::~Latencies() { steps_.TimeSteps({}); }
 
 void Latencies::NoteStep(const StepTime& time) {
-  const prometheus::Labels labels = {{"step", StepName(time.step)},
+  const prometheus::Labels labels = {{"step", time.step},
                                      {"direction", time.undo ? "undo" : "apply"}};
   step_seconds_.Add(labels, Buckets()).Observe(Seconds(time.took));
   step_failures_.Add(labels).Increment(time.ok ? 0 : 1);

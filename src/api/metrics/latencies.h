@@ -7,7 +7,7 @@
 
 #include <vector>
 
-#include "gpupart/lifecycle/step_times.h"
+#include "gpupart/core/step_runner.h"
 
 namespace grpc {
 class ServerBuilder;
@@ -19,7 +19,7 @@ namespace gpupart {
 class Latencies final : public prometheus::Collectable {
  public:
   // Measures both from now on. It must outlive the server that `builder` makes.
-  Latencies(StepTimes& steps, grpc::ServerBuilder& builder);
+  Latencies(StepRunner& steps, grpc::ServerBuilder& builder);
   Latencies(const Latencies&) = delete;
   Latencies& operator=(const Latencies&) = delete;
   ~Latencies() override;
@@ -32,7 +32,7 @@ class Latencies final : public prometheus::Collectable {
 
   void NoteStep(const StepTime& time);
 
-  StepTimes& steps_;
+  StepRunner& steps_;
   prometheus::Family<prometheus::Counter> calls_;
   prometheus::Family<prometheus::Histogram> call_seconds_;
   prometheus::Family<prometheus::Counter> step_failures_;

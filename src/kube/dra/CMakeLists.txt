@@ -1,5 +1,3 @@
-find_package(CURL REQUIRED)
-
 set(out ${CMAKE_CURRENT_BINARY_DIR})
 generate_proto(${PROJECT_SOURCE_DIR}/proto kubelet/dra GRPC)
 generate_proto(${PROJECT_SOURCE_DIR}/proto kubelet/registration GRPC)
@@ -11,8 +9,8 @@ target_compile_options(gpupart_kubelet_proto PRIVATE -w -O0)
 gpupart_module(dra
   SOURCES api_client.cc claim.cc claim_files.cc driver.cc host_layout.cc names.cc offer.cc
     plugin.cc publisher.cc
-  PUBLIC gpupart_cli gpupart_kubelet_proto nlohmann_json::nlohmann_json
-  PRIVATE gpupart_log gpupart_topology CURL::libcurl)
+  PUBLIC gpupart_client gpupart_kubelet_proto nlohmann_json::nlohmann_json
+  PRIVATE gpupart_log gpupart_topology gpupart_http)
 
 add_executable(gpupart-dra main.cc)
 target_link_libraries(gpupart-dra PRIVATE gpupart_dra CLI11::CLI11)

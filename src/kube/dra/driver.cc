@@ -66,9 +66,9 @@ sigset_t PrepareProcess() {
   return BlockStopSignals();
 }
 
-absl::StatusOr<cli::Endpoint> FindDaemon(const std::string& address) {
+absl::StatusOr<Endpoint> FindDaemon(const std::string& address) {
   if (address.starts_with("unix:") || address.starts_with('/')) {
-    return cli::ResolveEndpoint({.address = address});
+    return ResolveEndpoint({.address = address});
   }
   return Error(Reason::kBadConfiguration, "--address ", Quote(address),
                " is not a socket on this host; give unix:PATH");
@@ -91,7 +91,7 @@ absl::Status RunDriver(const DriverOptions& options) {
     return Error(Reason::kBadConfiguration, "--node ", Quote(options.node),
                  " is not a node's name; give it as \"kubectl get nodes\" does");
   }
-  ASSIGN_OR_RETURN(const cli::Endpoint daemon, FindDaemon(options.address));
+  ASSIGN_OR_RETURN(const Endpoint daemon, FindDaemon(options.address));
   ASSIGN_OR_RETURN(const ApiClient api, ApiClient::Create(options.api));
 
   const std::filesystem::path kubelet_dir = std::filesystem::absolute(options.kubelet_dir);

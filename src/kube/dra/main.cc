@@ -7,7 +7,7 @@
 
 #include "gpupart/base/install_paths.h"
 #include "gpupart/base/text.h"
-#include "gpupart/cli/arguments.h"
+#include "gpupart/client/endpoint.h"
 #include "gpupart/kube/driver.h"
 
 namespace {
@@ -35,7 +35,7 @@ int main(int argc, char** argv) {
   constexpr int kUsage = 2;
 
   const std::string account = "/var/run/secrets/kubernetes.io/serviceaccount";
-  gpupart::kube::DriverOptions options{.address = gpupart::cli::kDefaultAddress,
+  gpupart::kube::DriverOptions options{.address = gpupart::kDefaultAddress,
                                        .api = {.server = ServerOfPod(),
                                                .ca_file = account + "/ca.crt",
                                                .token_file = account + "/token"},
@@ -55,7 +55,7 @@ int main(int argc, char** argv) {
       ->envname("NODE_NAME")
       ->required();
   add("--address", "unix:PATH", options.address, "Where gpupartd listens")
-      ->envname(gpupart::cli::kAddressVariable);
+      ->envname(gpupart::kAddressVariable);
   add("--api-server", "URL", options.api.server, "The API server; in a pod, its own cluster's")
       ->required(options.api.server.empty());
   add("--ca-file", "FILE", options.api.ca_file, "The authority that signs its certificate");

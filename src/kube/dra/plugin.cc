@@ -10,8 +10,8 @@
 #include "gpupart/base/log.h"
 #include "gpupart/base/parallel.h"
 #include "gpupart/base/text.h"
-#include "gpupart/cli/connection.h"
-#include "gpupart/cli/errors.h"
+#include "gpupart/client/connection.h"
+#include "gpupart/client/errors.h"
 
 namespace gpupart::kube {
 namespace {
@@ -32,20 +32,20 @@ grpc::Status TooManyClaims() {
 }
 
 // The daemon's reason comes first, for those who search events.
-absl::Status Ask(cli::Connection& daemon, const google::protobuf::Message& request,
+absl::Status Ask(Connection& daemon, const google::protobuf::Message& request,
                  google::protobuf::Message& response, absl::Time deadline) {
   const absl::Status status = daemon.Call(request, response, deadline, [] {});
   if (status.ok()) return status;
   return {status.code(),
-          absl::StrCat(cli::ReasonText(status), ": ", status.message(),
+          absl::StrCat(ReasonText(status), ": ", status.message(),
                        absl::IsDeadlineExceeded(status)
                            ? "; it carries on, and the kubelet's next try gets the result"
                            : "")};
 }
 
 // A claim that lacks a board's switches is refused before the board is reset for nothing.
-absl::Status CheckWholeBoard(cli::Connection& daemon, const Claim& claim,
-                             v1::AllocateRequest request, absl::Time deadline) {
+absl::Status CheckWholeBoard(Connection& daemon, const Claim& claim, v1::AllocateRequest request,
+                             absl::Time deadline) {
   v1::GetHostResponse host;
   RETURN_IF_ERROR(Ask(daemon, v1::GetHostRequest(), host, deadline));
   if (host.host().fabric().mode() != v1::FABRIC_MODE_WHOLE_BOARD) return absl::OkStatus();
@@ -57,7 +57,7 @@ absl::Status CheckWholeBoard(cli::Connection& daemon, const Claim& claim,
 
 }  // namespace
 
-Plugin::Plugin(const ApiClient& api, cli::Endpoint daemon, std::string node, ClaimFiles files,
+Plugin::Plugin(const ApiClient& api, Endpoint daemon, std::string node, ClaimFiles files,
                Publisher& publisher)
     : api_(api),
       daemon_(std::move(daemon)),
@@ -108,14 +108,14 @@ std::string Plugin::Attempt(const dra::Claim& claim, const char* verb,
     if (!IsObjectName(name)) return Quote(name) + " is not the namespace, name or UID of a claim";
   }
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (!busy_uids_.insert(claim.uid()).second) {
       return "an earlier call for this claim is still under way; try again";
     }
   }
   const absl::Status status = work();
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     busy_uids_.erase(claim.uid());
   }
   const std::string what = claim.namespace_() + "/" + claim.name();
@@ -139,7 +139,7 @@ absl::Status Plugin::Prepare(const dra::Claim& asked, absl::Time deadline,
   }
   ASSIGN_OR_RETURN(const v1::AllocateRequest request, RequestFor(claim));
 
-  cli::Connection daemon(daemon_);
+  Connection daemon(daemon_);
   v1::AllocateResponse response;
   absl::Status status = CheckWholeBoard(daemon, claim, request, deadline);
   if (status.ok()) status = Ask(daemon, request, response, deadline);
@@ -161,7 +161,7 @@ absl::Status Plugin::Prepare(const dra::Claim& asked, absl::Time deadline,
 absl::Status Plugin::Unprepare(const dra::Claim& claim, absl::Time deadline) const {
   v1::ReleaseRequest request;
   request.set_allocation_id(AllocationIdOf(claim.uid()));
-  cli::Connection daemon(daemon_);
+  Connection daemon(daemon_);
   v1::ReleaseResponse response;
   RETURN_IF_ERROR(Ask(daemon, request, response, deadline));
   for (const v1::Device& device : response.quarantined_devices()) {

@@ -3,11 +3,11 @@
 #include <absl/time/time.h>
 
 #include <functional>
-#include <mutex>
 #include <set>
 #include <string>
 
-#include "gpupart/cli/endpoint.h"
+#include "gpupart/base/mutex.h"
+#include "gpupart/client/endpoint.h"
 #include "gpupart/kube/api_client.h"
 #include "gpupart/kube/claim_files.h"
 #include "gpupart/kube/publisher.h"
@@ -22,7 +22,7 @@ namespace dra = ::k8s::io::kubelet::pkg::apis::dra::v1;
 // the next try.
 class Plugin final : public dra::DRAPlugin::Service {
  public:
-  Plugin(const ApiClient& api, cli::Endpoint daemon, std::string node, ClaimFiles files,
+  Plugin(const ApiClient& api, Endpoint daemon, std::string node, ClaimFiles files,
          Publisher& publisher);
 
   grpc::Status NodePrepareResources(grpc::ServerContext* context,
@@ -42,14 +42,14 @@ class Plugin final : public dra::DRAPlugin::Service {
   absl::Status Unprepare(const dra::Claim& claim, absl::Time deadline) const;
 
   const ApiClient& api_;
-  const cli::Endpoint daemon_;
+  const Endpoint daemon_;
   const std::string node_;
   const ClaimFiles files_;
   Publisher& publisher_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   // An Allocate that overtook the Release of its claim would never be released.
-  std::set<std::string> busy_uids_;
+  std::set<std::string> busy_uids_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gpupart::kube

@@ -37,7 +37,7 @@ class Trouble {
 
 }  // namespace
 
-Publisher::Publisher(const ApiClient& api, cli::Endpoint daemon, std::string node,
+Publisher::Publisher(const ApiClient& api, Endpoint daemon, std::string node,
                      absl::Duration interval)
     : api_(api),
       daemon_(std::move(daemon)),
@@ -47,7 +47,7 @@ Publisher::Publisher(const ApiClient& api, cli::Endpoint daemon, std::string nod
 
 Publisher::~Publisher() {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     stopping_ = true;
   }
   changed_.notify_all();
@@ -55,25 +55,25 @@ Publisher::~Publisher() {
 }
 
 void Publisher::Refresh(absl::Time deadline) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const uint64_t ticket = ++refreshes_asked_;
   changed_.notify_all();
   const absl::Duration left = std::max(deadline - absl::Now(), absl::ZeroDuration());
-  changed_.wait_for(lock, absl::ToChronoMilliseconds(left),
-                    [&] { return refreshes_done_ >= ticket; });
+  const Instant end = Clock::now() + absl::ToChronoMilliseconds(left);
+  while (refreshes_done_ < ticket && lock.WaitUntil(changed_, end)) continue;
 }
 
 void Publisher::NoteContested(const std::string& gpu_address) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   contested_.insert(gpu_address);
 }
 
-absl::StatusOr<Json> Publisher::AskDaemon(cli::Connection& daemon) {
+absl::StatusOr<Json> Publisher::AskDaemon(Connection& daemon) {
   const absl::Time deadline = absl::Now() + kPatience;
   // Taken first, so that a look from before the refusal cannot show its GPU as free.
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const std::set<std::string> contested = contested_;
-  lock.unlock();
+  lock.Unlock();
 
   HostState state;
   RETURN_IF_ERROR(daemon.Call(v1::GetHostRequest(), state.host, deadline, [] {}));
@@ -81,28 +81,28 @@ absl::StatusOr<Json> Publisher::AskDaemon(cli::Connection& daemon) {
   RETURN_IF_ERROR(daemon.Call(v1::ListPartitionsRequest(), state.partitions, deadline, [] {}));
   RETURN_IF_ERROR(daemon.Call(v1::ListAllocationsRequest(), state.allocations, deadline, [] {}));
 
-  lock.lock();
+  lock.Relock();
   for (v1::Device& device : *state.topology.mutable_devices()) {
     if (!contested.contains(device.address())) continue;
     device.clear_allocation_id();
     if (device.state() == v1::DEVICE_STATE_FREE) contested_.erase(device.address());
   }
-  lock.unlock();
+  lock.Unlock();
   // As the API server will hold it, since that is what it is compared with.
   return Json::parse(Serialize(OfferedDevices(state)));
 }
 
 void Publisher::Run() {
-  cli::Connection daemon(daemon_);
+  Connection daemon(daemon_);
   Trouble daemon_trouble("offer the daemon's devices");
   Trouble api_trouble("publish");
   // Null unless the slice is known to hold these.
   Json published;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   for (uint64_t look = 0; !stopping_; ++look) {
     const uint64_t ticket = refreshes_asked_;
     const bool check = ticket > refreshes_done_ || look % kLooksPerSliceCheck == 0;
-    lock.unlock();
+    lock.Unlock();
 
     const absl::StatusOr<Json> offered = AskDaemon(daemon);
     daemon_trouble.Note(offered.status());
@@ -118,11 +118,11 @@ void Publisher::Run() {
       published = status.ok() ? devices : Json();
     }
 
-    lock.lock();
+    lock.Relock();
     refreshes_done_ = ticket;
     changed_.notify_all();
-    changed_.wait_for(lock, absl::ToChronoMilliseconds(interval_),
-                      [&] { return stopping_ || refreshes_asked_ > ticket; });
+    const Instant next = Clock::now() + absl::ToChronoMilliseconds(interval_);
+    while (!stopping_ && refreshes_asked_ == ticket && lock.WaitUntil(changed_, next)) continue;
   }
 }
 

@@ -8,7 +8,7 @@ target_link_libraries(gpupart_kubevirt_proto PUBLIC PkgConfig::GRPC protobuf::li
 
 add_executable(gpupart-kubevirt-hook hook_server.cc main.cc)
 target_link_libraries(gpupart-kubevirt-hook PRIVATE
-  gpupart_backend gpupart_guest gpupart_kubevirt_proto gpupart_log CLI11::CLI11)
+  gpupart_discovery gpupart_guest gpupart_kubevirt_proto gpupart_log CLI11::CLI11)
 
 # It serves a handful of calls in its life, so optimising would cost build time and gain nothing.
 target_compile_options(gpupart_kubevirt_proto PRIVATE -w -O0)

@@ -6,14 +6,14 @@
 #include <chrono>
 #include <csignal>
 #include <memory>
-#include <mutex>
 #include <utility>
 
-#include "gpupart/backend/discovery.h"
 #include "gpupart/base/log.h"
+#include "gpupart/base/mutex.h"
 #include "gpupart/base/signals.h"
 #include "gpupart/base/text.h"
 #include "gpupart/guest/mirror.h"
+#include "gpupart/resources/pci/discovery.h"
 #include "kubevirt/hooks/callbacks.grpc.pb.h"
 #include "kubevirt/hooks/info.grpc.pb.h"
 
@@ -44,7 +44,7 @@ class CallbackService final : public hooks::Callbacks::Service {
   grpc::Status OnDefineDomain(grpc::ServerContext*, const hooks::Domain* request,
                               hooks::Domain* response) override {
     // KubeVirt may give the container as little as 64 MB.
-    const std::lock_guard one_at_a_time(mutex_);
+    const MutexLock one_at_a_time(mutex_);
     absl::StatusOr<std::string> xml = MirrorHostTree(Discover({.root = root_}), request->xml());
     if (!xml.ok()) {
       const std::string message = Printable(xml.status().message());
@@ -63,7 +63,7 @@ class CallbackService final : public hooks::Callbacks::Service {
   }
 
   const std::string root_;
-  std::mutex mutex_;
+  Mutex mutex_;
 };
 
 }  // namespace

@@ -1,1 +1,1 @@
-gpupart_test(ports SOURCES ports_test.cc LIBRARIES gpupart_backend gpupart_sim LABEL network)
+gpupart_test(ports SOURCES ports_test.cc LIBRARIES gpupart_resources gpupart_sim LABEL network)

@@ -11,7 +11,7 @@
 #include <random>
 #include <set>
 
-#include "gpupart/backend/nic_ports.h"
+#include "gpupart/resources/nic/nic_ports.h"
 #include "gpupart/sim/description.h"
 #include "sim/machine_fixture.h"
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "gpupart/backend/credentials.h"
 #include "gpupart/base/files.h"
+#include "gpupart/config/credentials.h"
 #include "support/process.h"
 #include "support/test_files.h"
 

@@ -8,8 +8,8 @@
 #include <future>
 #include <random>
 
-#include "gpupart/backend/subnet_manager_options.h"
 #include "gpupart/opensm/partition_file.h"
+#include "gpupart/resources/pkey/subnet_manager_options.h"
 #include "network/subnet/fabric.h"
 #include "support/status_matchers.h"
 

@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include "gpupart/backend/credentials.h"
+#include "gpupart/config/credentials.h"
 #include "gpupart/topology/network.h"
 
 namespace httplib {

@@ -5,7 +5,7 @@
 
 #include <random>
 
-#include "gpupart/backend/subnet_manager_options.h"
+#include "gpupart/resources/pkey/subnet_manager_options.h"
 #include "network/subnet/certificates.h"
 #include "network/subnet/ufm_stand_in.h"
 #include "support/process.h"

@@ -1,0 +1,115 @@
+#pragma once
+
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpupart/allocator/slices.h"
+#include "gpupart/base/clock.h"
+#include "gpupart/base/pci_address.h"
+#include "gpupart/core/ledger.h"
+#include "gpupart/core/lifecycle.h"
+#include "gpupart/core/records.h"
+#include "gpupart/host/domains.h"
+#include "gpupart/host/health.h"
+#include "gpupart/host/host_status.h"
+#include "gpupart/host/observation.h"
+#include "gpupart/host/observer.h"
+#include "gpupart/host/pending_calls.h"
+#include "gpupart/host/terms.h"
+#include "gpupart/host/warm_watch.h"
+#include "gpupart/store/store.h"
+
+namespace gpupart {
+
+struct Previewed {
+  Allocation allocation;
+  // What it was planned on.
+  std::shared_ptr<const HostStatus> host;
+};
+
+struct Released {
+  // False if there was nothing to release.
+  bool released = false;
+  std::vector<PciAddress> quarantined;
+};
+
+struct ReleaseOptions {
+  std::optional<uint64_t> generation;
+  // An allocation of another kind is refused.
+  std::optional<Record::Extent> only_extent;
+  IfNamed if_named = IfNamed::kRefuse;
+  // False for an allocation whose caller is told that it failed.
+  bool leave_tombstone = true;
+};
+
+// The calls that make, mend and end allocations: chooses their devices, and has the Lifecycle do
+// the rest. Each is safe to repeat and to run concurrently, and runs to its end whatever becomes of
+// the caller. `caller` is who asked, for the log.
+class Allocations {
+ public:
+  Allocations(Ledger& ledger, Store& store, Lifecycle& lifecycle, Observer& observer,
+              Health& health, WarmWatch& warm_watch, Domains& domains, Milliseconds ready_wait)
+      : ledger_(ledger),
+        store_(store),
+        lifecycle_(lifecycle),
+        observer_(observer),
+        health_(health),
+        warm_watch_(warm_watch),
+        domains_(domains),
+        ready_wait_(ready_wait) {}
+
+  // Makes the allocation that `request.call` stands for, and returns it once it is ready. If the id
+  // exists with an equal request, returns that one, waiting for it if need be. A failure leaves
+  // each device as it was, or quarantined. A call that is only waiting for another's work leaves
+  // when `caller_gone` says so.
+  absl::StatusOr<Allocation> Allocate(const std::string& id, const AllocationRequest& request,
+                                      const std::string& caller,
+                                      const std::function<bool()>& caller_gone);
+  // What Allocate would return or refuse now. Changes nothing.
+  absl::StatusOr<Previewed> Preview(const std::string& id, const AllocationRequest& request);
+
+  // Returns once every device is free or quarantined. While a VM holds one or a domain names it, it
+  // is refused with no change.
+  absl::StatusOr<Released> Release(const std::string& id, const ReleaseOptions& options,
+                                   const std::string& caller);
+  absl::StatusOr<Released> Release(Lease<Allocation>& lease, const ReleaseOptions& options,
+                                   const std::string& caller);
+  // The first thing that Release does: fails each Allocate of the id that has reserved nothing yet.
+  void CancelPending(const std::string& id, bool has_generation) {
+    pending_calls_.Cancel(id, has_generation);
+  }
+
+  // Prepares an allocation afresh on `gpus`, or if that is empty on the GPUs that now stand for its
+  // own. One that is ready, has no condition and is on those GPUs is left alone.
+  absl::StatusOr<Allocation> Repair(const std::string& id, const std::vector<PciAddress>& gpus,
+                                    const std::string& caller);
+  // The Placer for a reboot or an attempt that failed: the very parts that the allocation had.
+  absl::Status PlaceAsBefore(Lease<Allocation>& lease);
+
+ private:
+  using Chooser = std::function<absl::StatusOr<SliceChoice>(const HostStatus&, const Allocation&)>;
+
+  absl::Status RefuseIfStale(const std::string& id, const AllocationRequest& request);
+  absl::Status Await(const Allocation& existing, Instant deadline, bool caller_gone);
+  Observation ObserveFor(const AllocationRequest& request);
+  absl::Status Place(Lease<Allocation>& lease, const Chooser& choose);
+
+  Ledger& ledger_;
+  Store& store_;
+  Lifecycle& lifecycle_;
+  Observer& observer_;
+  Health& health_;
+  WarmWatch& warm_watch_;
+  Domains& domains_;
+  const Milliseconds ready_wait_;
+  PendingCalls pending_calls_;
+};
+
+}  // namespace gpupart

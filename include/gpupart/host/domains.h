@@ -1,0 +1,68 @@
+#pragma once
+
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+#include <absl/strings/string_view.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpupart/core/ledger.h"
+#include "gpupart/core/records.h"
+#include "gpupart/host/domain_index.h"
+#include "gpupart/resources/gpu/gpus.h"
+#include "gpupart/store/store.h"
+
+namespace gpupart {
+
+enum class IfNamed { kRefuse, kDetach };
+
+struct Attached {
+  Allocation allocation;
+  // The domain is running and has the devices.
+  bool hot_plugged = false;
+};
+
+struct Detached {
+  Allocation allocation;
+  // The names of the domains that were changed.
+  std::vector<std::string> domains;
+};
+
+// Gives allocations to libvirt domains and takes them back. Each call is safe to repeat, and after
+// kLibvirtUnavailable or a crash a repeat finishes the work. Thread-safe.
+class Domains {
+ public:
+  Domains(DomainIndex& index, Ledger& ledger, Store& store, const Gpus& gpus)
+      : index_(index), ledger_(ledger), store_(store), gpus_(gpus) {}
+
+  // `domain` is a name or a UUID. If libvirt refuses any part, the rest is taken back.
+  absl::StatusOr<Attached> Attach(const std::string& id, const std::string& domain,
+                                  bool release_on_undefine, const std::string& caller);
+  // A running domain is asked to give the devices up, if they are on ports that allow it.
+  absl::StatusOr<Detached> Detach(const std::string& id, const std::string& caller);
+
+  // Succeeds if the domain may start now, with the id of its allocation if it has one. It never
+  // waits and never calls libvirt, which is locked while its hook runs. kAllocationWaiting means
+  // "not yet".
+  absl::StatusOr<std::string> CheckStart(absl::string_view domain_xml) const;
+
+  // Succeeds once no domain could start on the allocation's devices. Comes before they are given
+  // up, with its lease held. While libvirt is on the host but does not answer, that cannot be
+  // known, and it fails with kLibvirtUnavailable. It never changes a running domain's devices.
+  absl::Status Clear(const Allocation& record, IfNamed if_named, const std::string& caller);
+
+  // As last observed.
+  std::optional<DomainStatus> DomainOf(const Allocation& allocation) const {
+    return index_.Latest()->DomainOf(allocation);
+  }
+
+ private:
+  DomainIndex& index_;
+  Ledger& ledger_;
+  Store& store_;
+  const Gpus& gpus_;
+};
+
+}  // namespace gpupart

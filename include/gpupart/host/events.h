@@ -1,0 +1,28 @@
+#pragma once
+
+namespace gpupart {
+
+// The events of this module. They are part of the API; docs/api.md lists them.
+namespace event {
+inline constexpr char kExpired[] = "EXPIRED";
+inline constexpr char kTtlCancelled[] = "TTL_CANCELLED";
+inline constexpr char kAttached[] = "ATTACHED";
+inline constexpr char kDetached[] = "DETACHED";
+inline constexpr char kCordoned[] = "CORDONED";
+inline constexpr char kUncordoned[] = "UNCORDONED";
+inline constexpr char kForeignUse[] = "FOREIGN_USE";
+inline constexpr char kFabricUnavailable[] = "FABRIC_UNAVAILABLE";
+inline constexpr char kFabricReady[] = "FABRIC_READY";
+inline constexpr char kFabricRestored[] = "FABRIC_RESTORED";
+inline constexpr char kFabricNoRecord[] = "FABRIC_NO_RECORD";
+inline constexpr char kDomainStarted[] = "DOMAIN_STARTED";
+inline constexpr char kDomainStopped[] = "DOMAIN_STOPPED";
+inline constexpr char kDomainUndefined[] = "DOMAIN_UNDEFINED";
+inline constexpr char kLibvirtUnavailable[] = "LIBVIRT_UNAVAILABLE";
+inline constexpr char kLibvirtReady[] = "LIBVIRT_READY";
+inline constexpr char kDeviceFault[] = "DEVICE_FAULT";
+inline constexpr char kDeviceWarning[] = "DEVICE_WARNING";
+inline constexpr char kKernelLogOverrun[] = "KERNEL_LOG_OVERRUN";
+}  // namespace event
+
+}  // namespace gpupart

@@ -1,0 +1,155 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "gpupart/allocator/allocator.h"
+#include "gpupart/allocator/slices.h"
+#include "gpupart/base/clock.h"
+#include "gpupart/base/pci_address.h"
+#include "gpupart/core/ledger.h"
+#include "gpupart/core/records.h"
+#include "gpupart/host/observation.h"
+#include "gpupart/host/options.h"
+#include "gpupart/resources/kernel/kernel.h"
+#include "gpupart/topology/partition.h"
+#include "gpupart/topology/slice.h"
+#include "gpupart/topology/topology.h"
+
+namespace gpupart {
+
+// An allocation's hold on a unit.
+struct Claim {
+  enum Strength {
+    kFirm,
+    // The other two belong to an allocation that no longer fits the host after a reboot. It keeps
+    // the parts that it had, wherever they are now, and the addresses that its VM still names.
+    kByPart,
+    kByAddress,
+  };
+  AllocationPtr allocation;
+  Strength strength = kFirm;
+};
+
+// A record on a GPU that has a direct link to the unit.
+struct LinkedUser {
+  RecordPtr record;
+  // Absent for a quarantine, which counts only while its GPU is being reset.
+  std::optional<std::string> tenant;
+  bool shares_reset = false;
+};
+
+// Only NVLink may join two allocations, and only those of one named tenant.
+inline bool MayBeLinkedTo(const LinkedUser& user, const std::string& tenant) {
+  return !user.shares_reset && !tenant.empty() && user.tenant == tenant;
+}
+
+// Everything that bears on whether one unit can be taken. An empty text means "no".
+struct UnitStatus {
+  // Strongest first.
+  std::vector<Claim> claims;
+  std::vector<QuarantinePtr> quarantines;
+  std::string foreign_partition;
+  std::string foreign_driver;
+  std::string foreign_slices;
+  // It waits on VFIO in the warm pool, and is known to be clean.
+  bool warm = false;
+  // As far as is known.
+  bool mig_mode = false;
+  std::string cordon;
+  // The allocation that has demanded this unit's PCIe switch for itself.
+  std::string fenced_by;
+  std::vector<LinkedUser> linked;
+  // A fault for which no quarantine could be stored yet.
+  std::string unrecorded_fault;
+  // Other than nvidia-persistenced.
+  std::vector<Holder> holders;
+
+  // Those of the claims, and then the quarantines.
+  std::vector<RecordPtr> Records() const;
+  bool HasRecord() const { return !claims.empty() || !quarantines.empty(); }
+  // Strikes out the links that a reset of the unit would not travel along.
+  void IgnoreNvlinks();
+};
+
+struct PartitionStatus {
+  Partition partition;
+  // The record that has it.
+  RecordPtr owner;
+
+  // Whether the ledger accounts for its being active. An allocation that is waiting to be prepared
+  // has activated nothing.
+  bool Activated() const { return owner && !owner->steps.empty(); }
+};
+
+// An observation and the ledger laid over each other. No I/O.
+class HostStatus {
+ public:
+  // `observed` must have been taken before `ledger`. `options` must outlive the host.
+  HostStatus(Observation observed, LedgerSnapshot ledger, const HostOptions& options);
+
+  const Observation& observed() const { return observed_; }
+  const Topology& topology() const { return *observed_.topology; }
+  const LedgerSnapshot& ledger() const { return ledger_; }
+  const HostOptions& options() const { return *options_; }
+  // By index of the unit.
+  const std::vector<UnitStatus>& units() const { return units_; }
+  const std::vector<PartitionStatus>& partitions() const { return partitions_; }
+  // Null if the host as a whole is not cordoned.
+  const Cordon* host_cordon() const;
+  bool ModuleMapComplete() const;
+
+  // What stands in the way of a new passthrough allocation.
+  std::optional<Obstacle> ObstacleOf(size_t unit) const;
+  Supply SupplyFor(Purpose purpose) const;
+  // `relax` may first strike out of each unit's status whatever is not to count.
+  Supply SupplyWith(const std::function<void(UnitStatus&)>& relax) const;
+
+  // The same for a slice.
+  SliceSupply SliceSupplyWith(const std::function<void(UnitStatus&)>& relax) const;
+  SliceSupply SliceSupplyNow() const {
+    return SliceSupplyWith([](UnitStatus&) {});
+  }
+  // Null if the unit is not one GPU, or that has not been surveyed.
+  const SliceCatalog* CatalogOf(size_t unit) const;
+  // Whether the unit can be handed out neither whole nor in slices.
+  bool IsBlocked(size_t unit) const;
+
+  // Which unit is at the place of a record's unit now.
+  std::optional<size_t> Locate(const Record& record, const UnitRecord& unit) const;
+
+  // The same host, with these GPUs as if cordoned.
+  HostStatus Avoiding(const std::set<PciAddress>& gpus) const;
+  // A record of the unit as it is now, with no steps.
+  UnitRecord Describe(size_t unit) const;
+
+ private:
+  void PlaceClaims();
+  void FindPlaces(const Record& record, bool is_allocation,
+                  std::map<size_t, Claim::Strength>& places) const;
+  void PlacePartitions();
+  void PlaceObservations();
+  void PlaceCordons();
+  void PlaceFences();
+  void PlaceLinks();
+  void PlaceFaults();
+  void PlaceSlices();
+  bool FreedSince(const std::vector<PciAddress>& functions, Instant time) const;
+
+  Observation observed_;
+  LedgerSnapshot ledger_;
+  std::vector<UnitStatus> units_;
+  std::vector<PartitionStatus> partitions_;
+  // Those of each LinkSet.
+  std::vector<std::set<size_t>> linked_units_;
+  const HostOptions* options_;
+};
+
+// Whether the cordon covers the slot that the GPU is in.
+bool CordonCovers(const Cordon& cordon, const Observation& observed, const PciAddress& gpu);
+
+}  // namespace gpupart

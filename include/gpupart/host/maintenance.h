@@ -1,0 +1,52 @@
+#pragma once
+
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+
+#include <optional>
+#include <string>
+
+#include "gpupart/base/pci_address.h"
+#include "gpupart/core/ledger.h"
+#include "gpupart/core/quarantines.h"
+#include "gpupart/core/records.h"
+#include "gpupart/host/observer.h"
+#include "gpupart/resources/pci/pci_bus.h"
+#include "gpupart/resources/slice/slices.h"
+#include "gpupart/topology/topology.h"
+
+namespace gpupart {
+
+// What an operator does to devices rather than to allocations. `caller` is who asked, for the log.
+// Thread-safe.
+class Maintenance {
+ public:
+  Maintenance(Ledger& ledger, Quarantines& quarantines, Observer& observer, PciBus& bus,
+              Slices& slices)
+      : ledger_(ledger),
+        quarantines_(quarantines),
+        observer_(observer),
+        bus_(bus),
+        slices_(slices) {}
+
+  // Cordons the slot of a GPU or NIC, or without an address the host. Allocations are not touched.
+  absl::Status SetCordon(std::optional<PciAddress> gpu, const std::string& reason,
+                         const std::string& caller);
+  absl::Status LiftCordon(std::optional<PciAddress> gpu, const std::string& caller);
+
+  // Finishes whatever a quarantine left undone, then takes the device's unit through a whole cycle:
+  // to VFIO, reset, back to its driver, and the checks between tenants. If all of that
+  // works the unit is free, and otherwise it is quarantined. Returns how each function was reset.
+  absl::StatusOr<UnitRecord> ResetDevice(const PciAddress& address, const std::string& caller);
+
+ private:
+  absl::Status RefuseIfStuck(const Unit& unit) const;
+
+  Ledger& ledger_;
+  Quarantines& quarantines_;
+  Observer& observer_;
+  PciBus& bus_;
+  Slices& slices_;
+};
+
+}  // namespace gpupart

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "gpupart/base/clock.h"
+#include "gpupart/base/mutex.h"
+#include "gpupart/base/pci_address.h"
+#include "gpupart/core/ledger.h"
+#include "gpupart/host/gpu_watch.h"
+#include "gpupart/host/health_observation.h"
+#include "gpupart/host/host_status.h"
+#include "gpupart/host/observation.h"
+#include "gpupart/host/options.h"
+#include "gpupart/resources/gpu/gpus.h"
+#include "gpupart/resources/nvswitch/fabric.h"
+#include "gpupart/resources/pci/pci_bus.h"
+#include "gpupart/resources/pci/versions.h"
+#include "gpupart/resources/pkey/pkeys.h"
+#include "gpupart/resources/slice/slices.h"
+#include "gpupart/resources/vfio/holders.h"
+
+namespace gpupart {
+
+// Gathers the resources' observations, and lays them over the ledger. Thread-safe.
+class Observer {
+ public:
+  Observer(PciBus& bus, const Gpus& gpus, GpuWatch& gpu_watch, Holders& holders, Slices& slices,
+           Fabric& fabric, const Pkeys& pkeys, const Ledger& ledger, const HostOptions& options)
+      : bus_(bus),
+        gpus_(gpus),
+        gpu_watch_(gpu_watch),
+        holders_(holders),
+        slices_(slices),
+        fabric_(fabric),
+        pkeys_(pkeys),
+        ledger_(ledger),
+        options_(options) {}
+
+  // None of these waits for a device or the disk. The drivers are read now.
+  Observation Latest() const;
+  HostStatus Status() const;
+  HostStatus StatusWith(Observation observed, const LedgerSnapshot& ledger) const {
+    return {std::move(observed), ledger, options_};
+  }
+  Versions CurrentVersions() const;
+
+  // For a decision that must not rest on old news.
+  void ObserveAll();
+  void ObserveFabric() { fabric_.Observe(); }
+  void ObserveSlices() { gpu_watch_.Ask(GpuWatch::Round::kAllSlices); }
+  void ObserveSlicesOf(const PciAddress& gpu) { slices_.Observe(gpu).IgnoreError(); }
+  // The same as ObserveAll and then Status, but a burst of dry runs shares one.
+  std::shared_ptr<const HostStatus> FreshStatus();
+
+  void PublishHealth(HealthObservation health) { health_.Set(std::move(health)); }
+
+ private:
+  PciBus& bus_;
+  const Gpus& gpus_;
+  GpuWatch& gpu_watch_;
+  Holders& holders_;
+  Slices& slices_;
+  Fabric& fabric_;
+  const Pkeys& pkeys_;
+  const Ledger& ledger_;
+  const HostOptions& options_;
+  Published<HealthObservation> health_;
+  Published<Observed<std::shared_ptr<const HostStatus>>> fresh_;
+};
+
+}  // namespace gpupart

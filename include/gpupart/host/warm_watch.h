@@ -1,0 +1,55 @@
+#pragma once
+
+#include <future>
+#include <map>
+#include <mutex>
+
+#include "gpupart/base/clock.h"
+#include "gpupart/base/mutex.h"
+#include "gpupart/base/pci_address.h"
+#include "gpupart/core/ledger.h"
+#include "gpupart/core/warm_pool.h"
+#include "gpupart/host/maintenance.h"
+#include "gpupart/host/observer.h"
+#include "gpupart/resources/pci/pci_bus.h"
+
+namespace gpupart {
+
+// Sends the warm pool's units back to their host driver, through a reset, if they may have been
+// used or the config has turned the pool off. Each is reset in the background. Thread-safe.
+class WarmWatch {
+ public:
+  WarmWatch(WarmPool& pool, const Ledger& ledger, const Observer& observer, const PciBus& bus,
+            Maintenance& maintenance)
+      : pool_(pool), ledger_(ledger), observer_(observer), bus_(bus), maintenance_(maintenance) {}
+
+  // Reviews the pool, and starts the clean-ups that are due.
+  void Poll();
+  // The same, but quick unless a unit may have been used. Returns once no allocation can choose
+  // one.
+  void CleanUpTouched();
+  // Both leave out a clean-up that has taken so long that it must be stuck.
+  bool IsCleaning() const { return !Running().empty(); }
+  void AwaitCleanUps() const;
+
+  bool HoldsEveryFreeGpu() const;
+
+ private:
+  struct CleanUp {
+    std::shared_future<void> done;
+    Instant overdue;
+  };
+  std::map<PciAddress, CleanUp> Running() const;
+
+  WarmPool& pool_;
+  const Ledger& ledger_;
+  const Observer& observer_;
+  const PciBus& bus_;
+  Maintenance& maintenance_;
+  // The GPUs of a hive take turns.
+  std::mutex hive_turn_;
+  mutable Mutex mutex_;
+  std::map<PciAddress, CleanUp> clean_ups_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace gpupart

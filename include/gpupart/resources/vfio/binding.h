@@ -1,0 +1,68 @@
+#pragma once
+
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpupart/base/clock.h"
+#include "gpupart/base/fields.h"
+#include "gpupart/base/pci_address.h"
+#include "gpupart/resources/kernel/kernel.h"
+#include "resources/vfio/vfio.pb.h"
+
+// Moves the functions of one unit between their host drivers and VFIO, and resets them. Each call
+// looks at the hardware first, is safe to repeat, and reads its result back. Any of them can block
+// for ever, so call them only in a helper process.
+//
+// A failure leaves the functions part-way; RestoreHostSetup puts that right.
+namespace gpupart {
+
+// How the host had a function set up before it was taken: all that is needed to give it back. It is
+// a note on the function.
+struct HostSetup {
+  // Empty if it had no driver. Absent if nobody knows; the kernel then chooses.
+  std::optional<std::string> driver;
+  std::string driver_override;
+  // Absent if the kernel does not list them.
+  std::optional<std::vector<std::string>> reset_methods;
+  GPUPART_FIELDS(driver, driver_override, reset_methods)
+  using Message = wire::HostSetup;
+};
+
+struct VfioFunction {
+  PciAddress address;
+  bool is_gpu = false;
+  HostSetup host;
+  GPUPART_FIELDS(address, is_gpu, host)
+};
+
+// Changes nothing.
+absl::StatusOr<HostSetup> ReadHostSetup(Kernel& kernel, const PciAddress& address);
+
+// The module of the VFIO variant that fits the function best, by the running kernel's aliases, or
+// else vfio_pci.
+std::string VfioModuleFor(const std::string& root, const PciAddress& address);
+
+// Refuses with kDeviceHeld, before any change, if a process still has one of them open after
+// `patience`. For a function on NVIDIA's driver, the caller has passed the DriverGate.
+absl::Status BindToVfio(Kernel& kernel, const std::vector<VfioFunction>& functions,
+                        Milliseconds patience = {});
+
+// Puts back the reset methods, the override and the driver. The caller holds the VFIO groups.
+absl::Status RestoreHostSetup(Kernel& kernel, const std::vector<VfioFunction>& functions);
+
+// Resets each function that is not on a host driver, and returns for each the method, or "" if it
+// was not reset. A GPU that cannot be is an error. The caller holds the VFIO groups, because the
+// kernel would reset a device under a running VM.
+absl::StatusOr<std::vector<std::string>> ResetFunctions(Kernel& kernel,
+                                                        const std::vector<VfioFunction>& functions,
+                                                        bool prefer_bus_reset);
+
+// Keeps vfio-pci from resetting the GPUs when a VM opens them. ResetFunctions and RestoreHostSetup
+// both end that.
+absl::Status SuppressResets(Kernel& kernel, const std::vector<VfioFunction>& functions);
+
+}  // namespace gpupart

@@ -1,0 +1,104 @@
+#include "admission.h"
+
+#include <absl/strings/str_cat.h>
+#include <grpc/grpc_security_constants.h>
+#include <grpcpp/server_context.h>
+
+#include <algorithm>
+
+#include "gpupart/base/log.h"
+#include "gpupart/base/status.h"
+#include "gpupart/base/text.h"
+
+namespace gpupart {
+namespace {
+
+constexpr int kLaneLimits[] = {kMaxQuickCalls, kMaxSlowCalls, kMaxReleases, kMaxChecks,
+                               kMaxWatchers};
+
+std::vector<std::string> CertificateNames(const grpc::ServerContext& context) {
+  std::vector<std::string> names;
+  const std::shared_ptr<const grpc::AuthContext> auth = context.auth_context();
+  if (!auth || !auth->IsPeerAuthenticated()) return names;
+  for (const char* property : {GRPC_X509_CN_PROPERTY_NAME, GRPC_X509_SAN_PROPERTY_NAME}) {
+    for (const grpc::string_ref& name : auth->FindPropertyValues(property)) {
+      names.emplace_back(name.data(), name.size());
+    }
+  }
+  return names;
+}
+
+}  // namespace
+
+absl::Status ShuttingDown() {
+  return Error(Reason::kShuttingDown, "the daemon is stopping; try again when it is back");
+}
+
+Admission::Pass::~Pass() {
+  const MutexLock lock(admission_.mutex_);
+  --admission_.running_[lane_];
+  admission_.call_ended_.notify_all();
+}
+
+// gRPC names an adopted connection after its descriptor, and keeps that open while any call uses
+// it.
+void Admission::NoteConnection(int fd, std::string caller) {
+  const MutexLock lock(mutex_);
+  unix_callers_[absl::StrCat("fd:", fd)] = std::move(caller);
+}
+
+absl::StatusOr<std::string> Admission::Authorize(const grpc::ServerContext& context,
+                                                 Access access) const {
+  const std::string peer = context.peer();
+  {
+    const MutexLock lock(mutex_);
+    if (const auto found = unix_callers_.find(peer); found != unix_callers_.end()) {
+      return found->second;
+    }
+  }
+  const std::vector<std::string> names = CertificateNames(context);
+  for (const std::string& name : names) {
+    if (tls_ && (tls_->admins.contains(name) ||
+                 (access == Access::kRead && tls_->readers.contains(name)))) {
+      return absl::StrCat("certificate ", Quote(name), " from ", peer);
+    }
+  }
+  const absl::Status refusal =
+      Error(Reason::kPermissionDenied, "the certificate ",
+            Quote(names.empty() ? "" : names.front()), " may not make this call; add its name to ",
+            access == Access::kRead ? "tls.readers or tls.admins" : "tls.admins", " in the config");
+  Log(LogLevel::kWarning, absl::StrCat("refused ", peer, ": ", refusal.message()));
+  return refusal;
+}
+
+absl::StatusOr<std::unique_ptr<Admission::Pass>> Admission::Admit(
+    const grpc::ServerContext& context, Access access, Lane lane) {
+  ASSIGN_OR_RETURN(std::string caller, Authorize(context, access));
+  const int limit = kLaneLimits[static_cast<size_t>(lane)];
+  const MutexLock lock(mutex_);
+  if (closed_) return ShuttingDown();
+  if (running_[lane] >= limit) {
+    return Error(Reason::kTooManyCalls, limit,
+                 " calls of this kind are already running; wait a moment and try again");
+  }
+  ++running_[lane];
+  return std::unique_ptr<Pass>(new Pass(*this, lane, std::move(caller)));
+}
+
+void Admission::Close(Instant deadline) {
+  MutexLock lock(mutex_);
+  closed_ = true;
+  // A watcher that has stopped reading would never end by itself.
+  const auto is_awaited = [](const auto& entry) {
+    return entry.first != Lane::kWatch && entry.second > 0;
+  };
+  while (std::ranges::any_of(running_, is_awaited) && lock.WaitUntil(call_ended_, deadline))
+    continue;
+}
+
+bool Admission::closed() const {
+  const MutexLock lock(mutex_);
+  return closed_;
+}
+
+}  // namespace gpupart

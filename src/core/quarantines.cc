@@ -1,0 +1,206 @@
+#include "gpupart/core/quarantines.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "gpupart/base/pci_address.h"
+#include "gpupart/base/status.h"
+#include "gpupart/core/recovery.h"
+#include "gpupart/core/reports.h"
+
+namespace gpupart {
+namespace {
+
+absl::Status Lift(Lease<Quarantine>& lease, const std::string& caller) {
+  const Quarantine& quarantine = lease.record();
+  return lease.CommitRemoval(
+      {.events = {EventAbout(quarantine, event::kQuarantineLifted,
+                             JoinAddresses(ShownAddresses(quarantine)), caller)}});
+}
+
+// It has only the steps of a record as a whole, and its units have quarantines of their own.
+bool StandsBeside(const Quarantine& quarantine) {
+  return quarantine.extent == Record::Extent::kReservation;
+}
+
+}  // namespace
+
+void Quarantines::Resume() {
+  const LedgerSnapshot ledger = ledger_.Snapshot();
+  for (const auto& [id, stored] : ledger.quarantines) {
+    if (NextAction(*stored, {}, boot_id_) != Action::kForgetBoot) continue;
+    Lease<Quarantine> lease = ledger_.Acquire<Quarantine>(id).value();
+    ForgetBoot(lease.record(), [&](const std::string& name) {
+      return registry_.Find(name)->traits().outlasts_reboot;
+    });
+    lease.Publish();
+  }
+}
+
+bool Quarantines::NeedsWork(const Quarantine& quarantine) const {
+  return NextAction(quarantine, {.dependency_down = !runner_.CanObserve(quarantine)}, boot_id_) !=
+         Action::kNothing;
+}
+
+absl::Status Quarantines::Reconcile(Lease<Quarantine>& lease) {
+  Quarantine& quarantine = lease.record();
+  if (NextAction(quarantine, {}, boot_id_) == Action::kUndo) RETURN_IF_ERROR(UndoOrExplain(lease));
+  if (NextAction(quarantine, {}, boot_id_) != Action::kEnd) return absl::OkStatus();
+
+  const absl::Status passed =
+      StandsBeside(quarantine) ? absl::OkStatus() : PassGate(quarantine, Occasion::kReturn);
+  if (passed.ok()) return Lift(lease, "");
+  const std::string before = quarantine.cause.message;
+  SetCause(quarantine, ConditionFor(passed));
+  if (quarantine.cause.message != before)
+    RETURN_IF_ERROR(lease.Commit({.events = {QuarantineEvent(quarantine)}}));
+  return passed;
+}
+
+absl::Status Quarantines::PassGate(Quarantine& quarantine, Occasion occasion) const {
+  const Work work(quarantine, occasion);
+  for (const UnitRecord& unit : quarantine.units) RETURN_IF_ERROR(runner_.PassGate(work, unit));
+  return occasion == Occasion::kReturn ? absl::OkStatus() : runner_.Confirm(quarantine);
+}
+
+absl::Status Quarantines::Undo(Quarantine& quarantine, Occasion occasion) {
+  Work work(quarantine, occasion);
+  Exclusion exclusion = runner_.Exclude(quarantine, nullptr);
+  runner_.Undo(work, exclusion);
+  return work.FirstError();
+}
+
+absl::Status Quarantines::UndoOrExplain(Lease<Quarantine>& lease) {
+  Quarantine& quarantine = lease.record();
+  const absl::Status status =
+      Undo(quarantine, quarantine.IsWaiting() ? Occasion::kReturn : Occasion::kMend);
+  for (UnitRecord& unit : quarantine.units) unit.fault.reset();
+  if (status.ok()) return status;
+
+  // A passing error must not turn a broken device into one that is freed without a check.
+  if (IsHardwareFault(status) || quarantine.IsWaiting()) {
+    const Condition before = quarantine.cause;
+    SetCause(quarantine, ConditionFor(status));
+    if (quarantine.cause.message == before.message) {
+      quarantine.cause = before;
+    } else if (lease.Commit({.events = {QuarantineEvent(quarantine)}}).ok()) {
+      return status;
+    }
+  }
+  lease.Publish();
+  return status;
+}
+
+absl::StatusOr<std::optional<Lease<Quarantine>>> Quarantines::Merge(
+    std::vector<QuarantinePtr> all,
+    const std::function<bool(const Quarantine&, const absl::Status&)>& may_wait_for_reset,
+    const std::string& caller) {
+  // The steps of a whole record are undone before those of its units. The last is the one to keep.
+  std::ranges::stable_sort(all, {}, [](const QuarantinePtr& each) {
+    return std::pair(!StandsBeside(*each), !each->IsWaiting());
+  });
+
+  std::vector<Lease<Quarantine>> leases;
+  std::vector<UnitRecord> after_reset;
+  for (const QuarantinePtr& each : all) {
+    std::optional<Lease<Quarantine>> lease = ledger_.Acquire<Quarantine>(each->id);
+    if (!lease) continue;
+    Quarantine& quarantine = lease->record();
+    const absl::Status undone = UndoOrExplain(*lease);
+    if (!undone.ok() && !may_wait_for_reset(quarantine, undone)) return undone;
+    std::ranges::copy(quarantine.after_reset, std::back_inserter(after_reset));
+    for (UnitRecord& unit : quarantine.units) {
+      if (!unit.steps.empty()) after_reset.push_back(unit);
+      unit.steps.clear();
+    }
+    if (StandsBeside(quarantine)) {
+      RETURN_IF_ERROR(Lift(*lease, caller));
+    } else {
+      leases.push_back(*std::move(lease));
+    }
+  }
+  if (leases.empty()) return std::optional<Lease<Quarantine>>();
+
+  Lease<Quarantine> kept = std::move(leases.back());
+  leases.pop_back();
+  if (!after_reset.empty()) {
+    kept.record().after_reset = std::move(after_reset);
+    RETURN_IF_ERROR(kept.Commit());
+  }
+  for (Lease<Quarantine>& lease : leases) RETURN_IF_ERROR(Lift(lease, caller));
+  return std::optional(std::move(kept));
+}
+
+Quarantine Quarantines::ForReset() const {
+  return NewQuarantine(boot_id_, {}, Waiting(event::kResetting, "it is being reset"));
+}
+
+absl::Status Quarantines::HandOver(Lease<Quarantine>& lease, Occasion occasion,
+                                   const std::string& caller) {
+  Quarantine& quarantine = lease.record();
+  Work work(quarantine, occasion);
+  warm_pool_.Take(work);
+  RETURN_IF_ERROR(runner_.Inspect(work));
+
+  const Quarantine unplanned = quarantine;
+  runner_.Plan(work);
+  const absl::Status intent =
+      lease.Commit({.events = {EventAbout(quarantine, event::kResetting,
+                                          JoinAddresses(ShownAddresses(quarantine)), caller)}});
+  if (intent.ok()) return runner_.Apply(work);
+  quarantine = unplanned;
+  return intent;
+}
+
+// Some of what could not be undone on the broken device has outlasted its reset.
+absl::Status Quarantines::UndoAfterReset(Quarantine& quarantine) {
+  for (UnitRecord& unit : quarantine.after_reset) {
+    Quarantine part = quarantine;
+    part.extent = Record::Extent::kPart;
+    part.units = {unit};
+    const absl::Status status = Undo(part, Occasion::kMend);
+    unit.steps = part.units.front().steps;
+    RETURN_IF_ERROR(status);
+  }
+  quarantine.after_reset.clear();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<UnitRecord> Quarantines::Reset(Lease<Quarantine>& lease, const std::string& caller) {
+  Quarantine& quarantine = lease.record();
+  const bool was_free = quarantine.cause.reason == event::kResetting;
+  const Occasion occasion = quarantine.IsWaiting() ? Occasion::kCheck : Occasion::kMend;
+  absl::Status status = HandOver(lease, occasion, caller);
+  const UnitRecord result = quarantine.units.at(0);
+  status.Update(Undo(quarantine, occasion));
+  if (status.ok()) status = UndoAfterReset(quarantine);
+  if (status.ok()) status = PassGate(quarantine, occasion);
+
+  if (status.ok()) {
+    const std::string devices = JoinAddresses(ShownAddresses(quarantine));
+    Change done{
+        .events = {EventAbout(quarantine, event::kDeviceReset, devices + " checks out", caller)}};
+    if (!was_free)
+      done.events.push_back(EventAbout(quarantine, event::kQuarantineLifted, devices, caller));
+    RETURN_IF_ERROR(lease.CommitRemoval(std::move(done)));
+    return result;
+  }
+
+  const std::optional<Condition> fault = std::exchange(quarantine.units[0].fault, std::nullopt);
+  if (fault || IsHardwareFault(status) || HasOwnCondition(status)) {
+    SetCause(quarantine, fault.value_or(ConditionFor(status)));
+    lease.CommitOrPublish({.events = {QuarantineEvent(quarantine, caller)}}).IgnoreError();
+  } else if (!was_free || quarantine.HasSteps() || !quarantine.after_reset.empty()) {
+    lease.CommitOrPublish().IgnoreError();
+  } else if (!lease.CommitRemoval().ok()) {
+    lease.Publish();
+  }
+  return status;
+}
+
+absl::Status Quarantines::Recheck(Lease<Quarantine>& lease, const std::string& caller) {
+  RETURN_IF_ERROR(PassGate(lease.record(), Occasion::kMend));
+  return Lift(lease, caller);
+}
+
+}  // namespace gpupart

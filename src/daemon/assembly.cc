@@ -1,0 +1,125 @@
+#include "gpupart/daemon/assembly.h"
+
+#include <algorithm>
+#include <chrono>
+#include <iterator>
+
+#include "gpupart/base/clock.h"
+#include "gpupart/base/status.h"
+#include "gpupart/base/text.h"
+#include "gpupart/core/records.h"
+#include "gpupart/daemon/config.h"
+#include "gpupart/host/state_file.h"
+#include "gpupart/resources/kernel/simulator.h"
+#include "gpupart/topology/network.h"
+
+namespace gpupart {
+namespace {
+
+// Long enough for a healthy host's first answers, short enough to count as serving at once.
+constexpr Milliseconds kFirstPassPatience = std::chrono::seconds(2);
+// Searching every process is costly on a busy host. Allocations always search afresh.
+constexpr unsigned kPassesPerHolderSearch = 5;
+// Every host of a fabric asks the one subnet manager.
+constexpr int kIntervalsBetweenNetworkPasses = 10;
+
+absl::Status LayFoundation(const Settings& settings, const std::string& state_dir,
+                           Assembly::Foundation& out) {
+  ASSIGN_OR_RETURN(out.store, OpenState(state_dir, settings.HostKind()));
+  ASSIGN_OR_RETURN(out.gpu_notes, out.store->LoadOne<GpuNotes>());
+  ASSIGN_OR_RETURN(out.health_notes, out.store->LoadOne<HealthNotes>());
+  ASSIGN_OR_RETURN(const std::vector<ForeignPartitions> foreign,
+                   out.store->Load<ForeignPartitions>());
+  if (!foreign.empty()) out.foreign_partitions = foreign.front();
+
+  out.subnet_manager = settings.subnet_manager;
+  if (const Simulator* simulator = settings.simulator) {
+    RETURN_IF_ERROR(simulator->create(settings.MachineDir(), settings.simulated_host));
+    ASSIGN_OR_RETURN(out.kernel, simulator->make_kernel(settings.MachineDir()));
+    if (!out.subnet_manager && settings.host.network.ranges.contains(LinkLayer::kInfiniBand)) {
+      ASSIGN_OR_RETURN(out.subnet_manager, simulator->make_subnet_manager(settings.MachineDir()));
+    }
+  } else {
+    out.kernel = MakeLinuxKernel(settings.root);
+  }
+  const HardwareOptions& hardware = settings.hardware;
+  ASSIGN_OR_RETURN(out.helpers,
+                   Helpers::Start(hardware.helper, hardware.lock_folder, hardware.device_limit));
+  return absl::OkStatus();
+}
+
+absl::Status RefuseUnknownSteps(const Assembly& parts) {
+  for (const RecordPtr& record : parts.ledger.Snapshot().Records()) {
+    std::vector<std::string> steps = record->steps;
+    for (const UnitRecord& unit : record->units)
+      std::ranges::copy(unit.steps, std::back_inserter(steps));
+    for (const std::string& step : steps) {
+      if (parts.registry.Find(step) == nullptr)
+        return parts.store.Damaged("unknown step " + Quote(step));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Assembly>> Assembly::Make(const Settings& settings,
+                                                         const std::string& state_dir,
+                                                         const Extension& extend) {
+  Foundation foundation;
+  RETURN_IF_ERROR(LayFoundation(settings, state_dir, foundation));
+  // A file that is refused must be left as it is, and the parts store what they learn at once.
+  RETURN_IF_ERROR(Ledger(*foundation.store).Load(""));
+
+  std::unique_ptr<Assembly> parts(new Assembly{settings, std::move(foundation)});
+  if (extend) extend(parts->registry, parts->kernel);
+  RETURN_IF_ERROR(parts->ledger.Load(parts->bus.boot_id()));
+  RETURN_IF_ERROR(RefuseUnknownSteps(*parts));
+  parts->lifecycle.Resume();
+  parts->quarantines.Resume();
+  parts->warm_pool.Resume();
+  parts->health.Resume();
+  return parts;
+}
+
+void Assembly::StartWatching() {
+  const Instant deadline = Clock::now() + kFirstPassPatience;
+  pollers.Add([this, passes = 0U]() mutable {
+    bus.Observe();
+    const LedgerSnapshot now = ledger.Snapshot();
+    const bool ttl_is_running = std::ranges::any_of(
+        now.allocations, [](const auto& entry) { return ExpiryOf(*entry.second).has_value(); });
+    if (passes++ % kPassesPerHolderSearch == 0 || ttl_is_running) holders.Observe();
+  });
+  pollers.Add([this] {
+    gpu_watch.Ask(GpuWatch::Round::kNew);
+    gpu_watch.Ask(GpuWatch::Round::kAgain);
+  });
+  pollers.Add([this] {
+    if (fabric_watch.Poll()) reconciler.RetryNow();
+  });
+  pollers.Add([this] { health.Poll(); });
+  pollers.Add([this] { nics.Observe(); }, kIntervalsBetweenNetworkPasses);
+  pollers.Add([this] { pkeys.Observe([this] { return IdleNics(observer.Status()); }); },
+              kIntervalsBetweenNetworkPasses);
+  pollers.WaitForFirstPasses(deadline);
+
+  // These act on what the others have observed.
+  pollers.Add([this] {
+    reconciler.Poll();
+    foreign_use.Report(observer.Status());
+    warm_watch.Poll();
+  });
+  pollers.WaitForFirstPasses(deadline);
+  // At boot, systemd starts libvirtd only after this daemon is ready; its socket would not answer.
+  pollers.Add([this] {
+    if (reconciler.Ready()) domain_watch.Poll();
+  });
+}
+
+Services Assembly::services() {
+  return {allocations, maintenance, domains,    migrations, checks, health,
+          containers,  observer,    reconciler, runner,     ledger, store};
+}
+
+}  // namespace gpupart

@@ -1,0 +1,40 @@
+#include "gpupart/host/container_start.h"
+
+#include "gpupart/base/status.h"
+#include "gpupart/base/text.h"
+#include "gpupart/core/records.h"
+#include "gpupart/core/reports.h"
+#include "gpupart/host/terms.h"
+#include "gpupart/resources/slice/slices.h"
+
+namespace gpupart {
+namespace {
+
+absl::Status RefuseIfOutdated(const Allocation& record, const ContainerStart& start) {
+  if (record.IsEnding()) return BeingReleased(record.id);
+  if (record.phase != Allocation::Phase::kReady) {
+    return Error(Reason::kAllocationWaiting, "the allocation ", Quote(record.id),
+                 " is not ready yet; try again");
+  }
+  const std::string mig_uuid = SliceOf(record) ? SliceOf(record)->access.mig_uuid : "";
+  if (start.created_unix_ms.value_or(record.created_unix_ms) == record.created_unix_ms &&
+      (start.mig_uuid.empty() || start.mig_uuid == mig_uuid)) {
+    return absl::OkStatus();
+  }
+  return Error(Reason::kAllocationNotFound, "the CDI spec is for an earlier allocation or slice ",
+               Quote(record.id), "; render it again");
+}
+
+}  // namespace
+
+absl::Status TrackContainer(Ledger& ledger, const Containers& containers, const std::string& id,
+                            const ContainerStart& start) {
+  std::optional<Lease<Allocation>> lease = ledger.Acquire<Allocation>(id);
+  if (!lease) return AllocationNotFound(id);
+  RETURN_IF_ERROR(RefuseIfOutdated(lease->record(), start));
+  RETURN_IF_ERROR(containers.Track(lease->record(), start.pid));
+  lease->record().terms.Erase<Ttl>();
+  return lease->Commit();
+}
+
+}  // namespace gpupart

@@ -1,0 +1,102 @@
+#include "removal.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include <map>
+#include <thread>
+
+#include "gpupart/base/clock.h"
+#include "gpupart/base/status.h"
+#include "gpupart/base/text.h"
+#include "gpupart/core/reports.h"
+#include "gpupart/guest/domain_use.h"
+#include "gpupart/guest/guest.h"
+#include "gpupart/host/events.h"
+#include "gpupart/resources/libvirt/libvirt.h"
+
+namespace gpupart {
+namespace {
+
+constexpr Milliseconds kUnplugPause(250);
+
+// Those of `devices` that the domain is running with now.
+absl::StatusOr<std::map<std::string, HostDevice>> StillPlugged(
+    DomainIndex& index, const std::string& uuid, const std::set<std::string>& devices) {
+  ASSIGN_OR_RETURN(const DomainObservationPtr listed, index.Observe());
+  const Domain* domain = listed->WithUuid(uuid);
+  std::map<std::string, HostDevice> plugged;
+  if (domain != nullptr && domain->live) plugged = domain->live->devices;
+  std::erase_if(plugged, [&](const auto& entry) { return !devices.contains(entry.first); });
+  return plugged;
+}
+
+}  // namespace
+
+std::set<std::string> LiveDevicesOf(const Domain& domain, const Allocation& record) {
+  if (!domain.live) return {};
+  std::set<std::string> devices = VmDevicesOf(record);
+  const std::optional<AllocationMark>& mark = domain.live->mark;
+  if (IsMarkOf(mark, record)) devices.insert(mark->devices.begin(), mark->devices.end());
+  std::erase_if(devices,
+                [&](const std::string& each) { return !domain.live->devices.contains(each); });
+  return devices;
+}
+
+absl::Status Unplug(DomainIndex& index, const Domain& domain,
+                    const std::set<std::string>& devices) {
+  if (devices.empty()) return absl::OkStatus();
+  Libvirt& libvirt = index.libvirt();
+  ASSIGN_OR_RETURN(auto plugged, StillPlugged(index, domain.uuid, devices));
+  // A refusal may only mean that an earlier request is still with the guest.
+  absl::Status refusal;
+  for (const auto& [name, device] : plugged) {
+    absl::Status status = libvirt.Unplug(domain.uuid, device.xml);
+    if (absl::IsUnavailable(status)) return status;
+    refusal.Update(status);
+  }
+  for (const Instant deadline = Clock::now() + libvirt.options().limit;;) {
+    ASSIGN_OR_RETURN(plugged, StillPlugged(index, domain.uuid, devices));
+    if (plugged.empty()) return absl::OkStatus();
+    if (Clock::now() >= deadline || libvirt.hurried()) break;
+    std::this_thread::sleep_for(kUnplugPause);
+  }
+  return Error(Reason::kDeviceHeld, "the guest of domain ", Quote(domain.name),
+               " has not let go of ", plugged.begin()->first,
+               refusal.ok() ? "" : absl::StrCat(" (", refusal.message(), ")"),
+               "; stop its use in the guest or stop the domain, then detach again");
+}
+
+absl::Status SetLiveMark(DomainIndex& index, const Domain& domain, const std::string& xml) {
+  return index.libvirt().SetMetadata(domain.uuid, "gpupart", kDomainMetadataNamespace, xml);
+}
+
+absl::Status TakeOut(DomainIndex& index, Store& store, const Domain& domain,
+                     const Allocation& record, const std::string& caller) {
+  RETURN_IF_ERROR(Unplug(index, domain, LiveDevicesOf(domain, record)));
+  if (domain.live && IsMarkOf(domain.live->mark, record)) {
+    RETURN_IF_ERROR(SetLiveMark(index, domain, ""));
+  }
+  if (domain.stored && Uses(*domain.stored, record)) {
+    // The guest may have taken long, and its definition may have been edited meanwhile.
+    ASSIGN_OR_RETURN(const DomainObservationPtr listed, index.Observe());
+    const Domain* now = listed->WithUuid(domain.uuid);
+    if (now != nullptr && now->stored) {
+      ASSIGN_OR_RETURN(const std::string xml,
+                       RemoveFromDomain(*now->stored_xml, VmDevicesOf(record),
+                                        IsMarkOf(now->stored->mark, record)));
+      RETURN_IF_ERROR(index.libvirt().Define(xml));
+    }
+  }
+  store.Announce(EventAbout(record, event::kDetached, "from " + NamesOf({&domain}), caller));
+  return absl::OkStatus();
+}
+
+std::string NamesOf(const std::vector<const Domain*>& domains) {
+  return absl::StrCat(domains.size() == 1 ? "domain " : "domains ",
+                      absl::StrJoin(domains, ", ", [](std::string* out, const Domain* domain) {
+                        out->append(Quote(domain->name));
+                      }));
+}
+
+}  // namespace gpupart

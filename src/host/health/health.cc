@@ -1,0 +1,199 @@
+#include "gpupart/host/health.h"
+
+#include <algorithm>
+#include <iterator>
+#include <thread>
+
+#include "faults.h"
+#include "gpupart/base/parallel.h"
+#include "gpupart/base/status.h"
+#include "gpupart/core/reports.h"
+#include "gpupart/resources/gpu/vendor.h"
+#include "gpupart/resources/slice/slices.h"
+#include "gpupart/topology/device.h"
+
+namespace gpupart {
+namespace {
+
+using enum HealthAction;
+
+// Reading the links takes a helper process and wakes the bridges.
+constexpr unsigned kPassesPerBusLook = 5;
+constexpr Milliseconds kSecondLookPause(100);
+
+// A GPU is neither unbound nor reset while it has a ready slice.
+bool HasReadySlice(const LedgerSnapshot& ledger, const PciAddress& gpu) {
+  return std::ranges::any_of(ledger.allocations, [&](const auto& entry) {
+    const Allocation& record = *entry.second;
+    return SliceOf(record) && record.phase == Allocation::Phase::kReady &&
+           record.Gpus().front() == gpu;
+  });
+}
+
+}  // namespace
+
+Health::Health(PciBus& bus, Gpus& gpus, Ledger& ledger, Observer& observer, HealthOptions options,
+               HealthNotes notes)
+    : bus_(bus),
+      gpus_(gpus),
+      ledger_(ledger),
+      observer_(observer),
+      options_(std::move(options)),
+      findings_(bus, ledger, observer, std::move(notes)),
+      log_(bus.OpenKernelLog(findings_.notes().next_log_record)) {}
+
+void Health::Resume() {
+  const MutexLock lock(mutex_);
+  // The last daemon may have stopped in the middle of a reset.
+  std::vector<PciAddress> interrupted;
+  const LedgerSnapshot ledger = ledger_.Snapshot();
+  for (const RecordPtr& record : ledger.Records()) {
+    const AllocationPtr allocation = ledger_.Find(record->id);
+    if (!record->HasSteps() || (allocation && allocation->phase == Allocation::Phase::kReady))
+      continue;
+    std::ranges::copy(DisturbedBy(*record, ledger), std::back_inserter(interrupted));
+  }
+  for (const PciAddress& device : interrupted) ++devices_[device].disturbances;
+  ReadLog();
+  Settle(interrupted);
+  findings_.Commit().IgnoreError();
+}
+
+void Health::Poll() {
+  const bool bus_is_due = passes_++ % kPassesPerBusLook == 0 || in_doubt_;
+  std::vector<PciAddress> devices;
+  {
+    const MutexLock lock(mutex_);
+    ReadLog();
+    if (bus_is_due) devices = ListDevices();
+    for (const PciAddress& device : devices) ReadAer(device);
+    findings_.Commit().IgnoreError();
+  }
+  if (bus_is_due) in_doubt_ = ObserveLinks(devices);
+}
+
+void Health::CatchUp() {
+  const MutexLock lock(mutex_);
+  ReadLog();
+  findings_.Commit().IgnoreError();
+}
+
+void Health::AddConditions(const Allocation& allocation, std::vector<Condition>& conditions) const {
+  if (quarantines_.Get()->version != ledger_.Version()) {
+    LedgerSnapshot now = ledger_.Snapshot();
+    quarantines_.Set({.quarantines = std::move(now.quarantines), .version = now.version});
+  }
+  const std::optional<Concern> fault =
+      GravestFault(*quarantines_.Get(), allocation.boot_id, allocation.Functions());
+  if (!fault) return;
+  conditions.emplace_back(CauseFor(*fault)).message =
+      fault->message + "; the allocation stays as it is until it is released";
+}
+
+absl::Status Health::Confirm(const Record& record) {
+  const MutexLock lock(mutex_);
+  ReadLog();
+  // The others' counters were read when their steps ended.
+  for (const UnitRecord& unit : record.units) {
+    if (unit.warm) ReadAer(unit.Lead().address);
+  }
+  findings_.Commit().IgnoreError();
+  const std::optional<Concern> fault = findings_.FaultOf(record.Functions(), record.id);
+  return fault ? Error(Reason::kHardwareFailed, fault->message) : absl::OkStatus();
+}
+
+std::function<void()> Health::BeginSteps(const Work& work) {
+  const MutexLock lock(mutex_);
+  // What came before is judged first, so that it is not taken for the daemon's doing.
+  ReadLog();
+  std::vector<PciAddress> devices = DisturbedBy(work.record, ledger_.Snapshot());
+  for (const PciAddress& device : devices) {
+    ReadAer(device);
+    ++devices_[device].disturbances;
+    if (work.occasion == Occasion::kMend) findings_.ForgetFault(device);
+  }
+  findings_.Commit().IgnoreError();
+
+  return [this, devices = std::move(devices)] {
+    const MutexLock ending(mutex_);
+    ReadLog();
+    Settle(devices);
+    findings_.Commit().IgnoreError();
+  };
+}
+
+// What it finds gets a quarantine of its own. So it fails only if the disk does not take that.
+absl::Status Health::CheckReturned(const Work& work, const UnitRecord& unit) {
+  // After a reboot, its addresses may be other devices'.
+  if (work.occasion == Occasion::kReturn && work.record.boot_id != bus_.boot_id())
+    return absl::OkStatus();
+  if (SliceOf(work.record) && HasReadySlice(ledger_.Snapshot(), unit.Lead().address)) {
+    return absl::OkStatus();
+  }
+  const std::vector<PciAddress> devices = WatchedAmong(*bus_.topology(), unit.Addresses());
+  if (ObserveLinks(devices)) {
+    std::this_thread::sleep_for(kSecondLookPause);
+    ObserveLinks(devices);
+  }
+  std::vector<Concern> answers(devices.size());
+  InParallel(devices.size(), [&](size_t index) { answers[index] = AskDriver(devices[index]); });
+
+  const MutexLock lock(mutex_);
+  ReadLog();
+  for (size_t index = 0; index < devices.size(); ++index) {
+    findings_.ForgetWarning(devices[index]);
+    ReadAer(devices[index]);
+    findings_.Happened(devices[index], "nvml", answers[index]);
+  }
+  // The board's GPUs stay out until the host has restarted.
+  const auto failed_switches = findings_.notes().failed_switches;
+  for (const auto& [name, message] : failed_switches) {
+    findings_.LinkIs(PciAddress::Parse(name).value_or(PciAddress()), {kRestartHost, message});
+  }
+  if (findings_.Commit().ok()) return absl::OkStatus();
+  const std::optional<Concern> fault = findings_.FaultOf(unit.Addresses(), work.record.id);
+  return fault ? ErrorWith(Reason::kHardwareFailed, CauseFor(*fault)) : absl::OkStatus();
+}
+
+std::vector<PciAddress> Health::DisturbedBy(const Record& record,
+                                            const LedgerSnapshot& ledger) const {
+  if (SliceOf(record) && HasReadySlice(ledger, record.Gpus().front())) return {};
+  const std::shared_ptr<const Topology> topology = bus_.topology();
+  std::vector<PciAddress> functions = record.Functions();
+  // The card goes on serving its other VFs.
+  std::erase_if(functions, [&](const PciAddress& function) {
+    const Device* device = topology->Find(function);
+    return device != nullptr && device->kind == DeviceKind::kNic && device->physical_function;
+  });
+  return WatchedAmong(*topology, functions);
+}
+
+void Health::Settle(const std::vector<PciAddress>& disturbed) {
+  for (const PciAddress& device : disturbed) {
+    ReadAer(device);
+    Tracked& tracked = devices_[device];
+    --tracked.disturbances;
+    tracked.disturbed_until = Clock::now();
+    tracked.strikes = 0;
+  }
+}
+
+Concern Health::AskDriver(const PciAddress& gpu) {
+  const absl::StatusOr<GpuReport> report = gpus_.Ask(gpu);
+  if (IsHardwareFault(report.status())) {
+    return {kResetDevice, std::string(report.status().message())};
+  }
+  // The fault may be the driver's. No allocation takes a GPU that its driver cannot open.
+  if (ReasonOf(report.status()) == Reason::kDriverUnavailable) {
+    return {kWatch, std::string(report.status().message())};
+  }
+  if (report.ok() && report->row_remap_failed) {
+    return About(gpu, kInspectHardware, "has bad memory that could not be remapped");
+  }
+  if (report.ok() && report->row_remap_pending) {
+    return About(gpu, kResetDevice, "has bad memory that only a reset will remap");
+  }
+  return {};
+}
+
+}  // namespace gpupart

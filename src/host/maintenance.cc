@@ -1,0 +1,188 @@
+#include "gpupart/host/maintenance.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "gpupart/allocator/allocator.h"
+#include "gpupart/base/clock.h"
+#include "gpupart/base/status.h"
+#include "gpupart/base/text.h"
+#include "gpupart/host/events.h"
+#include "gpupart/host/host_status.h"
+#include "gpupart/host/observation.h"
+#include "gpupart/store/event.h"
+#include "gpupart/topology/device.h"
+#include "planning.h"
+
+namespace gpupart {
+namespace {
+
+absl::Status NotHandedOut(const Topology& topology, const PciAddress& address) {
+  return Error(Reason::kUnknownDevice, address.ToString(),
+               " is not a GPU or NIC of this host; its GPUs are: ",
+               JoinAddresses(topology.AddressesOf(DeviceKind::kGpu)));
+}
+
+bool IsHandedOut(const Topology& topology, const PciAddress& address) {
+  const Device* device = topology.Find(address);
+  return device != nullptr &&
+         (device->kind == DeviceKind::kGpu || device->kind == DeviceKind::kNic);
+}
+
+Event CordonEvent(const char* type, const std::optional<PciAddress>& gpu, const std::string& reason,
+                  const std::string& caller) {
+  Event event{.type = type,
+              .message = absl::StrCat(gpu ? gpu->ToString() : "the host",
+                                      reason.empty() ? "" : ": " + Quote(reason)),
+              .requested_by = caller};
+  if (gpu) event.addresses = {*gpu};
+  return event;
+}
+
+size_t EraseCordons(std::vector<Cordon>& cordons, const Observation& observed,
+                    const std::optional<PciAddress>& gpu) {
+  return std::erase_if(cordons, [&](const Cordon& cordon) {
+    return gpu ? CordonCovers(cordon, observed, *gpu) : !cordon.address;
+  });
+}
+
+// Refuses unless the unit is free, or claimed by the quarantine `own_id` alone. An allocation that
+// is waiting for that quarantine to end does not count.
+absl::Status RefuseIfTaken(const HostStatus& host, const PciAddress& address,
+                           const std::string& own_id, bool quarantined) {
+  const std::optional<size_t> unit = host.topology().UnitOf(address);
+  if (!unit) return NotHandedOut(host.topology(), address);
+  const Supply supply = host.SupplyWith([&](UnitStatus& status) {
+    std::erase_if(status.claims, [&](const Claim& claim) {
+      return quarantined && claim.allocation->acknowledged && !claim.allocation->HasSteps();
+    });
+    std::erase_if(status.quarantines,
+                  [&](const QuarantinePtr& each) { return quarantined || each->id == own_id; });
+    status.cordon.clear();
+    status.fenced_by.clear();
+    status.unrecorded_fault.clear();
+    status.IgnoreNvlinks();
+    if (quarantined) status.foreign_slices.clear();
+  });
+  // Before a lease is held, a quarantined GPU may still turn out to need no VFIO; see ResetDevice.
+  const bool through_driver =
+      std::ranges::any_of(host.units()[*unit].Records(), [&](const RecordPtr& record) {
+        return SliceOf(*record) != nullptr ||
+               (quarantined && own_id.empty() && !record->Gpus().empty());
+      });
+  for (const Blocker& blocker : host.topology().units()[*unit].blockers) {
+    if (through_driver || (quarantined && blocker.cause == Blocker::kNotOffered)) continue;
+    return Error(
+        blocker.cause == Blocker::kNoIommu ? Reason::kNoIommu : Reason::kDeviceNotAssignable,
+        blocker.message);
+  }
+  const auto obstacle = supply.obstacles.find(*unit);
+  if (obstacle == supply.obstacles.end()) return absl::OkStatus();
+  const Obstacle::Kind kind = obstacle->second.kind;
+  return Error(kind == Obstacle::kAllocated ? Reason::kDeviceAllocated
+               : kind == Obstacle::kHeld    ? Reason::kDeviceHeld
+                                            : Reason::kDeviceUnavailable,
+               "cannot reset ", address.ToString(), ": it is ", obstacle->second.detail);
+}
+
+}  // namespace
+
+absl::Status Maintenance::SetCordon(std::optional<PciAddress> gpu, const std::string& reason,
+                                    const std::string& caller) {
+  const Observation observed = observer_.Latest();
+  if (gpu && !IsHandedOut(*observed.topology, *gpu)) return NotHandedOut(*observed.topology, *gpu);
+  return ledger_.EditCordons([&](std::vector<Cordon>& cordons) {
+    EraseCordons(cordons, observed, gpu);
+    cordons.push_back({gpu, gpu ? observed.ModuleAt(*gpu) : std::nullopt, reason});
+    return CordonEvent(event::kCordoned, gpu, reason, caller);
+  });
+}
+
+absl::Status Maintenance::LiftCordon(std::optional<PciAddress> gpu, const std::string& caller) {
+  const Observation observed = observer_.Latest();
+  bool lifted = false;
+  RETURN_IF_ERROR(ledger_.EditCordons([&](std::vector<Cordon>& cordons) -> std::optional<Event> {
+    lifted = EraseCordons(cordons, observed, gpu) > 0;
+    if (!lifted) return std::nullopt;
+    return CordonEvent(event::kUncordoned, gpu, "", caller);
+  }));
+  // The slot of a GPU that has been taken out can still be uncordoned.
+  return lifted || !gpu || IsHandedOut(*observed.topology, *gpu)
+             ? absl::OkStatus()
+             : NotHandedOut(*observed.topology, *gpu);
+}
+
+// A question in the background holds the same lock as a stuck helper, but only for a moment.
+absl::Status Maintenance::RefuseIfStuck(const Unit& unit) const {
+  const Instant deadline = Clock::now() + std::chrono::seconds(2);
+  for (const PciAddress& function : unit.functions) {
+    while (bus_.IsBusy(function)) {
+      if (Clock::now() >= deadline) {
+        return Error(
+            Reason::kDeviceUnavailable, "an operation on ", function.ToString(),
+            " is still stuck in the kernel; free whatever blocks it (see dmesg), or reboot");
+      }
+      std::this_thread::sleep_for(Milliseconds(10));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<UnitRecord> Maintenance::ResetDevice(const PciAddress& address,
+                                                    const std::string& caller) {
+  observer_.ObserveAll();
+  const HostStatus first = observer_.Status();
+  const std::optional<size_t> unit = first.topology().UnitOf(address);
+  if (!unit) return NotHandedOut(first.topology(), address);
+  const std::vector<QuarantinePtr>& all = first.units()[*unit].quarantines;
+  RETURN_IF_ERROR(RefuseIfTaken(first, address, "", !all.empty()));
+  if (!std::ranges::all_of(all, &Quarantine::IsWaiting))
+    RETURN_IF_ERROR(RefuseIfStuck(first.topology().units()[*unit]));
+
+  const auto is_blocked = [&] {
+    const std::shared_ptr<const Topology> topology = bus_.topology();
+    return topology->Find(address) != nullptr && !topology->At(address).blockers.empty();
+  };
+  // A GPU that is too broken to remove its MIG instance loses it with the reset.
+  const auto reset_removes_slice = [&](const Quarantine& quarantine, const absl::Status& failure) {
+    return quarantine.extent == Record::Extent::kPart &&
+           ReasonOf(failure) == Reason::kHardwareFailed && !is_blocked();
+  };
+  ASSIGN_OR_RETURN(std::optional<Lease<Quarantine>> existing,
+                   quarantines_.Merge(all, reset_removes_slice, caller));
+  if (existing && !existing->record().Gpus().empty()) {
+    bus_.Observe();
+    // A GPU that never goes to VFIO can only be checked through its driver.
+    if (is_blocked()) {
+      if (SliceOf(existing->record())) RETURN_IF_ERROR(slices_.Observe(address).status());
+      RETURN_IF_ERROR(quarantines_.Recheck(*existing, caller));
+      return existing->record().units.front();
+    }
+  }
+
+  const Observation observed = observer_.Latest();
+  const auto take = [&](const LedgerSnapshot& ledger, Quarantine& quarantine) {
+    const HostStatus host = observer_.StatusWith(observed, ledger);
+    RETURN_IF_ERROR(RefuseIfTaken(host, address, quarantine.id, existing.has_value()));
+    quarantine.extent = Record::Extent::kWhole;
+    TakeUnits(quarantine, host, {{.units = {*host.topology().UnitOf(address)}}});
+    return absl::OkStatus();
+  };
+  if (existing) {
+    RETURN_IF_ERROR(existing->Revise(take));
+    return quarantines_.Reset(*existing, caller);
+  }
+  Quarantine fresh = quarantines_.ForReset();
+  ASSIGN_OR_RETURN(std::optional<Lease<Quarantine>> lease,
+                   ledger_.Reserve<Quarantine>(
+                       fresh.id, [&](const LedgerSnapshot& ledger) -> absl::StatusOr<Quarantine> {
+                         RETURN_IF_ERROR(take(ledger, fresh));
+                         return fresh;
+                       }));
+  return quarantines_.Reset(lease.value(), caller);
+}
+
+}  // namespace gpupart

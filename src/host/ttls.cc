@@ -1,0 +1,94 @@
+#include "gpupart/host/ttls.h"
+
+#include <poll.h>
+
+#include <algorithm>
+
+#include "gpupart/base/clock.h"
+#include "gpupart/base/log.h"
+#include "gpupart/base/pci_address.h"
+#include "gpupart/base/status.h"
+#include "gpupart/base/unique_fd.h"
+#include "gpupart/core/reports.h"
+#include "gpupart/host/events.h"
+#include "gpupart/host/terms.h"
+#include "gpupart/resources/slice/slices.h"
+#include "gpupart/resources/vfio/holder_search.h"
+#include "gpupart/store/event.h"
+
+namespace gpupart {
+namespace {
+
+bool WasOpened(const Ttl::Watch& watch) {
+  pollfd opens{watch.nodes.get(), POLLIN, 0};
+  return watch.announced || poll(&opens, 1, 0) != 0;
+}
+
+// This also finds a process that has a copy of the node, as one in a jail has.
+bool SeenInUse(const Observed<HolderMap>& holders, const Allocation& allocation) {
+  // An older search may have seen the previous tenant.
+  return holders.time >= allocation.terms.Get<Ttl>().began &&
+         std::ranges::any_of(allocation.Gpus(),
+                             [&](const PciAddress& gpu) { return holders.value.contains(gpu); });
+}
+
+// Judged by when holders were last searched for, so that a time of not looking frees nothing.
+bool TimeIsUp(const Observed<HolderMap>& holders, const Allocation& allocation) {
+  return holders.time >= *ExpiryOf(allocation);
+}
+
+absl::Status EndTtl(Lease<Allocation>& lease, Change change = {}) {
+  lease.record().terms.Erase<Ttl>();
+  return lease.CommitOrPublish(std::move(change));
+}
+
+}  // namespace
+
+void Ttls::BeginUse(Allocation& allocation) {
+  if (allocation.terms.Find<Ttl>() == nullptr) return;
+  Ttl& ttl = allocation.terms.Edit<Ttl>();
+  ttl.watch.reset();
+  // Nothing was watching while it was being prepared again.
+  if (allocation.acknowledged) return;
+
+  ttl.began = Clock::now();
+  absl::StatusOr<UniqueFd> opens = nodes_.WatchOpens(allocation);
+  if (!opens.ok()) return Log(LogLevel::kWarning, opens.status().message(), allocation.id);
+  ttl.watch = std::make_shared<Ttl::Watch>();
+  ttl.watch->nodes = *std::move(opens);
+}
+
+bool Ttls::IsDue(const Allocation& allocation) const {
+  if (!ExpiryOf(allocation)) return false;
+  const auto& watch = allocation.terms.Get<Ttl>().watch;
+  const auto holders = holders_.Latest();
+  return !watch || WasOpened(*watch) || SliceOf(allocation) ||
+         SeenInUse(holders->found, allocation) || TimeIsUp(holders->found, allocation);
+}
+
+absl::Status Ttls::Settle(Lease<Allocation>& lease) {
+  const Allocation& allocation = lease.record();
+  const std::shared_ptr<Ttl::Watch> watch = allocation.terms.Get<Ttl>().watch;
+  if (!watch) {
+    return EndTtl(lease,
+                  {.events = {EventAbout(allocation, event::kTtlCancelled,
+                                         "a VM may have used it while the daemon was not watching, "
+                                         "so it is kept; release it if it is not wanted",
+                                         "", Event::Severity::kWarning)}});
+  }
+
+  const auto holders = holders_.Latest();
+  const SliceRecord* slice = SliceOf(allocation);
+  const absl::StatusOr<bool> in_use =
+      slice != nullptr ? slices_.SliceIsUsed(allocation.Gpus().front(), slice->plan)
+                       : SeenInUse(holders->found, allocation);
+  if (in_use.value_or(false) || WasOpened(*watch)) return EndTtl(lease);
+  if (!in_use.ok() || !TimeIsUp(holders->found, allocation)) return absl::OkStatus();
+
+  RETURN_IF_ERROR(allocations_.Release(lease, {}, "").status());
+  store_.Announce(EventAbout(allocation, event::kExpired, "no VM used it within its ttl", "",
+                             Event::Severity::kWarning));
+  return absl::OkStatus();
+}
+
+}  // namespace gpupart

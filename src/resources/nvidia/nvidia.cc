@@ -1,0 +1,223 @@
+#include "gpupart/resources/nvidia/nvidia.h"
+
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+
+#include "gpupart/base/fields.h"
+#include "gpupart/base/files.h"
+#include "gpupart/base/log.h"
+#include "gpupart/base/status.h"
+#include "gpupart/base/text.h"
+#include "gpupart/resources/kernel/kernel.h"
+#include "gpupart/resources/nvidia/driver_gate.h"
+#include "resources/nvidia/nvidia.pb.h"
+
+namespace gpupart {
+namespace {
+
+constexpr Milliseconds kLongestHolderWait = std::chrono::seconds(1);
+
+struct GpuAnswer {
+  PciAddress gpu;
+  GpuReport report;
+  std::optional<Failure> failure;
+  GPUPART_FIELDS(gpu, report, failure)
+};
+
+struct QueryGpusCall {
+  NvmlAccess nvml;
+  std::vector<PciAddress> gpus;
+  GPUPART_FIELDS(nvml, gpus)
+  using Message = wire::QueryGpus;
+  absl::StatusOr<std::vector<GpuAnswer>> Run(Kernel& kernel) const {
+    std::vector<GpuAnswer> answers;
+    for (const auto& [gpu, report] : QueryNvml(kernel, nvml, gpus)) {
+      answers.push_back(report.ok() ? GpuAnswer{gpu, *report}
+                                    : GpuAnswer{gpu, {}, Failure::From(report.status())});
+    }
+    return answers;
+  }
+};
+
+struct CountGpusCall {
+  NvmlAccess nvml;
+  GPUPART_FIELDS(nvml)
+  using Message = wire::CountGpus;
+  absl::StatusOr<uint32_t> Run(Kernel& kernel) const { return CountNvmlGpus(kernel, nvml); }
+};
+
+struct SetPersistenceCall {
+  NvmlAccess nvml;
+  PciAddress gpu;
+  bool enabled = false;
+  GPUPART_FIELDS(nvml, gpu, enabled)
+  using Message = wire::SetPersistence;
+  absl::Status Run(Kernel& kernel) const { return SetPersistenceMode(kernel, nvml, gpu, enabled); }
+};
+
+absl::Status NvmlIsOff() { return Error(Reason::kUnsupported, "NVML is turned off under --root"); }
+
+class PersistenceOffStep : public Step {
+ public:
+  explicit PersistenceOffStep(Nvidia& nvidia) : nvidia_(nvidia) {}
+
+  const StepTraits& traits() const override { return kTraits; }
+  bool IsNeeded(const Subject& subject) const override {
+    return subject.record.extent == Record::Extent::kWhole &&
+           std::ranges::any_of(subject.unit->functions, [](const FunctionRecord& each) {
+             return each.notes.Get<GpuSettings>().persistence_mode;
+           });
+  }
+  absl::Status Apply(const Target& target) override {
+    return nvidia_.SetPersistence(*target.unit, false);
+  }
+  absl::Status Undo(const Target& target) override {
+    const FailedLooks looks;
+    absl::Status status = nvidia_.SetPersistence(*target.unit, true);
+    // Nothing comes back to it later, so a passing failure gets a second try.
+    if (!status.ok() && !IsHardwareFault(status))
+      status = nvidia_.SetPersistence(*target.unit, true);
+    if (status.ok() || IsHardwareFault(status) || !looks.status().ok()) return status;
+    // A sound GPU works without it, and only opens more slowly.
+    Log(LogLevel::kWarning, status.message());
+    return absl::OkStatus();
+  }
+
+ private:
+  static constexpr StepTraits kTraits{
+      .name = "persistence_off", .stage = Stage::kQuiesce, .stays_warm = true};
+  Nvidia& nvidia_;
+};
+
+// Whole GPUs can be handed out without NVML, if nothing needs their module ids.
+HostCheck FailedCall(std::string name, const absl::Status& error) {
+  const bool optional = ReasonOf(error) == Reason::kUnsupported;
+  return {std::move(name), optional ? HostCheck::kWarn : HostCheck::kFail,
+          std::string(error.message()), optional ? "install NVIDIA's driver with its NVML" : ""};
+}
+
+HostCheck LookupOf(const PciAddress& gpu, const absl::StatusOr<GpuReport>& report) {
+  if (!report.ok()) return FailedCall("nvml_lookup", report.status());
+  return {"nvml_lookup", HostCheck::kPass,
+          absl::StrCat(gpu.ToString(), " is ", report->uuid, ", module ",
+                       report->module_id ? absl::StrCat(*report->module_id) : "unknown",
+                       ", persistence ", report->settings.persistence_mode ? "on" : "off", ", MIG ",
+                       report->settings.mig_mode ? "on" : "off")};
+}
+
+}  // namespace
+
+std::vector<std::unique_ptr<Step>> Nvidia::MakeSteps() {
+  return StepList(PersistenceOffStep(*this));
+}
+
+// NVML may leave a GPU open until its process ends, and that would block an unbind.
+Job Nvidia::GpuJob(absl::string_view doing, const PciAddress& gpu) const {
+  Job job = helpers_.DeviceJob(doing, {gpu});
+  job.limit = options_.limit;
+  job.needs_own_process = true;
+  return job;
+}
+
+// It takes no GPU's lock, so that one stuck GPU does not make all of them count as busy. A few
+// locks bound how many can pile up.
+Job Nvidia::HostWideJob(std::string what) const {
+  return {.what = std::move(what),
+          .limit = options_.limit,
+          .locks = {{"nvml-1", "nvml-2", "nvml-3", "nvml-4"}},
+          .overdue = Reason::kDriverUnavailable,
+          .needs_own_process = true,
+          .resumes = false};
+}
+
+// Both waits at the gate end well within the job's limit, which would blame the device.
+NvmlAccess Nvidia::AccessFor(const Job& job) const {
+  return {options_.library,
+          {.path = options_.gate,
+           .patience_ms = job.limit.count() * 2 / 3,
+           .longest_unbind_ms = std::min(helpers_.device_limit(), options_.limit).count() / 3}};
+}
+
+NvmlAccess Nvidia::ReadingAccessFor(const Job& job) const {
+  NvmlAccess nvml = AccessFor(job);
+  nvml.give_way_ms = GiveWayAfter(options_.limit).count();
+  nvml.gives_up = !job.resumes;
+  return nvml;
+}
+
+absl::StatusOr<GpuReports> Nvidia::Query(const Job& job, const std::vector<PciAddress>& gpus) {
+  if (options_.library.empty()) return NvmlIsOff();
+  ASSIGN_OR_RETURN(const std::vector<GpuAnswer> answers,
+                   helpers_.Run(job, QueryGpusCall{ReadingAccessFor(job), gpus}));
+  GpuReports reports;
+  for (const GpuAnswer& answer : answers) {
+    reports[answer.gpu] =
+        answer.failure ? absl::StatusOr<GpuReport>(answer.failure->ToStatus()) : answer.report;
+  }
+  return reports;
+}
+
+absl::StatusOr<GpuReport> Nvidia::Ask(const PciAddress& gpu) {
+  ASSIGN_OR_RETURN(const GpuReports reports, Query(GpuJob("asking NVML about", gpu), {gpu}));
+  return reports.at(gpu);
+}
+
+// Each start of NVML opens every GPU. If this one process hangs or crashes, only a process for each
+// GPU shows which was the cause, so it gives up early.
+GpuReports Nvidia::AskTogether(const std::vector<PciAddress>& gpus) {
+  return Query(HostWideJob("asking NVML about " + JoinAddresses(gpus)), gpus)
+      .value_or(GpuReports());
+}
+
+absl::Status Nvidia::SetPersistence(const UnitRecord& unit, bool enabled) {
+  for (const FunctionRecord& function : unit.functions) {
+    if (!function.notes.Get<GpuSettings>().persistence_mode ||
+        bus_.DriverOf(function.address) != driver())
+      continue;
+    if (options_.library.empty()) return NvmlIsOff();
+    const Job job = GpuJob("setting the persistence mode of", function.address);
+    RETURN_IF_ERROR(
+        helpers_.Run(job, SetPersistenceCall{AccessFor(job), function.address, enabled}));
+  }
+  return absl::OkStatus();
+}
+
+bool Nvidia::IsAssumedLinked(const GpuNote& note, const Device& gpu) const {
+  const std::string model = KnownGpuModel(gpu.vendor_id, gpu.device_id).value_or("");
+  // A module's links are soldered, and read as absent while their other end is off the driver.
+  if (HgxGenerationOf(gpu.vendor_id, gpu.device_id) || model.starts_with("GB")) {
+    return !note.nvlink_peers || note.nvlink_peers->empty();
+  }
+  return !note.nvlink_peers && absl::EndsWith(model, "NVL");
+}
+
+std::optional<UnbindTerms> Nvidia::TermsToUnbind(const std::string& driver) const {
+  if (!driver.starts_with("nvidia")) return std::nullopt;
+  // The wait must outlast a change that hangs on another GPU.
+  DriverGate gate = AccessFor({}).gate;
+  gate.patience_ms = 2 * options_.limit.count();
+  return UnbindTerms{[gate] { return PassDriverGate(gate, DriverUse::kUnbind); },
+                     std::min(kLongestHolderWait, Milliseconds(gate.longest_unbind_ms / 2))};
+}
+
+std::vector<HostCheck> Nvidia::TryTools(const GpuReports& reports) {
+  if (reports.empty())
+    return {{"nvml_count", HostCheck::kPass, "not asked: no GPU is on the nvidia driver"}};
+  const Job job = HostWideJob("counting the GPUs");
+  const absl::StatusOr<uint32_t> count =
+      options_.library.empty() ? NvmlIsOff() : helpers_.Run(job, CountGpusCall{AccessFor(job)});
+
+  std::vector<HostCheck> checks = {FailedCall("nvml_count", count.status())};
+  if (checks[0].result == HostCheck::kWarn) return checks;
+  if (count.ok()) {
+    const bool all = *count == reports.size();
+    checks[0] = {"nvml_count", all ? HostCheck::kPass : HostCheck::kFail,
+                 absl::StrCat("NVML counts ", Count(*count, "GPU"), ", and ", reports.size(),
+                              " are on the nvidia driver"),
+                 all ? "" : "see the kernel's log for lines from NVRM"};
+  }
+  for (const auto& [gpu, report] : reports) checks.push_back(LookupOf(gpu, report));
+  return checks;
+}
+
+}  // namespace gpupart

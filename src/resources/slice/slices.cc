@@ -1,0 +1,245 @@
+#include "gpupart/resources/slice/slices.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <iterator>
+
+#include "gpupart/base/files.h"
+#include "gpupart/base/status.h"
+#include "gpupart/base/text.h"
+#include "gpupart/core/reports.h"
+#include "gpupart/resources/gpu/vendor.h"
+#include "gpupart/resources/kernel/sysfs.h"
+#include "gpupart/resources/slice/shared_gpu.h"
+#include "gpupart/resources/slice/slice_kinds.h"
+#include "gpupart/topology/device.h"
+#include "gpupart/topology/topology.h"
+#include "vgpu_sysfs.h"
+
+namespace gpupart {
+namespace {
+
+class MigOffStep : public Step {
+ public:
+  explicit MigOffStep(Slices& slices) : slices_(slices) {}
+
+  const StepTraits& traits() const override { return kTraits; }
+  bool IsNeeded(const Subject& subject) const override {
+    return std::ranges::any_of(subject.unit->functions, [](const FunctionRecord& each) {
+      return each.notes.Get<GpuSettings>().mig_mode;
+    });
+  }
+  absl::Status Apply(const Target& target) override {
+    for (FunctionRecord& function : target.unit->functions) {
+      if (!function.notes.Get<GpuSettings>().mig_mode) continue;
+      GpuSettings& settings = function.notes.Edit<GpuSettings>();
+      RETURN_IF_ERROR(slices_.driver().UndoSliceStep(
+          function.address, Slice(), {.persistence_mode = settings.persistence_mode},
+          SliceStep::kMigMode, Hold()));
+      ASSIGN_OR_RETURN(const GpuSharing after, slices_.Observe(function.address));
+      if (after.setup.mig_mode) {
+        return Error(Reason::kDeviceHeld, "someone else has just made a MIG instance on ",
+                     function.address.ToString(), "; a retry picks other GPUs");
+      }
+      settings.mig_mode = false;
+    }
+    return absl::OkStatus();
+  }
+  // The mode was most likely an earlier tenant's doing.
+  absl::Status Undo(const Target& /*target*/) override { return absl::OkStatus(); }
+
+ private:
+  static constexpr StepTraits kTraits{.name = "mig_off", .stage = Stage::kClear};
+  Slices& slices_;
+};
+
+}  // namespace
+
+class Slices::MakeSliceStep : public Step {
+ public:
+  MakeSliceStep(Slices& slices, const SliceStepKind& kind) : slices_(slices), kind_(kind) {}
+
+  const StepTraits& traits() const override { return traits_; }
+  bool IsNeeded(const Subject& subject) const override {
+    return subject.record.extent == Record::Extent::kPart &&
+           kind_.is_needed(SliceOf(subject.record)->plan);
+  }
+  absl::Status Apply(const Target& target) override {
+    const PciAddress& gpu = target.unit->Lead().address;
+    SliceRecord& slice = target.unit->notes.Edit<SliceRecord>();
+    RETURN_IF_ERROR(slices_.driver_.ApplySliceStep(gpu, slice.plan, slice.host, kind_.step));
+    if (kind_.step == SliceStep::kEnableVfs)
+      RETURN_IF_ERROR(slices_.CheckVfIsAlone(gpu, *slice.plan.vf_index));
+    if (kind_.step != StepsFor(slice.plan).back()) return absl::OkStatus();
+
+    ASSIGN_OR_RETURN(std::optional<SliceAccess> access, slices_.driver_.FindSlice(gpu, slice.plan));
+    if (!access) {
+      return Error(Reason::kDeviceHeld, "someone else removed the new ", slice.plan.type, " from ",
+                   gpu.ToString(), "; stop whatever else manages it");
+    }
+    slice.access = *std::move(access);
+    return absl::OkStatus();
+  }
+  absl::Status Undo(const Target& target) override {
+    const auto& slice = target.unit->notes.Get<SliceRecord>();
+    RETURN_IF_ERROR(slices_.driver_.UndoSliceStep(target.unit->Lead().address, slice.plan,
+                                                  slice.host, kind_.step, target.hold));
+    if (kind_.step == SliceStep::kEnableVfs) slices_.bus_.Observe();
+    return absl::OkStatus();
+  }
+  absl::StatusOr<bool> Observe(const Subject& subject) const override {
+    return !kind_.is_the_slice || slices_.IsPresent(*subject.unit);
+  }
+  std::optional<Condition> IfLost(const Subject& subject) const override {
+    return Degraded(
+        condition::kSliceMissing,
+        absl::StrCat("its ", SliceOf(subject.record)->plan.type, " is gone from ",
+                     subject.unit->Lead().address.ToString(),
+                     "; stop what uses it and run \"gpupartctl repair ", subject.record.id, "\""));
+  }
+
+ private:
+  Slices& slices_;
+  const SliceStepKind& kind_;
+  const StepTraits traits_{.name = kind_.name, .stage = Stage::kSetUp};
+};
+
+std::string ForeignSlices(const GpuSharing& seen, const std::vector<Slice>& ours) {
+  const auto foreign = [&](const auto& things, const auto& field) {
+    return std::ranges::count_if(things, [&](const auto& thing) {
+      return std::ranges::none_of(ours, [&](const Slice& slice) { return slice.*field == thing; });
+    });
+  };
+  const size_t instances = foreign(seen.mig_instances, &Slice::mig);
+  const size_t vgpus = std::max(foreign(seen.used_vfs, &Slice::vf_index),
+                                foreign(seen.mdev_uuids, &Slice::mdev_uuid));
+  if (instances + vgpus == 0) return "";
+  return absl::StrCat("in use for ",
+                      vgpus > 0 ? Count(vgpus, "virtual GPU") : Count(instances, "MIG instance"),
+                      " that someone else made (remove them first)");
+}
+
+std::vector<std::unique_ptr<Step>> Slices::MakeSteps() {
+  std::vector<std::unique_ptr<Step>> steps = StepList(MigOffStep(*this));
+  for (const SliceStepKind& kind : SliceStepKinds())
+    steps.push_back(std::make_unique<MakeSliceStep>(*this, kind));
+  return steps;
+}
+
+absl::StatusOr<GpuSharing> Slices::Observe(const PciAddress& gpu) {
+  const Instant start = Clock::now();
+  ASSIGN_OR_RETURN(GpuSharing sharing, driver_.InspectSharing(gpu));
+  // A GPU that has just left for VFIO shows nothing, which says nothing about its return.
+  if (!IsHostDriver(bus_.DriverOf(gpu)))
+    return Error(Reason::kDriverUnavailable, gpu.ToString(),
+                 " is not on its host driver; try again");
+  latest_.Update([&](SliceObservations& all) {
+    if (start > all[gpu].time) all[gpu] = {std::make_shared<const GpuSharing>(sharing), start};
+  });
+  return sharing;
+}
+
+bool Slices::IsPresent(const UnitRecord& unit) const {
+  const auto& slice = unit.notes.Get<SliceRecord>();
+  return SliceIsPresent(kernel_.root(), unit.Lead().address, slice.plan, slice.access);
+}
+
+// Unbinding a GPU would destroy its slices, and the latest observation may be old.
+void Slices::Inspect(Work& work) {
+  if (work.record.extent == Record::Extent::kReservation) return;
+  work.ForEachUnit(std::not_fn(&UnitRecord::pooled), [&](UnitRecord& unit) {
+    if (work.record.extent == Record::Extent::kPart) return InspectSlice(work.record, unit);
+    for (FunctionRecord& function : unit.functions) {
+      const absl::Status unsliced = RefuseIfSliced(function);
+      if (unsliced.ok()) continue;
+      if (work.occasion != Occasion::kMend) return unsliced;
+      // What is left on a broken GPU goes with its reset.
+      function.notes.Edit<GpuSettings>().mig_mode = false;
+    }
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Slices::RefuseIfSliced(const FunctionRecord& function) {
+  if (!function.notes.Get<GpuSettings>().mig_mode &&
+      !PathExists(kernel_.root() + DevicePath(function.address) + "/mdev_supported_types")) {
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const GpuSharing seen, Observe(function.address));
+  const std::string foreign = ForeignSlices(seen, {});
+  if (foreign.empty()) return absl::OkStatus();
+  return Error(Reason::kDeviceUnavailable, function.address.ToString(), " is ", foreign,
+               "; a retry picks other GPUs");
+}
+
+absl::Status Slices::InspectSlice(const Record& record, UnitRecord& unit) {
+  const PciAddress& gpu = unit.Lead().address;
+  ASSIGN_OR_RETURN(const GpuSharing seen, Observe(gpu));
+  SliceRecord& slice = unit.notes.Edit<SliceRecord>();
+  slice.host = seen.setup;
+  // Only the GPU's first slice has seen it as the host had it.
+  std::vector<Slice> others;
+  for (const RecordPtr& other : ledger_.Snapshot().Records()) {
+    const SliceRecord* theirs = SliceOf(*other);
+    if (other->id == record.id || theirs == nullptr || !other->HasSteps() ||
+        other->Gpus().front() != gpu)
+      continue;
+    others.push_back(theirs->plan);
+    slice.host = theirs->host;
+  }
+  unit.functions.front().notes.Edit<GpuSettings>() = {slice.host.persistence_mode,
+                                                      seen.setup.mig_mode && !slice.plan.mig};
+
+  const std::string foreign = ForeignSlices(seen, others);
+  if (foreign.empty()) return absl::OkStatus();
+  return Error(Reason::kDeviceUnavailable, gpu.ToString(), " is ", foreign,
+               "; a retry picks another GPU");
+}
+
+// A VF's group exists only once the VF does. A mediated device has a group of its own.
+absl::Status Slices::CheckVfIsAlone(const PciAddress& gpu, uint32_t index) {
+  bus_.Observe();
+  const std::shared_ptr<const Topology> topology = bus_.topology();
+  const std::string& root = kernel_.root();
+  const std::optional<PciAddress> address = VfOf(root, gpu, index);
+  const Device* vf = address ? topology->Find(*address) : nullptr;
+  if (vf == nullptr || !vf->iommu_group ||
+      PathExists(root + DevicePath(vf->address) + "/mdev_supported_types")) {
+    return absl::OkStatus();
+  }
+  for (const PciAddress& mate : topology->groups().at(*vf->iommu_group)) {
+    if (mate == vf->address || topology->At(mate).kind == DeviceKind::kBridge) continue;
+    return Error(Reason::kDeviceNotAssignable, "the VF ", vf->address.ToString(),
+                 " shares IOMMU group ", *vf->iommu_group, " with ", mate.ToString(),
+                 "; enable ACS in the firmware, or reserve ", gpu.ToString(), " in the config");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Slices::Exclude(const Subject& subject, Hold& hold) {
+  const SliceRecord* slice = subject.unit->notes.Find<SliceRecord>();
+  if (slice == nullptr || subject.unit->steps.empty()) return absl::OkStatus();
+  const PciAddress& gpu = subject.unit->Lead().address;
+  absl::StatusOr<Hold> held = driver_.HoldSlice(gpu, slice->plan);
+  if (held.ok()) std::ranges::move(*held, std::back_inserter(hold));
+
+  // A VM can still be seen while the GPU's driver is stuck.
+  const std::optional<int>& group = slice->access.iommu_group;
+  if (IsHardwareFault(held.status()) && group && IsPresent(*subject.unit) &&
+      ErrnoOf(kernel_.OpenVfioGroup(*group).status()) == EBUSY) {
+    return Error(Reason::kDeviceHeld, "the ", slice->plan.type, " on ", gpu.ToString(),
+                 " is held through /dev/vfio/", *group, "; stop the VM first");
+  }
+  return held.status();
+}
+
+void Slices::Forget(UnitRecord& unit) const {
+  if (unit.notes.Find<SliceRecord>() == nullptr) return;
+  // A stopped domain still names the VF.
+  SliceAccess& access = unit.notes.Edit<SliceRecord>().access;
+  access = {access.vf, access.mediated};
+}
+
+}  // namespace gpupart
