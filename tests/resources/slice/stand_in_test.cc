@@ -6,6 +6,7 @@
 #include "gpupart/resources/acs/acs_registers.h"
 #include "gpupart/resources/nvidia/nvml_abi.h"
 #include "resources/slice/slice_fixture.h"
+#include "gpupart/resources/nvswitch/fabric_manager.h"
 
 namespace gpupart::sim {
 namespace {
@@ -146,11 +147,12 @@ TEST_F(SharingStandIn, SeesHarmToVgpus) {
 TEST_F(SharingStandIn, SeesMigInAPartitionOfSeveralGpus) {
   Start("fabric hopper\npartition 1 1,2\n11:00.0 0302 10de:2330 driver=nvidia module=2\n" +
         OneGpu(kH100, "module=1"));
-  ASSERT_OK(machine_->SetPartitionActive(1, true));
+  const FabricEndpoint fabric{gpupart::testing::BuildPath("lib/gpupart/sim/libnvfm.so.1"), "unix:/stand-in"};
+  ASSERT_OK(SetFabricPartitionActive(fabric, 1, true));
   ASSERT_OK(Apply(Mig("7g.80gb", 0)));
   ExpectViolation("MIG mode in an active partition");
-  ASSERT_OK(machine_->SetPartitionActive(1, false));
-  ASSERT_OK(machine_->SetPartitionActive(1, true));
+  ASSERT_OK(SetFabricPartitionActive(fabric, 1, false));
+  ASSERT_OK(SetFabricPartitionActive(fabric, 1, true));
   ExpectViolation("MIG mode in an active partition");
 }
 
