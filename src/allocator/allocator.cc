@@ -110,39 +110,26 @@ absl::Status CheckBoardIsKnown(const Supply& supply) {
 }
 
 // Remembers its last answer, since matching is slow and a host's GPUs are mostly alike.
-class ModelFilter {
- public:
-  ModelFilter(const Topology& topology, const std::string& model)
-      : topology_(topology), model_(model) {}
-
-  bool operator()(const PciAddress& gpu) {
-    if (model_.empty()) return true;
-    const Device& device = topology_.At(gpu);
-    if (last_ == nullptr || last_->vendor_id != device.vendor_id ||
-        last_->device_id != device.device_id || last_->model != device.model) {
-      last_ = &device;
-      matches_ = MatchesModel(device, model_);
+auto ModelFilter(const Topology& topology, const std::string& model) {
+  return [&, last = static_cast<const Device*>(nullptr),
+          matches = false](const PciAddress& gpu) mutable {
+    if (model.empty()) return true;
+    const Device& device = topology.At(gpu);
+    if (last == nullptr || last->vendor_id != device.vendor_id ||
+        last->device_id != device.device_id || last->model != device.model) {
+      last = &device;
+      matches = MatchesModel(device, model);
     }
-    return matches_;
-  }
-
- private:
-  const Topology& topology_;
-  const std::string& model_;
-  const Device* last_ = nullptr;
-  bool matches_ = false;
-};
+    return matches;
+  };
+}
 
 absl::Status CheckModel(const Topology& topology, const std::vector<PciAddress>& gpus,
                         const std::string& model) {
-  ModelFilter matches(topology, model);
-  for (const PciAddress& gpu : gpus) {
-    if (!matches(gpu)) {
-      return Error(Reason::kNoMatchingGpu, gpu.ToString(), " is ", topology.At(gpu).model, ", not ",
-                   Quote(model), "; leave the model out or name other GPUs");
-    }
-  }
-  return absl::OkStatus();
+  const auto other = std::ranges::find_if_not(gpus, ModelFilter(topology, model));
+  if (other == gpus.end()) return absl::OkStatus();
+  return Error(Reason::kNoMatchingGpu, other->ToString(), " is ", topology.At(*other).model,
+               ", not ", Quote(model), "; leave the model out or name other GPUs");
 }
 
 absl::StatusOr<std::vector<size_t>> WholeUnits(const Topology& topology,
@@ -192,12 +179,10 @@ absl::StatusOr<const Partition*> PartitionById(const Supply& supply, uint32_t id
 absl::StatusOr<const Partition*> PartitionByGpus(const Supply& supply,
                                                  const std::vector<PciAddress>& gpus) {
   RETURN_IF_ERROR(supply.fabric);
-  for (const Partition& partition : supply.partitions) {
-    if (partition.Mapped() && partition.gpus == gpus) return &partition;
-  }
   std::vector<std::string> alternatives;
   for (const Partition& partition : supply.partitions) {
     if (!partition.Mapped() || partition.gpus.size() != gpus.size()) continue;
+    if (partition.gpus == gpus) return &partition;
     alternatives.push_back(absl::StrCat(partition.id, " (", JoinAddresses(partition.gpus), ")"));
   }
   RETURN_IF_ERROR(CheckBoardIsKnown(supply));
@@ -248,7 +233,7 @@ absl::Status RefuseModel(const Topology& topology, const std::string& model) {
 // Finds the cause of a refusal by searching again with fewer and fewer things in the way.
 absl::StatusOr<Choice> ChooseByCount(const Supply& supply, const GpuRequest& request) {
   const Topology& topology = *supply.topology;
-  ModelFilter matches(topology, request.model);
+  auto matches = ModelFilter(topology, request.model);
   const UnitMask matching = Select(supply, [&](size_t, const Unit& unit) {
     return std::ranges::all_of(unit.gpus, std::ref(matches));
   });
@@ -297,10 +282,8 @@ absl::StatusOr<Choice> ChooseByCount(const Supply& supply, const GpuRequest& req
 }  // namespace
 
 absl::StatusOr<Choice> Choose(const Supply& supply, const GpuRequest& request, Purpose purpose) {
-  if (request.partition_id || !request.addresses.empty()) {
-    return ChooseNamed(supply, request, purpose);
-  }
-  return ChooseByCount(supply, request);
+  const bool named = request.partition_id || !request.addresses.empty();
+  return named ? ChooseNamed(supply, request, purpose) : ChooseByCount(supply, request);
 }
 
 std::vector<Capacity> CapacityBySize(const Supply& supply) {

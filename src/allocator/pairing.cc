@@ -183,12 +183,8 @@ std::vector<NicPair> PairGiven(const Topology& topology, const std::vector<PciAd
 std::set<PciAddress> SwitchesOf(const Topology& topology, const Unit& unit) {
   std::set<PciAddress> switches;
   for (const PciAddress& subject : unit.subjects()) {
-    std::optional<PciAddress> outermost;
-    for (const PciAddress& bridge : topology.BridgesAbove(subject)) {
-      if (topology.At(bridge).capabilities.port_type == PortType::kSwitchUpstream)
-        outermost = bridge;
-    }
-    if (outermost) switches.insert(*outermost);
+    const std::vector<const Device*> above = topology.SwitchesAbove(topology.At(subject));
+    if (!above.empty()) switches.insert(above.front()->address);
   }
   return switches;
 }

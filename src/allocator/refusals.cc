@@ -7,13 +7,9 @@
 #include "placement.h"
 
 namespace gpupart {
-namespace {
-
-constexpr size_t kMaxListed = 8;
-
-}  // namespace
 
 std::string ListSome(std::vector<std::string> items) {
+  constexpr size_t kMaxListed = 8;
   if (items.size() > kMaxListed) {
     const size_t more = items.size() - kMaxListed;
     items.resize(kMaxListed);
@@ -54,9 +50,7 @@ absl::Status RefuseIfInTheWay(const Supply& supply, const std::vector<size_t>& u
 }
 
 std::vector<Blocker> LastingBlockers(const Supply& supply, size_t index) {
-  const Topology& topology = *supply.topology;
-  const Unit& unit = topology.units()[index];
-  std::vector<Blocker> blockers = unit.blockers;
+  std::vector<Blocker> blockers = supply.topology->units()[index].blockers;
   const auto obstacle = supply.obstacles.find(index);
   if (obstacle != supply.obstacles.end() && obstacle->second.kind <= Obstacle::kQuarantined) {
     std::erase_if(blockers, [](const Blocker& each) { return each.cause == Blocker::kHasVfs; });

@@ -19,6 +19,15 @@ std::atomic<uint64_t> gpupart_failed_looks = 0;
 std::atomic<int> gpupart_failed_look_error = 0;
 
 namespace gpupart {
+namespace {
+
+// Takes errno before building the message can change it.
+absl::Status LastError(const char* verb, const std::string& path) {
+  const int error = errno;
+  return ErrnoError(error, absl::StrCat(verb, " ", path));
+}
+
+}  // namespace
 
 FailedLooks::FailedLooks() : count_at_start_(gpupart_failed_looks) {}
 
@@ -38,12 +47,9 @@ bool FailedLooks::Note(int error) {
 
 absl::StatusOr<UniqueFd> OpenFile(const std::string& path, int flags, mode_t mode) {
   UniqueFd fd(open(path.c_str(), flags | O_CLOEXEC, mode));
-  if (!fd.valid()) {
-    const int error = errno;
-    FailedLooks::Note(error);
-    return ErrnoError(error, "open " + path);
-  }
-  return fd;
+  if (fd.valid()) return fd;
+  FailedLooks::Note(errno);
+  return LastError("open", path);
 }
 
 absl::StatusOr<std::string> ReadFile(const std::string& path, size_t max_bytes) {
@@ -57,10 +63,7 @@ absl::StatusOr<std::string> ReadToEnd(int fd, const std::string& path, size_t ma
   while (true) {
     const ssize_t count = TEMP_FAILURE_RETRY(read(fd, buffer, sizeof buffer));
     if (count == 0) return content;
-    if (count < 0) {
-      const int error = errno;
-      return ErrnoError(error, "read " + path);
-    }
+    if (count < 0) return LastError("read", path);
     content.append(buffer, count);
     if (content.size() > max_bytes) {
       return ErrnoError(EFBIG, absl::StrCat("read ", path, " (limit ", max_bytes, " bytes)"));
@@ -141,8 +144,7 @@ absl::StatusOr<UniqueFd> WatchFiles(const std::string& root, const std::vector<s
   if (!watch.valid()) return ErrnoError(errno, "start inotify");
   for (const std::string& path : paths) {
     if (inotify_add_watch(watch.get(), (root + path).c_str(), events | IN_ONESHOT) >= 0) continue;
-    const int error = errno;
-    return ErrnoError(error, "watch " + path);
+    return LastError("watch", path);
   }
   return watch;
 }
@@ -154,16 +156,12 @@ absl::Status MakeDirectories(const std::string& path, mode_t mode) {
     RETURN_IF_ERROR(MakeDirectories(path.substr(0, slash)));
     if (mkdir(path.c_str(), mode) == 0 || errno == EEXIST) return absl::OkStatus();
   }
-  const int error = errno;
-  return ErrnoError(error, "create the directory " + path);
+  return LastError("create the directory", path);
 }
 
 absl::StatusOr<UniqueFd> TryLockFile(const std::string& path) {
   ASSIGN_OR_RETURN(UniqueFd fd, OpenFile(path, O_RDWR | O_CREAT));
-  if (flock(fd.get(), LOCK_EX | LOCK_NB) != 0) {
-    const int error = errno;
-    return ErrnoError(error, "lock " + path);
-  }
+  if (flock(fd.get(), LOCK_EX | LOCK_NB) != 0) return LastError("lock", path);
   return fd;
 }
 

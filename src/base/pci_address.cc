@@ -47,21 +47,15 @@ absl::StatusOr<PciAddress> PciAddress::Parse(absl::string_view text) {
 std::string PciAddress::ToString() const {
   if (domain > 0xffff) return absl::StrFormat("%04x:%02x:%02x.%x", domain, bus, device, function);
   // Every path and reply is made of these, and formatting them showed in profiles.
-  const auto digit = [](uint32_t value, int place) {
-    return "0123456789abcdef"[(value >> 4 * place) & 0xf];
+  std::string text = "0000:00:00.0";
+  const auto put = [&](size_t last, uint32_t value) {
+    for (; value != 0; value >>= 4) text[last--] = "0123456789abcdef"[value & 0xf];
   };
-  return {digit(domain, 3),
-          digit(domain, 2),
-          digit(domain, 1),
-          digit(domain, 0),
-          ':',
-          digit(bus, 1),
-          digit(bus, 0),
-          ':',
-          digit(device, 1),
-          digit(device, 0),
-          '.',
-          digit(function, 0)};
+  put(3, domain);
+  put(6, bus);
+  put(9, device);
+  put(11, function & 0xf);
+  return text;
 }
 
 std::ostream& operator<<(std::ostream& out, const PciAddress& address) {

@@ -38,10 +38,12 @@ std::string Printable(absl::string_view text) {
     if (next > invalid) invalid = utf8::find_invalid(next, text.end());
     const char* const start = next;
     const uint32_t code = next == invalid ? (++next, 0) : utf8::unchecked::next(next);
-    const bool is_control = code < 0x20 || (code >= 0x7f && code < 0xa0);
+    if (code >= 0x20 && (code < 0x7f || code >= 0xa0)) {
+      out.append(start, next);
+      continue;
+    }
     for (const char byte : absl::string_view(start, next - start)) {
-      out += is_control ? absl::StrFormat("\\x%02x", static_cast<unsigned char>(byte))
-                        : std::string(1, byte);
+      absl::StrAppendFormat(&out, "\\x%02x", static_cast<unsigned char>(byte));
     }
   }
   return out;
@@ -53,16 +55,10 @@ std::string Quote(absl::string_view text) {
 }
 
 std::string Nearest(absl::string_view word, const std::vector<std::string>& candidates) {
-  std::string nearest;
-  size_t best = std::numeric_limits<size_t>::max();
-  for (const std::string& candidate : candidates) {
-    const size_t distance = EditDistance(word.substr(0, kMaxQuotedBytes), candidate);
-    if (distance < best) {
-      best = distance;
-      nearest = candidate;
-    }
-  }
-  return nearest;
+  if (candidates.empty()) return "";
+  return *std::ranges::min_element(candidates, {}, [&](const std::string& candidate) {
+    return EditDistance(word.substr(0, kMaxQuotedBytes), candidate);
+  });
 }
 
 std::string Count(size_t count, absl::string_view noun) {

@@ -19,7 +19,7 @@ constexpr size_t kMaxDetailBytes = 200;
 
 // The library's messages read "[json.exception...] parse error at line 1, column 2: <detail>".
 std::string ExplainSyntax(const std::string& text, const std::string& message) {
-  if (absl::StrContains(text, '\0') || absl::StrContains(message, "UTF-8"))
+  if (absl::StrContains(text, '\0') || absl::StrContains(message, "ill-formed UTF-8"))
     return "the file is not UTF-8 text; save it as UTF-8";
   const size_t dash = message.find(" - ");
   const std::string detail =

@@ -19,12 +19,6 @@
 #include "gpupart/config/credentials.h"
 
 namespace gpupart::config {
-namespace {
-
-constexpr size_t kMaxPathBytes = 200;
-constexpr double kLongestSeconds = 3600;
-
-}  // namespace
 
 absl::Status Value::Read(const Document& document, const Reader& reader) {
   try {
@@ -36,6 +30,7 @@ absl::Status Value::Read(const Document& document, const Reader& reader) {
 }
 
 void Value::Refuse(absl::string_view what) const {
+  constexpr size_t kMaxPathBytes = 200;
   std::string path;
   for (const Value* value = this; value != nullptr; value = value->parent_)
     path.insert(0, value->name_);
@@ -153,6 +148,7 @@ Reader SecretPath(std::string& target) {
 }
 
 Reader Seconds(Milliseconds& target, double least) {
+  constexpr double kLongestSeconds = 3600;
   return [&target, least](const Value& value) {
     target = Milliseconds(std::llround(value.Number(least, kLongestSeconds) * 1000));
   };

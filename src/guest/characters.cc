@@ -11,11 +11,6 @@
 #include "gpupart/base/text.h"
 
 namespace gpupart::guest {
-namespace {
-
-constexpr size_t kMaxNameBytes = 128;
-
-}  // namespace
 
 std::string OneLine(absl::string_view text) {
   return absl::StrReplaceAll(
@@ -41,6 +36,7 @@ std::string YamlString(absl::string_view text) {
 }
 
 std::string VmName(absl::string_view allocation_id) {
+  constexpr size_t kMaxNameBytes = 128;
   std::string name = "gpupart-";
   for (const char letter : allocation_id.substr(0, kMaxNameBytes)) {
     name += absl::ascii_isalnum(letter) || letter == '-' || letter == '.' ? letter : '_';

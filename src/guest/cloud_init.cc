@@ -8,9 +8,8 @@
 #include <algorithm>
 
 #include "characters.h"
-#include "domain.h"
+#include "domain_edit.h"
 #include "gpupart/base/text.h"
-#include "nccl.h"
 
 namespace gpupart {
 namespace guest {
@@ -24,7 +23,7 @@ constexpr char kEnableServicesPath[] = "/usr/local/sbin/gpupart-enable-services"
 // Letters, digits and `punctuation`, and nothing at the start that a program takes for an option.
 bool IsWord(absl::string_view text, absl::string_view punctuation) {
   return !text.empty() && absl::ascii_isalnum(text[0]) &&
-         std::all_of(text.begin(), text.end(), [&](char letter) {
+         std::ranges::all_of(text, [&](char letter) {
            return absl::ascii_isalnum(letter) || absl::StrContains(punctuation, letter);
          });
 }
@@ -42,12 +41,6 @@ absl::StatusOr<std::string> PackageName(absl::string_view key, absl::string_view
   }
   if (version.empty() && name != pattern) return "";
   return name;
-}
-
-bool HasNvidiaGpu(const Layout& layout) {
-  return std::any_of(layout.endpoints.begin(), layout.endpoints.end(), [](const Endpoint& each) {
-    return each.host->kind == DeviceKind::kGpu && each.host->vendor_id == kVendorNvidia;
-  });
 }
 
 // A card that is bound to vfio-pci lists no RDMA device, so its vendor and class count too.
@@ -150,7 +143,9 @@ std::string Files(const Guest& guest, const Layout& layout, absl::string_view dr
 }
 
 absl::StatusOr<std::string> CloudConfig(const Guest& guest, const Layout& layout) {
-  const bool nvidia = HasNvidiaGpu(layout);
+  const bool nvidia = std::ranges::any_of(layout.endpoints, [](const Endpoint& each) {
+    return each.host->kind == DeviceKind::kGpu && each.host->vendor_id == kVendorNvidia;
+  });
   const std::string version = nvidia ? guest.driver_version : "";
   if (!version.empty() && !IsWord(version, ".-")) {
     return Error(Reason::kBadConfiguration, "the driver version is ", Quote(version),

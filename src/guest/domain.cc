@@ -1,5 +1,3 @@
-#include "domain.h"
-
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/substitute.h>

@@ -55,9 +55,9 @@ absl::StatusOr<uint64_t> SetHole(DomainEdit& edit, uint64_t window, uint64_t sma
 pugi::xml_node AddCommandLine(pugi::xml_node domain) {
   const bool prefix_is_free =
       !domain.attribute("xmlns:qemu") || AttributeIs(domain, "xmlns:qemu", kQemuNamespace);
-  if (prefix_is_free) SetAttribute(domain, {"xmlns:qemu", kQemuNamespace});
+  if (prefix_is_free) SetAttributes(domain, {{"xmlns:qemu", kQemuNamespace}});
   const pugi::xml_node command_line = AppendElement(domain, "qemu:commandline");
-  if (!prefix_is_free) SetAttribute(command_line, {"xmlns:qemu", kQemuNamespace});
+  if (!prefix_is_free) SetAttributes(command_line, {{"xmlns:qemu", kQemuNamespace}});
   return command_line;
 }
 
@@ -66,9 +66,9 @@ void AddArgument(pugi::xml_node command_line, absl::string_view value) {
       absl::StrCat(absl::StripSuffix(command_line.name(), "commandline"), "arg");
   // libvirt's schema wants arguments before variables.
   const auto variables = ChildrenInNamespace(command_line, kQemuNamespace, "env");
-  SetAttribute(variables.empty() ? AppendElement(command_line, name)
-                                 : InsertElementBefore(variables.front(), name),
-               {"value", value});
+  SetAttributes(variables.empty() ? AppendElement(command_line, name)
+                                  : InsertElementBefore(variables.front(), name),
+                {{"value", value}});
 }
 
 void RemoveFirmwareWindow(pugi::xml_node command_line) {
@@ -133,7 +133,7 @@ absl::Status RequireGigabytePages(pugi::xml_node cpu) {
   if (cpu.attribute("mode") && !AttributeIs(cpu, "mode", "custom")) return absl::OkStatus();
   if (!cpu.child("model")) {
     // A feature needs a model. This is what libvirt would fill in.
-    if (!cpu.attribute("check")) SetAttribute(cpu, {"check", "none"});
+    if (!cpu.attribute("check")) SetAttributes(cpu, {{"check", "none"}});
     AppendElement(cpu, "model").text() = "qemu64";
   }
   AppendElement(cpu, "feature", {{"policy", "require"}, {"name", "pdpe1gb"}});
@@ -162,10 +162,9 @@ absl::Status SetAddressBits(DomainEdit& edit, int bits) {
   if (!setting) setting = AppendElement(cpu, "maxphysaddr");
   setting.remove_attributes();
   if (AttributeIs(cpu, "mode", "host-passthrough")) {
-    SetAttribute(setting, {"mode", "passthrough"});
+    SetAttributes(setting, {{"mode", "passthrough"}});
   } else {
-    SetAttribute(setting, {"mode", "emulate"});
-    SetAttribute(setting, {"bits", bits});
+    SetAttributes(setting, {{"mode", "emulate"}, {"bits", bits}});
   }
   edit.current.settings.insert(kBitsSetting);
   return absl::OkStatus();

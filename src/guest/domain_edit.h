@@ -33,6 +33,14 @@ struct DomainEdit {
   pugi::xml_node Section(const char* name) const;
 };
 
+struct MergedDomain {
+  std::string xml;
+  Layout layout;
+};
+
+// All the steps: RenderLibvirt, with the layout that it gave the guest.
+absl::StatusOr<MergedDomain> MergeDomain(const Guest& guest, absl::string_view domain_xml);
+
 // Parses `text` and returns its <domain>.
 absl::StatusOr<pugi::xml_node> ParseDomain(absl::string_view text, pugi::xml_document& document);
 

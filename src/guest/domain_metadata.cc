@@ -33,10 +33,10 @@ MergeRecord TakeRecord(pugi::xml_node domain) {
 pugi::xml_node WriteRecord(const Guest& guest, const MergeRecord& record, pugi::xml_node parent,
                            const std::string& prefix) {
   const pugi::xml_node allocation = AppendElement(parent, prefix + "allocation");
-  if (!prefix.empty()) SetAttribute(allocation, {"xmlns:gpupart", kDomainMetadataNamespace});
-  SetAttribute(allocation, {"id", OneLine(guest.allocation_id)});
-  SetAttribute(allocation, {"tenant", OneLine(guest.tenant)});
-  SetAttribute(allocation, {"created", guest.created_unix_ms});
+  if (!prefix.empty()) SetAttributes(allocation, {{"xmlns:gpupart", kDomainMetadataNamespace}});
+  SetAttributes(allocation, {{"id", OneLine(guest.allocation_id)},
+                             {"tenant", OneLine(guest.tenant)},
+                             {"created", guest.created_unix_ms}});
   for (const std::string& device : record.devices) {
     AppendElement(allocation, prefix + "function", {{"host", device}});
   }

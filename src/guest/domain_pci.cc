@@ -50,9 +50,18 @@ std::optional<std::string> SourceOf(pugi::xml_node device) {
                                     part("function")));
 }
 
-absl::Status OutOfIndexes() {
-  return Error(Reason::kDomainUnsuitable, "no bus numbers are left: the domain would have over ",
-               kBusCount, " PCI controllers; remove unused ones, or pass fewer devices");
+// Ascending, as libvirt wants a controller's index above its parent's.
+absl::StatusOr<std::vector<int>> FreeIndexes(const Controllers& controllers, size_t count) {
+  std::vector<int> indexes;
+  for (int index = 1; indexes.size() < count; ++index) {
+    if (index >= kBusCount) {
+      return Error(Reason::kDomainUnsuitable,
+                   "no bus numbers are left: the domain would have over ", kBusCount,
+                   " PCI controllers; remove unused ones, or pass fewer devices");
+    }
+    if (!controllers.contains(index)) indexes.push_back(index);
+  }
+  return indexes;
 }
 
 // Controllers without an index get the lowest free one, as they will from libvirt.
@@ -77,12 +86,8 @@ absl::StatusOr<Controllers> ReadControllers(pugi::xml_node devices) {
                    Quote(given.value()), "; give each its own, from 0 to ", kBusCount - 1);
     }
   }
-  int index = 1;
-  for (const pugi::xml_node controller : unnumbered) {
-    while (controllers.contains(index)) ++index;
-    if (index >= kBusCount) return OutOfIndexes();
-    controllers.emplace(index, controller);
-  }
+  ASSIGN_OR_RETURN(const std::vector<int> indexes, FreeIndexes(controllers, unnumbered.size()));
+  for (size_t i = 0; i < indexes.size(); ++i) controllers.emplace(indexes[i], unnumbered[i]);
   return controllers;
 }
 
@@ -97,7 +102,7 @@ bool MayNeedPort(pugi::xml_node device) {
   constexpr absl::string_view kPciDevices[] = {"controller", "filesystem", "hostdev", "interface",
                                                "rng",        "shmem",      "sound",   "video",
                                                "vsock",      "watchdog"};
-  return std::find(std::begin(kPciDevices), std::end(kPciDevices), name) != std::end(kPciDevices);
+  return std::ranges::count(kPciDevices, name) > 0;
 }
 
 // The index of the expander that the controller is, or is below; 0 for the root bus.
@@ -144,16 +149,6 @@ BusesInUse BusesOf(const DomainEdit& edit, const Controllers& controllers) {
   return buses;
 }
 
-// Ascending, as libvirt wants a controller's index above its parent's.
-absl::StatusOr<std::vector<int>> FreeIndexes(const Controllers& controllers, size_t count) {
-  std::vector<int> indexes;
-  for (int index = 1; indexes.size() < count; ++index) {
-    if (index >= kBusCount) return OutOfIndexes();
-    if (!controllers.contains(index)) indexes.push_back(index);
-  }
-  return indexes;
-}
-
 // libvirt fills each gap in the indexes with a port on the root bus.
 absl::Status CheckGaps(const Controllers& controllers, const Layout& layout, int root_buses) {
   const int highest = controllers.empty() ? 0 : controllers.rbegin()->first;
@@ -167,16 +162,18 @@ absl::Status CheckGaps(const Controllers& controllers, const Layout& layout, int
   return absl::OkStatus();
 }
 
-void AddAddress(pugi::xml_node device, int bus_index, const PciAddress& address,
-                bool multifunction) {
-  const pugi::xml_node element =
-      AppendElement(device, "address",
-                    {{"type", "pci"},
-                     {"domain", "0x0000"},
-                     {"bus", absl::StrFormat("0x%02x", bus_index)},
-                     {"slot", absl::StrFormat("0x%02x", address.device)},
-                     {"function", absl::StrFormat("0x%x", address.function)}});
-  if (multifunction) SetAttribute(element, {"multifunction", "on"});
+void SetAddress(pugi::xml_node element, const PciAddress& address) {
+  SetAttributes(element, {{"domain", absl::StrFormat("0x%04x", address.domain)},
+                          {"bus", absl::StrFormat("0x%02x", address.bus)},
+                          {"slot", absl::StrFormat("0x%02x", address.device)},
+                          {"function", absl::StrFormat("0x%x", address.function)}});
+}
+
+void AddAddress(pugi::xml_node device, int bus_index, PciAddress address, bool multifunction) {
+  const pugi::xml_node element = AppendElement(device, "address", {{"type", "pci"}});
+  address.bus = static_cast<uint8_t>(bus_index);
+  SetAddress(element, address);
+  if (multifunction) SetAttributes(element, {{"multifunction", "on"}});
 }
 
 // A port's chassis number must be unique. libvirt's default is the index, so that is kept unless
@@ -218,21 +215,13 @@ void AddControllers(pugi::xml_node devices, const Controllers& existing, const L
   }
 }
 
-bool AllowsHotPlug(pugi::xml_node controller) {
-  return (AttributeIs(controller, "model", "pcie-root-port") ||
-          AttributeIs(controller, "model", "pcie-switch-downstream-port")) &&
-         !AttributeIs(controller.child("target"), "hotplug", "off");
-}
-
 }  // namespace
 
 std::optional<std::string> DeviceName(absl::string_view text) {
   if (const auto address = PciAddress::Parse(text); address.ok()) return address->ToString();
   // libvirt takes a UUID with or without its hyphens.
   std::string uuid = absl::AsciiStrToLower(absl::StrReplaceAll(text, {{"-", ""}, {" ", ""}}));
-  if (uuid.size() != 32 || !std::all_of(uuid.begin(), uuid.end(), absl::ascii_isxdigit)) {
-    return std::nullopt;
-  }
+  if (uuid.size() != 32 || !std::ranges::all_of(uuid, absl::ascii_isxdigit)) return std::nullopt;
   for (const size_t hyphen : {8, 13, 18, 23}) uuid.insert(hyphen, "-");
   return uuid;
 }
@@ -240,14 +229,8 @@ std::optional<std::string> DeviceName(absl::string_view text) {
 void SetSource(pugi::xml_node host_device, const std::string& source) {
   const pugi::xml_node element = host_device.child("source").child("address");
   const absl::StatusOr<PciAddress> host = PciAddress::Parse(source);
-  if (!host.ok()) {
-    SetAttribute(element, {"uuid", source});
-    return;
-  }
-  SetAttribute(element, {"domain", absl::StrFormat("0x%04x", host->domain)});
-  SetAttribute(element, {"bus", absl::StrFormat("0x%02x", host->bus)});
-  SetAttribute(element, {"slot", absl::StrFormat("0x%02x", host->device)});
-  SetAttribute(element, {"function", absl::StrFormat("0x%x", host->function)});
+  if (host.ok()) return SetAddress(element, *host);
+  SetAttributes(element, {{"uuid", source}});
 }
 
 pugi::xml_node AddHostDevice(pugi::xml_node parent, const std::string& source,
@@ -257,7 +240,7 @@ pugi::xml_node AddHostDevice(pugi::xml_node parent, const std::string& source,
       parent, "hostdev",
       {{"mode", "subsystem"}, {"type", mediated ? "mdev" : "pci"}, {"managed", "no"}});
   if (mediated) {
-    SetAttribute(device, {"model", "vfio-pci"});
+    SetAttributes(device, {{"model", "vfio-pci"}});
   } else {
     AppendElement(device, "driver", {{"name", "vfio"}});
   }
@@ -285,7 +268,10 @@ std::set<int> HotPlugPorts(pugi::xml_node domain) {
   std::set<int> ports;
   for (const pugi::xml_node controller : domain.child("devices").children("controller")) {
     const std::optional<int> index = ByteOf(controller.attribute("index"), 10);
-    if (index && AllowsHotPlug(controller)) ports.insert(*index);
+    const bool is_port = AttributeIs(controller, "model", "pcie-root-port") ||
+                         AttributeIs(controller, "model", "pcie-switch-downstream-port");
+    if (index && is_port && !AttributeIs(controller.child("target"), "hotplug", "off"))
+      ports.insert(*index);
   }
   return ports;
 }
@@ -357,7 +343,7 @@ absl::StatusOr<Layout> AddDevices(DomainEdit& edit, const std::map<int, int>& ce
                                       ? AddHostDevice(devices, endpoint.source, endpoint.name)
                                       : found->second;
     // A managed device would go back to its host driver whenever the VM stops.
-    SetAttribute(device, {"managed", "no"});
+    SetAttributes(device, {{"managed", "no"}});
     AddAddress(device, indexes[endpoint.parent], endpoint.address, endpoint.multifunction);
   }
   return layout;

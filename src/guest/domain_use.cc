@@ -15,16 +15,6 @@ std::string TextOf(pugi::xml_node element) {
   return out.str();
 }
 
-AllocationMark ReadMark(pugi::xml_node domain, pugi::xml_node element) {
-  AllocationMark mark{.id = element.attribute("id").value(),
-                      .tenant = element.attribute("tenant").value(),
-                      .devices = guest::ReadRecord(domain).devices};
-  if (const pugi::xml_attribute created = element.attribute("created")) {
-    mark.created_unix_ms = created.as_llong();
-  }
-  return mark;
-}
-
 }  // namespace
 
 absl::StatusOr<DomainUse> ReadDomainUse(absl::string_view domain_xml) {
@@ -40,8 +30,14 @@ absl::StatusOr<DomainUse> ReadDomainUse(absl::string_view domain_xml) {
       .name = domain.child_value("name"),
       .uuid =
           guest::DeviceName(absl::StripAsciiWhitespace(domain.child_value("uuid"))).value_or("")};
-  const std::vector<pugi::xml_node> marks = guest::MarksOf(domain);
-  if (!marks.empty()) use.mark = ReadMark(domain, marks.front());
+  if (const std::vector<pugi::xml_node> marks = guest::MarksOf(domain); !marks.empty()) {
+    const pugi::xml_attribute created = marks.front().attribute("created");
+    use.mark = {
+        .id = marks.front().attribute("id").value(),
+        .tenant = marks.front().attribute("tenant").value(),
+        .created_unix_ms = created ? std::optional<int64_t>(created.as_llong()) : std::nullopt,
+        .devices = guest::ReadRecord(domain).devices};
+  }
   std::set<int> ports = guest::HotPlugPorts(domain);
   for (const auto& [source, element] : guest::HostDevicesOf(domain)) {
     use.devices[source] = {TextOf(element), ports.contains(guest::ParentOf(element).value_or(-1))};

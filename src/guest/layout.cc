@@ -38,20 +38,9 @@ Link Slower(Link a, Link b) {
   return a.bandwidth() < b.bandwidth() ? a : b;
 }
 
-// Outermost first.
-std::vector<const Device*> SwitchesAbove(const Topology& topology, const Device& device) {
-  std::vector<const Device*> switches;
-  for (const Device* above = &device; above != nullptr;
-       above = above->parent ? topology.Find(*above->parent) : nullptr) {
-    if (above->capabilities.port_type == PortType::kSwitchUpstream) switches.push_back(above);
-  }
-  std::reverse(switches.begin(), switches.end());
-  return switches;
-}
-
 void Insert(const Topology& topology, const Device& device, std::vector<Branch>& roots) {
   std::vector<Branch>* level = &roots;
-  for (const Device* upstream : SwitchesAbove(topology, device)) {
+  for (const Device* upstream : topology.SwitchesAbove(device)) {
     auto found = std::find_if(level->begin(), level->end(), [&](const Branch& branch) {
       return !branch.is_card() && branch.host == upstream->address;
     });
@@ -103,27 +92,26 @@ PciAddress GuestAddress(int bus, size_t slot, size_t function) {
 }
 
 // Numbers buses depth first, as OVMF and SeaBIOS do.
-class Placer {
- public:
-  explicit Placer(const Topology& topology) : topology_(topology) {}
+struct Placer {
+  const Guest& guest;
+  Layout layout;
+  int next_bus = 0;
+  std::map<BridgeKind, int> counts;
 
   void AddExpander(int bus, std::optional<int> cell, const std::vector<Branch>& roots) {
-    next_bus_ = bus;
+    next_bus = bus;
     AddPorts(BridgeKind::kRootPort, AddBridge({.kind = BridgeKind::kExpander, .cell = cell}),
              roots);
   }
 
-  Layout Finish() && { return std::move(layout_); }
-
- private:
   size_t AddBridge(Bridge bridge) {
     constexpr const char* kNames[] = {"expander", "root", "up", "down"};
     bridge.name =
-        absl::StrCat("gpupart-", kNames[static_cast<size_t>(bridge.kind)], counts_[bridge.kind]++);
-    bridge.bus = next_bus_++;
-    if (bridge.kind != BridgeKind::kExpander) bridge.cell = layout_.bridges[bridge.parent].cell;
-    layout_.bridges.push_back(std::move(bridge));
-    return layout_.bridges.size() - 1;
+        absl::StrCat("gpupart-", kNames[static_cast<size_t>(bridge.kind)], counts[bridge.kind]++);
+    bridge.bus = next_bus++;
+    if (bridge.kind != BridgeKind::kExpander) bridge.cell = layout.bridges[bridge.parent].cell;
+    layout.bridges.push_back(std::move(bridge));
+    return layout.bridges.size() - 1;
   }
 
   void AddPorts(BridgeKind kind, size_t parent, const std::vector<Branch>& branches) {
@@ -132,7 +120,7 @@ class Placer {
       const size_t port = AddBridge(
           {.kind = kind,
            .parent = parent,
-           .address = GuestAddress(layout_.bridges[parent].bus, i / per_slot, i % per_slot),
+           .address = GuestAddress(layout.bridges[parent].bus, i / per_slot, i % per_slot),
            .multifunction = per_slot > 1 && i % per_slot == 0});
       if (branches[i].is_card()) {
         AddCard(port, branches[i]);
@@ -140,7 +128,7 @@ class Placer {
       }
       const size_t upstream = AddBridge({.kind = BridgeKind::kUpstreamPort,
                                          .parent = port,
-                                         .address = GuestAddress(layout_.bridges[port].bus, 0, 0),
+                                         .address = GuestAddress(layout.bridges[port].bus, 0, 0),
                                          .link = branches[i].link});
       AddPorts(BridgeKind::kDownstreamPort, upstream, branches[i].branches);
     }
@@ -150,19 +138,18 @@ class Placer {
     for (const Device* device : card.functions) {
       // A guest scans a slot only if it has a function 0.
       const bool first = device == card.functions.front();
-      layout_.endpoints.push_back({.host = device,
-                                   .parent = port,
-                                   .address = GuestAddress(layout_.bridges[port].bus, 0,
-                                                           first ? 0 : device->address.function),
-                                   .multifunction = first && card.functions.size() > 1,
-                                   .link = Slower(LinkOf(topology_, *device), card.link)});
+      const std::string source =
+          guest.slice ? *PassedDevices(guest).begin() : device->address.ToString();
+      layout.endpoints.push_back({.host = device,
+                                  .source = source,
+                                  .name = EndpointName(guest, source),
+                                  .parent = port,
+                                  .address = GuestAddress(layout.bridges[port].bus, 0,
+                                                          first ? 0 : device->address.function),
+                                  .multifunction = first && card.functions.size() > 1,
+                                  .link = Slower(LinkOf(guest.topology, *device), card.link)});
     }
   }
-
-  const Topology& topology_;
-  Layout layout_;
-  int next_bus_ = 0;
-  std::map<BridgeKind, int> counts_;
 };
 
 absl::Status CheckSlice(const Guest& guest) {
@@ -250,19 +237,13 @@ absl::StatusOr<Layout> PlanLayout(const Guest& guest, const std::vector<const De
     bus_of_node[node] = *bus;
   }
 
-  Placer placer(topology);
+  Placer placer{guest};
   for (const auto& [node, bus] : bus_of_node) {
     const auto cell = cell_of_node.find(node);
     placer.AddExpander(bus, cell == cell_of_node.end() ? std::nullopt : std::optional(cell->second),
                        roots_of_node[node]);
   }
-  Layout layout = std::move(placer).Finish();
-  for (Endpoint& endpoint : layout.endpoints) {
-    endpoint.source =
-        guest.slice ? *PassedDevices(guest).begin() : endpoint.host->address.ToString();
-    endpoint.name = EndpointName(guest, endpoint.source);
-  }
-  return layout;
+  return std::move(placer.layout);
 }
 
 }  // namespace gpupart::guest

@@ -86,4 +86,7 @@ std::vector<int> HostNodesOf(const std::vector<const Device*>& devices);
 absl::StatusOr<Layout> PlanLayout(const Guest& guest, const std::vector<const Device*>& devices,
                                   const std::map<int, int>& cell_of_node, BusesInUse buses);
 
+// The GPUs and NICs of the layout, in the format of NCCL_TOPO_FILE.
+std::string NcclTopology(const Layout& layout);
+
 }  // namespace gpupart::guest

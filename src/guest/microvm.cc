@@ -38,21 +38,15 @@ absl::StatusOr<MicroVm> PlanMicroVm(const Guest& guest) {
   return vm;
 }
 
-class Arguments {
- public:
-  template <typename... Parts>
-  void Add(absl::string_view flag, const Parts&... value) {
-    absl::StrAppend(&text_, flag, "\n", value..., "\n");
-  }
+struct Arguments {
+  std::string text;
 
+  void Add(absl::string_view flag, const auto&... value) {
+    absl::StrAppend(&text, flag, "\n", value..., "\n");
+  }
   void AddList(absl::string_view flag, const std::vector<std::string>& values) {
     if (!values.empty()) Add(flag, absl::StrJoin(values, "\n"));
   }
-
-  const std::string& text() const { return text_; }
-
- private:
-  std::string text_;
 };
 
 std::string QemuPlace(const Bridge& parent, const PciAddress& address, bool multifunction) {
@@ -154,7 +148,7 @@ std::string QemuArguments(const Guest& guest, const MicroVm& vm) {
         ",id=", endpoint.name,
         QemuPlace(vm.layout.bridges[endpoint.parent], endpoint.address, endpoint.multifunction));
   }
-  return arguments.text();
+  return arguments.text;
 }
 
 std::string CloudHypervisorArguments(const Topology& topology, const MicroVm& vm) {
@@ -187,7 +181,7 @@ std::string CloudHypervisorArguments(const Topology& topology, const MicroVm& vm
   arguments.AddList("--numa", cells);
   arguments.Add("--platform", "num_pci_segments=", segments.size());
   arguments.AddList("--device", devices);
-  return arguments.text();
+  return arguments.text;
 }
 
 }  // namespace

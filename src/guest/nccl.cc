@@ -1,11 +1,9 @@
-#include "nccl.h"
-
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_replace.h>
 
 #include <sstream>
 
-#include "domain.h"
+#include "domain_edit.h"
 #include "xml.h"
 
 namespace gpupart {
@@ -15,17 +13,16 @@ namespace {
 constexpr uint32_t kBridgeClass = 0x060400;
 
 pugi::xml_node AddPci(pugi::xml_node parent, const PciAddress& address, uint32_t class_code) {
-  const pugi::xml_node pci = parent.append_child("pci");
-  SetAttribute(pci, {"busid", address.ToString()});
-  SetAttribute(pci, {"class", absl::StrFormat("0x%06x", class_code)});
-  return pci;
+  return SetAttributes(
+      parent.append_child("pci"),
+      {{"busid", address.ToString()}, {"class", absl::StrFormat("0x%06x", class_code)}});
 }
 
 // An unknown link is written as NCCL writes one, which makes it use its default.
 void SetLink(pugi::xml_node pci, Link link) {
-  SetAttribute(pci, {"link_speed",
-                     link.width == 0 ? "" : absl::StrFormat("%.1f GT/s PCIe", link.speed_gts)});
-  SetAttribute(pci, {"link_width", link.width});
+  SetAttributes(pci, {{"link_speed",
+                       link.width == 0 ? "" : absl::StrFormat("%.1f GT/s PCIe", link.speed_gts)},
+                      {"link_width", link.width}});
 }
 
 }  // namespace
@@ -34,18 +31,14 @@ void SetLink(pugi::xml_node pci, Link link) {
 // devices, but an emulated switch reports 2.5 GT/s x1, so a switch always gets a link.
 std::string NcclTopology(const Layout& layout) {
   pugi::xml_document document;
-  pugi::xml_node system = document.append_child("system");
-  SetAttribute(system, {"version", 1});
+  pugi::xml_node system = SetAttributes(document.append_child("system"), {{"version", 1}});
   std::map<int, pugi::xml_node> cpus;
   std::map<size_t, pugi::xml_node> switches;
   for (const Endpoint& endpoint : layout.endpoints) {
     const Device& device = *endpoint.host;
     if (device.kind != DeviceKind::kGpu && device.kind != DeviceKind::kNic) continue;
     const int cell = layout.bridges[endpoint.parent].cell.value_or(-1);
-    if (!cpus.contains(cell)) {
-      cpus[cell] = system.append_child("cpu");
-      SetAttribute(cpus[cell], {"numaid", cell});
-    }
+    if (!cpus[cell]) cpus[cell] = SetAttributes(system.append_child("cpu"), {{"numaid", cell}});
     pugi::xml_node parent = cpus[cell];
     for (const size_t index : layout.PathTo(endpoint)) {
       const Bridge& bridge = layout.bridges[index];

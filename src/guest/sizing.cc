@@ -18,12 +18,6 @@ constexpr uint64_t kExampleMemoryPerGpu = 32 * kGiB;
 // More than 255 vCPUs would need an emulated IOMMU.
 constexpr int kMaxExampleVcpus = 128;
 
-uint64_t BarBytes(const Device& device) {
-  uint64_t bytes = 0;
-  for (const Bar& bar : device.bars) bytes += std::min(bar.size, kMaxSize);
-  return bytes;
-}
-
 }  // namespace
 
 uint64_t SmallestWindow(const std::vector<const Device*>& devices) {
@@ -40,8 +34,9 @@ uint64_t SmallestWindow(const std::vector<const Device*>& devices) {
 uint64_t WindowFor(const std::vector<const Device*>& devices) {
   uint64_t window = kRoomForOtherDevices;
   for (const Device* device : devices) {
-    const bool unknown = device->kind == DeviceKind::kGpu && device->bars.empty();
-    window = std::min(window + 2 * (unknown ? kAssumedGpuBar : BarBytes(*device)), kMaxSize);
+    uint64_t bytes = device->kind == DeviceKind::kGpu && device->bars.empty() ? kAssumedGpuBar : 0;
+    for (const Bar& bar : device->bars) bytes += std::min(bar.size, kMaxSize);
+    window = std::min(window + 2 * bytes, kMaxSize);
   }
   return std::bit_ceil(window);
 }
@@ -53,9 +48,8 @@ int AddressBits(uint64_t memory, uint64_t window) {
 }
 
 VmSize ExampleSize(const std::vector<const Device*>& devices) {
-  const auto is_gpu = [](const Device* device) { return device->kind == DeviceKind::kGpu; };
   const int gpus =
-      std::max(1, static_cast<int>(std::count_if(devices.begin(), devices.end(), is_gpu)));
+      std::max(1, static_cast<int>(std::ranges::count(devices, DeviceKind::kGpu, &Device::kind)));
   return {std::min(gpus * kExampleVcpusPerGpu, kMaxExampleVcpus), gpus * kExampleMemoryPerGpu};
 }
 

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <charconv>
 #include <memory>
+#include <set>
 #include <sstream>
 #include <utility>
 
@@ -18,6 +19,8 @@
 namespace gpupart::guest {
 namespace {
 
+// Finding one attribute takes a pass over all of its element's.
+constexpr size_t kMaxAttributes = 256;
 constexpr size_t kMaxIndent = 64;
 constexpr unsigned kParseOptions = pugi::parse_full | pugi::parse_ws_pcdata;
 constexpr char kRemedy[] = "; correct it, or start from `virsh dumpxml --inactive`";
@@ -26,22 +29,43 @@ bool IsBlank(pugi::xml_node node) {
   return node.type() == pugi::node_pcdata && absl::StripAsciiWhitespace(node.value()).empty();
 }
 
+// Expat is left ignorant of namespaces, since it would copy a URI of any length for every attribute
+// that has its prefix.
+struct Reading {
+  std::unique_ptr<XML_ParserStruct, void (*)(XML_Parser)> parser{XML_ParserCreate("UTF-8"),
+                                                                 XML_ParserFree};
+  // Those that each open element declares.
+  std::vector<std::set<std::string>> prefixes;
+  std::string refusal;
+
+  void Refuse(std::string why) {
+    refusal = std::move(why);
+    XML_StopParser(parser.get(), XML_FALSE);
+  }
+
+  // `attributes` are names and values by turns.
+  void Enter(absl::string_view name, const char** attributes) {
+    prefixes.emplace_back();
+    if (std::ssize(prefixes) > kMaxDomainXmlDepth)
+      return Refuse(absl::StrCat("nested more than ", kMaxDomainXmlDepth, " deep"));
+    for (size_t i = 0; attributes[2 * i] != nullptr; ++i) {
+      if (i == kMaxAttributes) return Refuse(absl::StrCat("more than ", i, " attributes"));
+      absl::string_view key = attributes[2 * i];
+      if (absl::ConsumePrefix(&key, "xmlns:")) prefixes.back().emplace(key);
+    }
+    const std::string prefix(name.substr(0, name.find(':')));
+    if (prefix == name || prefix == "xml") return;
+    if (std::ranges::none_of(prefixes, [&](const auto& scope) { return scope.contains(prefix); }))
+      Refuse(XML_ErrorString(XML_ERROR_UNBOUND_PREFIX));
+  }
+};
+
 // pugixml edits without disturbing the text, but accepts much that libvirt would not. Expat does
 // not.
 absl::Status RefuseIfMalformed(absl::string_view whole) {
   // A shell's here-document often starts with a blank line, which XML forbids before a declaration.
   const absl::string_view text = absl::StripLeadingAsciiWhitespace(whole);
-  struct Reading {
-    std::unique_ptr<XML_ParserStruct, void (*)(XML_Parser)> parser{
-        XML_ParserCreateNS("UTF-8", '\n'), XML_ParserFree};
-    int depth = 0;
-    std::string refusal;
-
-    void Refuse(std::string why) {
-      refusal = std::move(why);
-      XML_StopParser(parser.get(), XML_FALSE);
-    }
-  } reading;
+  Reading reading;
   XML_Parser parser = reading.parser.get();
   XML_SetUserData(parser, &reading);
   XML_SetStartDoctypeDeclHandler(parser,
@@ -50,12 +74,10 @@ absl::Status RefuseIfMalformed(absl::string_view whole) {
                                  });
   XML_SetElementHandler(
       parser,
-      [](void* data, const char*, const char**) {
-        auto& self = *static_cast<Reading*>(data);
-        if (++self.depth > kMaxDomainXmlDepth)
-          self.Refuse(absl::StrCat("nested more than ", kMaxDomainXmlDepth, " deep"));
+      [](void* data, const char* name, const char** attributes) {
+        static_cast<Reading*>(data)->Enter(name, attributes);
       },
-      [](void* data, const char*) { --static_cast<Reading*>(data)->depth; });
+      [](void* data, const char*) { static_cast<Reading*>(data)->prefixes.pop_back(); });
   if (XML_Parse(parser, text.data(), static_cast<int>(text.size()), XML_TRUE) == XML_STATUS_OK)
     return absl::OkStatus();
 
@@ -87,11 +109,6 @@ std::string LineStartOf(pugi::xml_node node) {
   const absl::string_view space = IsBlank(before) ? before.value() : "";
   const size_t line_break = space.rfind('\n');
   return line_break == space.npos ? "\n" : std::string(space.substr(line_break, kMaxIndent));
-}
-
-pugi::xml_node WithAttributes(pugi::xml_node element, Attributes attributes) {
-  for (const Attribute& attribute : attributes) SetAttribute(element, attribute);
-  return element;
 }
 
 }  // namespace
@@ -161,10 +178,12 @@ std::vector<pugi::xml_node> ChildrenInNamespace(pugi::xml_node parent, absl::str
   return elements;
 }
 
-void SetAttribute(pugi::xml_node element, const Attribute& attribute) {
-  pugi::xml_attribute target = element.attribute(attribute.name);
-  if (!target) target = element.append_attribute(attribute.name);
-  target.set_value(attribute.value.c_str());
+pugi::xml_node SetAttributes(pugi::xml_node element, Attributes attributes) {
+  for (const auto& [name, value] : attributes) {
+    if (!element.attribute(name)) element.append_attribute(name);
+    element.attribute(name).set_value(value.c_str());
+  }
+  return element;
 }
 
 pugi::xml_node AppendElement(pugi::xml_node parent, const std::string& name,
@@ -183,16 +202,15 @@ pugi::xml_node AppendElement(pugi::xml_node parent, const std::string& name,
   if (element.previous_sibling().type() != pugi::node_pcdata) {
     parent.insert_child_before(pugi::node_pcdata, element).set_value(line_start.c_str());
   }
-  return WithAttributes(element, attributes);
+  return SetAttributes(element, attributes);
 }
 
-pugi::xml_node InsertElementBefore(pugi::xml_node sibling, const std::string& name,
-                                   Attributes attributes) {
+pugi::xml_node InsertElementBefore(pugi::xml_node sibling, const std::string& name) {
   pugi::xml_node parent = sibling.parent();
   const pugi::xml_node space = sibling.previous_sibling();
   const pugi::xml_node element = parent.insert_child_before(name.c_str(), sibling);
   if (IsBlank(space)) parent.insert_copy_before(space, sibling);
-  return WithAttributes(element, attributes);
+  return element;
 }
 
 void RemoveElement(pugi::xml_node element) {

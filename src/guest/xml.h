@@ -42,14 +42,14 @@ struct Attribute {
 };
 using Attributes = std::initializer_list<Attribute>;
 
-void SetAttribute(pugi::xml_node element, const Attribute& attribute);
+// Returns `element`.
+pugi::xml_node SetAttributes(pugi::xml_node element, Attributes attributes);
 
 // These indent the new element like its neighbours. Removing it and adding it again gives the same
 // text.
 pugi::xml_node AppendElement(pugi::xml_node parent, const std::string& name,
                              Attributes attributes = {});
-pugi::xml_node InsertElementBefore(pugi::xml_node sibling, const std::string& name,
-                                   Attributes attributes = {});
+pugi::xml_node InsertElementBefore(pugi::xml_node sibling, const std::string& name);
 
 // Does nothing to a null node.
 void RemoveElement(pugi::xml_node element);

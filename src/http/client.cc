@@ -42,6 +42,7 @@ absl::StatusOr<HttpReply> HttpClient::Send(const HttpRequest& request) {
     idle_.pop_back();
   }
   if (!handle) handle.reset(curl_easy_init());
+  if (!handle) return absl::UnavailableError(curl_easy_strerror(CURLE_FAILED_INIT));
   CURL* curl = handle.get();
 
   // Some options decide who is trusted, so nothing is sent unless each has taken.

@@ -13,8 +13,7 @@ Topology::Topology(std::vector<PciFunction> functions, std::vector<NumaNode> num
     : numa_nodes_(std::move(numa_nodes)) {
   devices_.reserve(functions.size());
   for (PciFunction& function : functions) devices_.push_back({std::move(function)});
-  std::sort(devices_.begin(), devices_.end(),
-            [](const Device& a, const Device& b) { return a.address < b.address; });
+  std::ranges::sort(devices_, {}, &Device::address);
   for (const Device& device : devices_) {
     if (device.iommu_group) groups_[*device.iommu_group].push_back(device.address);
   }
@@ -27,8 +26,7 @@ Topology::Topology(std::vector<PciFunction> functions, std::vector<NumaNode> num
 }
 
 size_t Topology::IndexOf(const PciAddress& address) const {
-  const auto found = std::partition_point(
-      devices_.begin(), devices_.end(), [&](const Device& each) { return each.address < address; });
+  const auto found = std::ranges::lower_bound(devices_, address, {}, &Device::address);
   return found != devices_.end() && found->address == address ? found - devices_.begin()
                                                               : devices_.size();
 }
@@ -54,16 +52,20 @@ std::optional<size_t> Topology::UnitOf(const PciAddress& address) const {
 
 Location Topology::LocationOf(const PciAddress& address) const {
   const Device& device = At(address);
-  std::vector<PciAddress> switches;
+  std::vector<const Device*> switches = SwitchesAbove(device);
+  if (switches.empty()) switches.push_back(&device);
+  return {std::to_string(device.numa_node), device.root_bus, switches.front()->address.ToString(),
+          switches.back()->address.ToString()};
+}
+
+std::vector<const Device*> Topology::SwitchesAbove(const Device& device) const {
+  std::vector<const Device*> switches;
   for (const Device* above = &device; above != nullptr;
        above = above->parent ? Find(*above->parent) : nullptr) {
-    if (above->capabilities.port_type == PortType::kSwitchUpstream) {
-      switches.push_back(above->address);
-    }
+    if (above->capabilities.port_type == PortType::kSwitchUpstream) switches.push_back(above);
   }
-  if (switches.empty()) switches.push_back(address);
-  return {std::to_string(device.numa_node), device.root_bus, switches.back().ToString(),
-          switches.front().ToString()};
+  std::ranges::reverse(switches);
+  return switches;
 }
 
 std::vector<PciAddress> Topology::BridgesAbove(const PciAddress& address) const {
@@ -208,8 +210,7 @@ void Topology::FormGpuUnits(const HostPolicy& policy) {
     Unit unit;
     for (const PciAddress& address : members) {
       const Device& device = At(address);
-      const std::vector<PciAddress> card = CardOf(address);
-      const bool part_of_gpu = std::any_of(card.begin(), card.end(), [&](const PciAddress& each) {
+      const bool part_of_gpu = std::ranges::any_of(CardOf(address), [&](const PciAddress& each) {
         return At(each).kind == DeviceKind::kGpu && At(each).vendor_id == device.vendor_id;
       });
       const bool part_of_board = is_board && (device.kind == DeviceKind::kNvSwitch ||

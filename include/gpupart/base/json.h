@@ -1,7 +1,5 @@
 #pragma once
 
-// JSON forms of the common types. Heavy: include it from source files only.
-
 #include <nlohmann/json.hpp>
 #include <string>
 

@@ -11,60 +11,62 @@
 namespace gpupart {
 
 // Why a call failed. Each reason has one status code and one stable name, listed in docs/api.md.
-enum class Reason {
-  kInvalidRequest,
-  kUnknownDevice,
-  kUnknownPartition,
-  kAllocationNotFound,
-  kAllocationExists,
-  kAllocationReleasing,
-  kStaleGeneration,
-  kNoCapacity,
-  kDeviceAllocated,
-  kHostCordoned,
-  kSizeNotOffered,
-  kNoMatchingGpu,
-  kNotAPartition,
-  kIncompleteGroup,
-  kNoIommu,
-  kDeviceNotAssignable,
-  kDeviceUnavailable,
-  kDeviceHeld,
-  kModuleMapUnknown,
-  kFabricWrongMode,
-  kNoFabric,
-  kWrongAllocationKind,
-  kAllocationDegraded,
-  kNotAdoptable,
-  kEventStreamChanged,
-  kUnsupported,
-  kDomainUnsuitable,
-  kDomainNotFound,
-  kDomainAttached,
-  kStaleDomain,
-  kNoMatchingNic,
-  kTypeNotOffered,
-  kNotLiveMigratable,
-  kIncompatibleHost,
-  kNetworkNotAllowed,
-  kNetworkInUse,
-  kNetworkNotEnforceable,
-  kSubnetManagerUnavailable,
-  kLibvirtUnavailable,
-  kFabricUnavailable,
-  kDriverUnavailable,
-  kStateUnwritable,
-  kAllocationWaiting,
-  kTooManyCalls,
-  kShuttingDown,
-  kHardwareFailed,
-  kHardwareHung,
-  kFabricFailed,
-  kPermissionDenied,
-  kBadConfiguration,
-  kStateUnreadable,
-  kInternal,
-};
+#define GPUPART_REASONS(ROW)                                                  \
+  ROW(kInvalidRequest, "INVALID_REQUEST", kInvalidArgument)                   \
+  ROW(kUnknownDevice, "UNKNOWN_DEVICE", kInvalidArgument)                     \
+  ROW(kUnknownPartition, "UNKNOWN_PARTITION", kInvalidArgument)               \
+  ROW(kAllocationNotFound, "ALLOCATION_NOT_FOUND", kNotFound)                 \
+  ROW(kAllocationExists, "ALLOCATION_EXISTS", kAlreadyExists)                 \
+  ROW(kAllocationReleasing, "ALLOCATION_RELEASING", kAborted)                 \
+  ROW(kStaleGeneration, "STALE_GENERATION", kAborted)                         \
+  ROW(kNoCapacity, "NO_CAPACITY", kResourceExhausted)                         \
+  ROW(kDeviceAllocated, "DEVICE_ALLOCATED", kResourceExhausted)               \
+  ROW(kHostCordoned, "HOST_CORDONED", kResourceExhausted)                     \
+  ROW(kSizeNotOffered, "SIZE_NOT_OFFERED", kFailedPrecondition)               \
+  ROW(kNoMatchingGpu, "NO_MATCHING_GPU", kFailedPrecondition)                 \
+  ROW(kNotAPartition, "NOT_A_PARTITION", kFailedPrecondition)                 \
+  ROW(kIncompleteGroup, "INCOMPLETE_GROUP", kFailedPrecondition)              \
+  ROW(kNoIommu, "NO_IOMMU", kFailedPrecondition)                              \
+  ROW(kDeviceNotAssignable, "DEVICE_NOT_ASSIGNABLE", kFailedPrecondition)     \
+  ROW(kDeviceUnavailable, "DEVICE_UNAVAILABLE", kFailedPrecondition)          \
+  ROW(kDeviceHeld, "DEVICE_HELD", kFailedPrecondition)                        \
+  ROW(kModuleMapUnknown, "MODULE_MAP_UNKNOWN", kFailedPrecondition)           \
+  ROW(kFabricWrongMode, "FABRIC_WRONG_MODE", kFailedPrecondition)             \
+  ROW(kNoFabric, "NO_FABRIC", kFailedPrecondition)                            \
+  ROW(kWrongAllocationKind, "WRONG_ALLOCATION_KIND", kFailedPrecondition)     \
+  ROW(kAllocationDegraded, "ALLOCATION_DEGRADED", kFailedPrecondition)        \
+  ROW(kNotAdoptable, "NOT_ADOPTABLE", kFailedPrecondition)                    \
+  ROW(kEventStreamChanged, "EVENT_STREAM_CHANGED", kFailedPrecondition)       \
+  ROW(kUnsupported, "UNSUPPORTED", kFailedPrecondition)                       \
+  ROW(kDomainUnsuitable, "DOMAIN_UNSUITABLE", kFailedPrecondition)            \
+  ROW(kDomainNotFound, "DOMAIN_NOT_FOUND", kNotFound)                         \
+  ROW(kDomainAttached, "DOMAIN_ATTACHED", kFailedPrecondition)                \
+  ROW(kStaleDomain, "STALE_DOMAIN", kFailedPrecondition)                      \
+  ROW(kNoMatchingNic, "NO_MATCHING_NIC", kFailedPrecondition)                 \
+  ROW(kTypeNotOffered, "TYPE_NOT_OFFERED", kFailedPrecondition)               \
+  ROW(kNotLiveMigratable, "NOT_LIVE_MIGRATABLE", kFailedPrecondition)         \
+  ROW(kIncompatibleHost, "INCOMPATIBLE_HOST", kFailedPrecondition)            \
+  ROW(kNetworkNotAllowed, "NETWORK_NOT_ALLOWED", kFailedPrecondition)         \
+  ROW(kNetworkInUse, "NETWORK_IN_USE", kFailedPrecondition)                   \
+  ROW(kNetworkNotEnforceable, "NETWORK_NOT_ENFORCEABLE", kFailedPrecondition) \
+  ROW(kSubnetManagerUnavailable, "SUBNET_MANAGER_UNAVAILABLE", kUnavailable)  \
+  ROW(kLibvirtUnavailable, "LIBVIRT_UNAVAILABLE", kUnavailable)               \
+  ROW(kFabricUnavailable, "FABRIC_UNAVAILABLE", kUnavailable)                 \
+  ROW(kDriverUnavailable, "DRIVER_UNAVAILABLE", kUnavailable)                 \
+  ROW(kStateUnwritable, "STATE_UNWRITABLE", kUnavailable)                     \
+  ROW(kAllocationWaiting, "ALLOCATION_WAITING", kUnavailable)                 \
+  ROW(kTooManyCalls, "TOO_MANY_CALLS", kUnavailable)                          \
+  ROW(kShuttingDown, "SHUTTING_DOWN", kUnavailable)                           \
+  ROW(kHardwareFailed, "HARDWARE_FAILED", kInternal)                          \
+  ROW(kHardwareHung, "HARDWARE_HUNG", kInternal)                              \
+  ROW(kFabricFailed, "FABRIC_FAILED", kInternal)                              \
+  ROW(kPermissionDenied, "PERMISSION_DENIED", kPermissionDenied)              \
+  ROW(kBadConfiguration, "BAD_CONFIGURATION", kFailedPrecondition)            \
+  ROW(kStateUnreadable, "STATE_UNREADABLE", kDataLoss)                        \
+  ROW(kInternal, "INTERNAL", kInternal)
+
+#define GPUPART_ENUMERATOR(reason, name, code) reason,
+enum class Reason { GPUPART_REASONS(GPUPART_ENUMERATOR) };
 
 std::vector<Reason> AllReasons();
 std::string ReasonName(Reason reason);

@@ -86,6 +86,8 @@ class Topology {
   Location LocationOf(const PciAddress& address) const;
   // The bridges above a device, nearest first.
   std::vector<PciAddress> BridgesAbove(const PciAddress& address) const;
+  // The upstream ports of the PCIe switches above a device, outermost first.
+  std::vector<const Device*> SwitchesAbove(const Device& device) const;
   // The downstream ports on the path between two devices; none unless it turns in a switch.
   std::vector<PciAddress> PortsBetween(const PciAddress& a, const PciAddress& b) const;
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "choose.h"
 #include "gpupart/base/text.h"
 #include "place.h"
 #include "room.h"

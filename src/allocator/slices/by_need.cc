@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <set>
 
-#include "choose.h"
 #include "mig_layout.h"
 #include "place.h"
 

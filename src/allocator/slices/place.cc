@@ -137,6 +137,10 @@ std::string Describe(const Product& product) {
   return absl::StrCat(product.type, " (", product.memory_mib, " MiB)");
 }
 
+std::string Scope(const SliceRequest& request) {
+  return request.model.empty() ? "this host" : "this host's GPUs of model " + Quote(request.model);
+}
+
 uint32_t FreeCount(const SliceSupply& supply, const Product& product,
                    const std::optional<Scheduler>& scheduler) {
   if (product.gpu->obstacle || !PartitionFor(supply, product).ok()) return 0;
@@ -158,9 +162,8 @@ std::optional<SliceChoice> Place(const SliceSupply& supply, const std::vector<Pr
   Slice slice = Draft(supply, product, scheduler);
   slice.mig = best->spot;
   if (VfsFor(product, slice) > 0) {
-    uint32_t index = 0;
-    while (!VfIsFree(*product.gpu, index)) ++index;
-    slice.vf_index = index;
+    slice.vf_index = 0;
+    while (!VfIsFree(*product.gpu, *slice.vf_index)) ++*slice.vf_index;
   }
   return SliceChoice{{{product.unit}, *PartitionFor(supply, product), ExplainPlace(supply, *best)},
                      std::move(slice)};
@@ -180,8 +183,7 @@ absl::Status RefuseForNow(const SliceSupply& supply, const std::vector<Product>&
                    obstacle->detail);
     }
     if (!described.insert(product.unit).second) continue;
-    gpus_by_cause[obstacle ? obstacle->detail : DescribeLimit(product, room.limit)].push_back(
-        address);
+    gpus_by_cause[obstacle ? obstacle->detail : DescribeLimit(product, room)].push_back(address);
   }
   std::vector<std::string> causes;
   causes.reserve(gpus_by_cause.size());

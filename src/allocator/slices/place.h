@@ -24,4 +24,11 @@ absl::Status RefuseForNow(const SliceSupply& supply, const std::vector<Product>&
 // "L40S-12Q (12288 MiB)"
 std::string Describe(const Product& product);
 
+// What a refusal says was searched: this host, or its GPUs of the request's model.
+std::string Scope(const SliceRequest& request);
+
+// The two halves of ChooseSlice.
+absl::StatusOr<SliceChoice> ChooseByName(const SliceSupply& supply, const SliceRequest& request);
+absl::StatusOr<SliceChoice> ChooseByNeed(const SliceSupply& supply, const SliceRequest& request);
+
 }  // namespace gpupart::slicing

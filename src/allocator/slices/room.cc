@@ -1,6 +1,7 @@
 #include "room.h"
 
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
 #include <absl/time/time.h>
 
 #include <algorithm>
@@ -12,7 +13,6 @@ namespace gpupart::slicing {
 namespace {
 
 using Kind = Slice::Kind;
-using Limit = Room::Limit;
 
 uint64_t Minus(uint64_t a, uint64_t b) { return a - std::min(a, b); }
 
@@ -37,17 +37,17 @@ const char* KindWords(Kind kind) {
   return kind == Kind::kTimeSlicedVgpu ? "time-sliced vGPUs" : "plain VFs";
 }
 
-// The rule that keeps the two off one GPU, if there is one.
-std::optional<Limit> Conflict(const Slice& a, const Slice& b) {
-  if (a.kind != b.kind) return Limit::kKind;
-  if (a.vf_count != b.vf_count) return Limit::kSize;
-  if (a.kind != Kind::kTimeSlicedVgpu) return std::nullopt;
-  if (a.scheduler != b.scheduler) return Limit::kScheduler;
+// The rule that keeps the two off one GPU, or null.
+const char* Conflict(const Slice& a, const Slice& b) {
+  constexpr const char* kOneSize = "it takes one size at a time, now that of {type}";
+  if (a.kind != b.kind) return "it has {kind}, which mix with no other kind";
+  if (a.vf_count != b.vf_count) return kOneSize;
+  if (a.kind != Kind::kTimeSlicedVgpu) return nullptr;
+  if (a.scheduler != b.scheduler) return "its vGPUs use another scheduler ({scheduler})";
   if ((a.memory_mib == 0 || b.memory_mib == 0) && a.vgpu_type_id != b.vgpu_type_id)
-    return Limit::kType;
-  if (a.mixed_sizes != b.mixed_sizes) return Limit::kSizeMode;
-  if (!a.mixed_sizes && a.memory_mib != b.memory_mib) return Limit::kSize;
-  return std::nullopt;
+    return "it takes one type at a time, now {type}";
+  if (a.mixed_sizes != b.mixed_sizes) return "it is in {mode}-size mode";
+  return !a.mixed_sizes && a.memory_mib != b.memory_mib ? kOneSize : nullptr;
 }
 
 // Series of one size draw on the same maximum.
@@ -66,35 +66,6 @@ bool MayMixSizes(const SliceSupply& supply, const Product& product,
          product.memory_mib > 0 && product.vgpu->max_instances_mixed > 0 &&
          (!scheduler || scheduler->policy != Scheduler::Policy::kFixedShare) &&
          !NeedsPartition(supply, product);
-}
-
-std::string LimitWords(const Product& product, Limit limit) {
-  const std::vector<Slice>& slices = product.gpu->slices;
-  switch (limit) {
-    case Limit::kKind:
-      return absl::StrCat("it has ", KindWords(slices.front().kind),
-                          ", which mix with no other kind");
-    case Limit::kScheduler:
-      return "its vGPUs use another scheduler (" + SchedulerWords(slices.front().scheduler) + ")";
-    case Limit::kSizeMode:
-      return absl::StrCat("it is in ", slices.front().mixed_sizes ? "mixed" : "equal",
-                          "-size mode");
-    case Limit::kSize:
-      return absl::StrCat("it takes one size at a time, now that of ", slices.front().type);
-    case Limit::kType:
-      return absl::StrCat("it takes one type at a time, now ", slices.front().type);
-    case Limit::kPartition:
-      return "Fabric Manager allows one time-sliced vGPU on it";
-    case Limit::kMemory:
-      return "too little memory is left, and it is never oversubscribed";
-    case Limit::kPlacements:
-      return "its other slices leave no placement open";
-    case Limit::kInstances:
-      return "the driver allows no more of this type";
-    case Limit::kVfs:
-      return "all its VFs are in use";
-  }
-  return "";
 }
 
 }  // namespace
@@ -143,27 +114,38 @@ Slice Draft(const SliceSupply& supply, const Product& product,
 Room RoomFor(const SliceSupply& supply, const Product& product, const Slice& draft) {
   const SliceableGpu& gpu = *product.gpu;
   for (const Slice& slice : gpu.slices) {
-    if (const std::optional<Limit> conflict = Conflict(slice, draft)) return {0, *conflict};
+    if (const char* conflict = Conflict(slice, draft)) return {0, conflict};
   }
   Room room = {.count = std::numeric_limits<uint32_t>::max()};
-  const auto cap = [&room](uint64_t count, Limit limit) {
+  const auto cap = [&room](uint64_t count, const char* limit) {
     if (count < room.count) room = {static_cast<uint32_t>(count), limit};
   };
-  if (NeedsPartition(supply, product)) cap(Minus(1, gpu.slices.size()), Limit::kPartition);
+  if (NeedsPartition(supply, product))
+    cap(Minus(1, gpu.slices.size()), "Fabric Manager allows one time-sliced vGPU on it");
   if (draft.memory_mib > 0 && TotalMemory(gpu.catalog) > 0)
-    cap(MemoryLeft(gpu) / draft.memory_mib, Limit::kMemory);
+    cap(MemoryLeft(gpu) / draft.memory_mib,
+        "too little memory is left, and it is never oversubscribed");
   if (product.profile != nullptr)
-    cap(MigLayout(gpu.catalog, gpu.slices).Room(*product.profile), Limit::kPlacements);
-  if (product.vgpu != nullptr) cap(InstancesLeft(product, draft), Limit::kInstances);
-  if (const uint32_t vfs = VfsFor(product, draft)) cap(Minus(vfs, gpu.slices.size()), Limit::kVfs);
+    cap(MigLayout(gpu.catalog, gpu.slices).Room(*product.profile),
+        "its other slices leave no placement open");
+  if (product.vgpu != nullptr)
+    cap(InstancesLeft(product, draft), "the driver allows no more of this type");
+  if (const uint32_t vfs = VfsFor(product, draft))
+    cap(Minus(vfs, gpu.slices.size()), "all its VFs are in use");
   return room;
 }
 
-std::string DescribeLimit(const Product& product, Limit limit) {
-  const uint64_t total = TotalMemory(product.gpu->catalog);
-  if (total == 0) return LimitWords(product, limit);
-  return absl::StrCat(LimitWords(product, limit), " (", MemoryLeft(*product.gpu), " of ", total,
-                      " MiB left)");
+std::string DescribeLimit(const Product& product, const Room& room) {
+  const SliceableGpu& gpu = *product.gpu;
+  const Slice first = gpu.slices.empty() ? Slice() : gpu.slices.front();
+  std::string text =
+      absl::StrReplaceAll(room.limit, {{"{kind}", KindWords(first.kind)},
+                                       {"{type}", first.type},
+                                       {"{scheduler}", SchedulerWords(first.scheduler)},
+                                       {"{mode}", first.mixed_sizes ? "mixed" : "equal"}});
+  const uint64_t total = TotalMemory(gpu.catalog);
+  if (total > 0) absl::StrAppend(&text, " (", MemoryLeft(gpu), " of ", total, " MiB left)");
+  return text;
 }
 
 absl::Status CheckScheduler(const Product& product, const std::optional<Scheduler>& scheduler) {

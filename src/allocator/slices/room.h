@@ -13,29 +13,16 @@ Slice Draft(const SliceSupply& supply, const Product& product,
             const std::optional<Scheduler>& scheduler);
 
 struct Room {
-  enum class Limit {
-    kKind,
-    kScheduler,
-    kSizeMode,
-    kSize,
-    kType,
-    kPartition,
-    kMemory,
-    kPlacements,
-    kInstances,
-    kVfs
-  };
-
-  // How many more slices fit, and the rule that says so.
+  // How many more slices fit, and the rule that says so, with blanks for DescribeLimit to fill.
   uint32_t count = 0;
-  Limit limit = Limit::kKind;
+  const char* limit = "";
 };
 
 // The room for slices like `draft`. It ignores the GPU's obstacle.
 Room RoomFor(const SliceSupply& supply, const Product& product, const Slice& draft);
 
 // Why the GPU takes no more, with its memory figures. It does not name the GPU.
-std::string DescribeLimit(const Product& product, Room::Limit limit);
+std::string DescribeLimit(const Product& product, const Room& room);
 
 // Whether the GPU can be given this scheduler.
 absl::Status CheckScheduler(const Product& product, const std::optional<Scheduler>& scheduler);

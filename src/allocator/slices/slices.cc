@@ -2,21 +2,12 @@
 
 #include <algorithm>
 
-#include "choose.h"
 #include "gpupart/base/text.h"
 #include "mig_layout.h"
 #include "place.h"
 #include "room.h"
 
 namespace gpupart {
-namespace slicing {
-
-std::string Scope(const SliceRequest& request) {
-  return request.model.empty() ? "this host" : "this host's GPUs of model " + Quote(request.model);
-}
-
-}  // namespace slicing
-
 namespace {
 
 using slicing::Product;
@@ -60,8 +51,7 @@ absl::Status CheckPlace(const SliceSupply& supply, size_t unit, const Slice& sli
                  "it is ", gpu.obstacle->detail);
   }
   const slicing::Room room = slicing::RoomFor(supply, *product, slice);
-  if (room.count == 0)
-    return Error(Reason::kNoCapacity, slicing::DescribeLimit(*product, room.limit));
+  if (room.count == 0) return Error(Reason::kNoCapacity, slicing::DescribeLimit(*product, room));
   if ((slice.mig &&
        !slicing::MigLayout(gpu.catalog, gpu.slices).Fits(*product->profile, *slice.mig)) ||
       (slice.vf_index && !slicing::VfIsFree(gpu, *slice.vf_index))) {
