@@ -9,7 +9,6 @@
 #include "device.h"
 #include "fabric.h"
 #include "gpu_models.h"
-#include "health_layout.h"
 #include "layout.h"
 #include "nvidia_driver.h"
 #include "sysfs_tree.h"
@@ -186,10 +185,9 @@ void AddPciTree(Transaction& files, const std::map<PciAddress, Device>& devices)
 // By UUID, since the mode follows the part.
 std::set<std::string> GpusThatBootInMigMode(const Transaction& files) {
   std::set<std::string> uuids;
-  for (const std::string& name : files.List(layout::kGpuStates)) {
-    const std::optional<Device> gpu = LoadDevice(files, name);
-    if (gpu && ModelOf(gpu->spec).stores_mig_mode && LoadGpuState(files, name).pending_mig_mode) {
-      uuids.insert(gpu->spec.uuid);
+  for (const Device& gpu : LoadDevices(files, layout::kGpuStates)) {
+    if (ModelOf(gpu.spec).stores_mig_mode && LoadGpuState(files, gpu.name).pending_mig_mode) {
+      uuids.insert(gpu.spec.uuid);
     }
   }
   return uuids;

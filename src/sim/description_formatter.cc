@@ -9,8 +9,6 @@
 namespace gpupart::sim {
 namespace {
 
-constexpr const char* kGenerationNames[] = {"none", "ampere", "hopper", "blackwell"};
-
 std::string FormatDirectives(const HostDescription& host) {
   const HostDescription defaults;
   std::string text = absl::StrCat("host ", host.name, "\n");

@@ -35,6 +35,12 @@ bool Store(const std::optional<Value>& value, Field& field) {
   return value.has_value();
 }
 
+template <typename Field, typename Value>
+bool Store(const absl::StatusOr<Value>& value, Field& field) {
+  if (value.ok()) field = *value;
+  return value.ok();
+}
+
 bool ParseOptionalId(Text text, std::optional<uint32_t>& id) {
   id.reset();
   return text == kNone || Store(ParseDecimal(text, kMaxId), id.emplace());
@@ -73,10 +79,8 @@ bool ParseList(Text text, std::vector<Item>& items, const Parser& parse_item) {
 
 template <typename Item, typename Formatter>
 std::string FormatList(const std::vector<Item>& items, const Formatter& format_item) {
-  std::vector<std::string> words;
-  words.reserve(items.size());
-  for (const Item& item : items) words.push_back(format_item(item));
-  return OrNone(absl::StrJoin(words, ","));
+  const auto append = [&](std::string* out, const Item& item) { *out += format_item(item); };
+  return OrNone(absl::StrJoin(items, ",", append));
 }
 
 bool ParseListedName(Text text, std::string& name) {
@@ -138,10 +142,38 @@ std::string FormatSriov(const Function& function) {
   return absl::StrCat(function.sriov->total_vfs, ":", function.sriov->enabled_vfs);
 }
 
+// A serial number as lspci prints it: 48-b0-2d-ff-ff-01-02-03.
+std::optional<uint64_t> ParseSerial(Text text) {
+  const Words bytes = absl::StrSplit(text, '-');
+  if (bytes.size() != 8) return std::nullopt;
+  uint64_t serial = 0;
+  for (const Text digits : bytes) {
+    const auto byte = ParseHex(digits, 2);
+    if (!byte) return std::nullopt;
+    serial = serial << 8 | *byte;
+  }
+  return serial;
+}
+
+std::string FormatSerial(uint64_t serial) {
+  std::string text;
+  for (int shift = 56; shift >= 0; shift -= 8) {
+    absl::StrAppendFormat(&text, "%02x%s", serial >> shift & 0xff, shift > 0 ? "-" : "");
+  }
+  return text;
+}
+
 bool ParseRootBus(Text text, Function& function) {
   const auto address = PciAddress::Parse(absl::StrCat(text, ":00.0"));
   if (address.ok()) function.root_bus = absl::StrFormat("%04x:%02x", address->domain, address->bus);
   return address.ok();
+}
+
+template <typename Enum>
+Key EnumKey(const char* name, const char* expected, Enum Function::*field,
+            std::span<const char* const> names) {
+  return {name, expected, [=](Text v, Function& f) { return ParseEnum(v, names, f.*field); },
+          [=](const Function& f) { return names[static_cast<int>(f.*field)]; }};
 }
 
 }  // namespace
@@ -172,26 +204,6 @@ bool IsPlainName(Text name) {
          std::ranges::all_of(name, [](char c) {
            return absl::ascii_isalnum(c) || Text("._-+").find(c) != Text::npos;
          });
-}
-
-std::optional<uint64_t> ParseSerial(Text text) {
-  const Words bytes = absl::StrSplit(text, '-');
-  if (bytes.size() != 8) return std::nullopt;
-  uint64_t serial = 0;
-  for (const Text digits : bytes) {
-    const auto byte = ParseHex(digits, 2);
-    if (!byte) return std::nullopt;
-    serial = serial << 8 | *byte;
-  }
-  return serial;
-}
-
-std::string FormatSerial(uint64_t serial) {
-  std::string text;
-  for (int shift = 56; shift >= 0; shift -= 8) {
-    absl::StrAppendFormat(&text, "%02x%s", serial >> shift & 0xff, shift > 0 ? "-" : "");
-  }
-  return text;
 }
 
 void SetInheritedDefaults(const Function* parent, Function& function) {
@@ -253,14 +265,7 @@ const std::vector<Key>& FunctionKeys() {
       {"persistence", "on or off",
        [](Text v, Function& f) { return ParseSwitch(v, f.persistence_mode); },
        [](const Function& f) -> std::string { return f.persistence_mode ? "on" : "off"; }},
-      {"vgpu", "mdev, mdev-vfs, vendor or none",
-       [](Text v, Function& f) {
-         const auto* name = std::ranges::find(kVgpuNames, v);
-         if (name == std::end(kVgpuNames)) return false;
-         f.vgpu = static_cast<VgpuInterface>(name - kVgpuNames);
-         return true;
-       },
-       [](const Function& f) -> std::string { return kVgpuNames[static_cast<int>(f.vgpu)]; }},
+      EnumKey("vgpu", "mdev, mdev-vfs, vendor or none", &Function::vgpu, kVgpuNames),
       {"subsystem", "two hexadecimal ids as 10de:16c1",
        [](Text v, Function& f) {
          return ParseIdPair(v, f.subsystem_vendor_id, f.subsystem_device_id);
@@ -272,14 +277,7 @@ const std::vector<Key>& FunctionKeys() {
        [](Text v, Function& f) { return Store(ParseHex(v, 2), f.revision); },
        [](const Function& f) { return absl::StrFormat("%02x", f.revision); }},
       {"root", "a root bus as 0000:15", ParseRootBus, [](const Function& f) { return f.root_bus; }},
-      {"port", "root, upstream, downstream or none",
-       [](Text v, Function& f) {
-         const auto* name = std::ranges::find(kPortNames, v);
-         if (name == std::end(kPortNames)) return false;
-         f.port_type = static_cast<PortType>(name - kPortNames);
-         return true;
-       },
-       [](const Function& f) -> std::string { return kPortNames[static_cast<int>(f.port_type)]; }},
+      EnumKey("port", "root, upstream, downstream or none", &Function::port_type, kPortNames),
       {"bars", "a list as 0:16M:32:np,2:128G, with each index from 0 to 5 at most once",
        [](Text v, Function& f) {
          std::set<uint32_t> indexes;
@@ -326,20 +324,14 @@ const std::vector<Key>& FunctionKeys() {
        [](Text v, Function& f) { return Store(ParseHex(v, 4), f.vf_device_id); },
        [](const Function& f) { return absl::StrFormat("%04x", f.vf_device_id); }},
       {"physfn", "a PCI address as 0000:3b:00.0",
-       [](Text v, Function& f) {
-         const auto address = PciAddress::Parse(v);
-         if (address.ok()) f.physical_function = *address;
-         return address.ok();
-       },
+       [](Text v, Function& f) { return Store(PciAddress::Parse(v), f.physical_function); },
        [](const Function& f) {
          return f.physical_function ? f.physical_function->ToString() : "";
        }},
       {"nvlink", "a list of PCI addresses as 0000:3b:00.0,0000:4c:00.0",
        [](Text v, Function& f) {
          for (const Text each : absl::StrSplit(v, ',')) {
-           const auto address = PciAddress::Parse(each);
-           if (!address.ok()) return false;
-           f.nvlink_peers.push_back(*address);
+           if (!Store(PciAddress::Parse(each), f.nvlink_peers.emplace_back())) return false;
          }
          return true;
        },
@@ -372,11 +364,7 @@ const std::vector<Key>& FunctionKeys() {
        },
        [](const Function& f) { return OrNone(absl::StrJoin(f.rdma_devices, ",")); }},
       {"guid", "a port GUID of 16 hexadecimal digits, as 0x0002c90300000021",
-       [](Text v, Function& f) {
-         const absl::StatusOr<Guid> guid = ParseGuid(v);
-         if (guid.ok()) f.guid = *guid;
-         return guid.ok();
-       },
+       [](Text v, Function& f) { return Store(ParseGuid(v), f.guid); },
        [](const Function& f) { return f.guid ? GuidText(*f.guid) : ""; }},
       {"mdev", "a list of types and their instances as nvidia-1145:4",
        [](Text v, Function& f) {

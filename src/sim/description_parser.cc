@@ -137,18 +137,10 @@ class Parser {
   }
 
   bool SetFabric(const Words& values) {
-    static const std::map<std::string, FabricGeneration> generations = {
-        {"none", FabricGeneration::kNone},
-        {"ampere", FabricGeneration::kAmpere},
-        {"hopper", FabricGeneration::kHopper},
-        {"blackwell", FabricGeneration::kBlackwell}};
     host_.fabric_connect_v1_only = std::ranges::count(values, "connect=v1") > 0;
     host_.fabric_vgpu_mode = std::ranges::count(values, "mode=vgpu") > 0;
     if (values.size() != 1U + host_.fabric_connect_v1_only + host_.fabric_vgpu_mode) return false;
-    const auto generation = generations.find(absl::AsciiStrToLower(values[0]));
-    if (generation == generations.end()) return false;
-    host_.fabric = generation->second;
-    return true;
+    return ParseEnum(absl::AsciiStrToLower(values[0]), kGenerationNames, host_.fabric);
   }
 
   bool AddPartition(const Words& values) {

@@ -51,6 +51,14 @@ std::optional<Device> LoadDevice(const Transaction& files, const std::string& na
   return Device{std::move(alone->functions[0]), name, parts[0], parts[1], minor};
 }
 
+std::vector<Device> LoadDevices(const Transaction& files, const std::string& folder) {
+  std::vector<Device> devices;
+  for (const std::string& name : files.List(folder)) {
+    if (auto device = LoadDevice(files, name)) devices.push_back(*std::move(device));
+  }
+  return devices;
+}
+
 absl::StatusOr<Device> RequireDevice(const Transaction& files, const PciAddress& address) {
   if (auto device = LoadDevice(files, address.ToString())) return *std::move(device);
   return Error(Reason::kUnknownDevice, "the simulated host has no device ", address.ToString());
@@ -150,11 +158,7 @@ bool IsGroupUsedByVm(const Transaction& files, std::optional<uint32_t> group) {
 }
 
 std::vector<Device> GroupMembers(const Transaction& files, uint32_t group) {
-  std::vector<Device> members;
-  for (const std::string& name : files.List(absl::StrCat(layout::kGroups, group, "/devices"))) {
-    if (auto member = LoadDevice(files, name)) members.push_back(*std::move(member));
-  }
-  return members;
+  return LoadDevices(files, absl::StrCat(layout::kGroups, group, "/devices"));
 }
 
 bool IsViable(const Transaction& files, uint32_t group) {

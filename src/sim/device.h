@@ -34,6 +34,8 @@ struct Device {
 void SaveDevice(Transaction& files, const Device& device);
 // `name` may be any text.
 std::optional<Device> LoadDevice(const Transaction& files, const std::string& name);
+// Those that the entries of a folder name, in address order.
+std::vector<Device> LoadDevices(const Transaction& files, const std::string& folder);
 absl::StatusOr<Device> RequireDevice(const Transaction& files, const PciAddress& address);
 // The host as it booted.
 absl::StatusOr<HostDescription> LoadHost(const Transaction& files);

@@ -155,6 +155,14 @@ absl::Status WithHardware(const std::string& dir, const Transaction::Body& body)
   return absl::OkStatus();
 }
 
+absl::Status WithDevice(const std::string& dir, const PciAddress& address,
+                        const std::function<absl::Status(Transaction&, const Device&)>& body) {
+  return WithHardware(dir, [&](Transaction& files) {
+    ASSIGN_OR_RETURN(const Device device, RequireDevice(files, address));
+    return body(files, device);
+  });
+}
+
 int SetOverride(Transaction& files, const Device& device, const std::string& value) {
   if (value.size() >= kPageSize - 1) return EINVAL;
   const std::string name = value.substr(0, value.find_first_of(std::string{'\n', '\0'}));
@@ -290,11 +298,8 @@ int LoadDriver(Transaction& files, const std::string& module) {
     if (absl::StrReplaceAll(driver, {{"-", "_"}}) != with_underscores) continue;
     AddDriver(files, driver);
     // A new driver is offered every device that has none.
-    for (const std::string& name : files.List(layout::kFunctions)) {
-      const auto device = LoadDevice(files, name);
-      if (device && !IsUnbinding(files, name) && Matches(files, *device, driver)) {
-        Probe(files, *device);
-      }
+    for (const Device& device : LoadDevices(files, layout::kFunctions)) {
+      if (!IsUnbinding(files, device.name) && Matches(files, device, driver)) Probe(files, device);
     }
     return 0;
   }

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "description_keys.h"
 #include "gpu_state.h"
 #include "layout.h"
 
@@ -148,9 +149,8 @@ void StartFabricManager(Transaction& files, State state) {
 }
 
 State FabricManagerStateOf(const Transaction& files) {
-  const auto* name = std::ranges::find(kStateNames, files.ReadLine(layout::kFabricState));
-  if (name == std::end(kStateNames)) return State::kStopped;
-  const auto state = static_cast<State>(name - kStateNames);
+  State state = State::kStopped;
+  if (!ParseEnum(files.ReadLine(layout::kFabricState), kStateNames, state)) return state;
   int64_t started = 0;
   const bool gave_up = state == State::kRestartMode &&
                        absl::SimpleAtoi(files.ReadLine(layout::kFabricStarted), &started) &&

@@ -60,40 +60,24 @@ GpuModel WithVgpus(GpuModel model, const char* label, char series, uint32_t id,
 
 // The L40S comes first. Only its vGPU type ids are NVIDIA's.
 const std::vector<GpuModel>& Models() {
+  static const auto a100 = SevenSlices({{{4864, 5}, {9856, 10}, {19968, 20}, {40192, 40}}});
+  static const auto a100d = SevenSlices({{{9856, 10}, {19968, 20}, {40192, 40}, {80384, 80}}});
+  static const auto a30 = FourSlices({{{5952, 6}, {11968, 12}, {24064, 24}}});
+  static const auto h100 = SevenSlices({{{9984, 10}, {20096, 20}, {40448, 40}, {81152, 80}}});
+  static const auto h200 = SevenSlices({{{16384, 18}, {33024, 35}, {71168, 71}, {143360, 141}}});
+  static const auto b200 = SevenSlices({{{20992, 23}, {45312, 45}, {91136, 90}, {182784, 180}}});
   static const std::vector<GpuModel> models = {
       WithVgpus({{0x26b9}, 46068, 48}, "L40S", 'Q', 1147, {1, 2, 3, 4, 6, 8, 12, 16, 24, 48}),
-      WithVgpus({{0x20b0, 0x20f1},
-                 40960,
-                 40,
-                 true,
-                 SevenSlices({{{4864, 5}, {9856, 10}, {19968, 20}, {40192, 40}}})},
-                "A100", 'C', 2000, {4, 5, 8, 10, 20, 40}),
-      WithVgpus({{0x20b2, 0x20b5},
-                 81920,
-                 80,
-                 true,
-                 SevenSlices({{{9856, 10}, {19968, 20}, {40192, 40}, {80384, 80}}})},
-                "A100D", 'C', 2100, {4, 8, 10, 16, 20, 40, 80}),
-      WithVgpus({{0x20b7}, 24576, 24, true, FourSlices({{{5952, 6}, {11968, 12}, {24064, 24}}})},
-                "A30", 'C', 2200, {4, 6, 8, 12, 24}),
-      WithVgpus({{0x2330, 0x2331},
-                 81559,
-                 80,
-                 false,
-                 SevenSlices({{{9984, 10}, {20096, 20}, {40448, 40}, {81152, 80}}})},
-                "H100", 'C', 2300, {4, 8, 10, 16, 20, 40, 80}),
-      WithVgpus({{0x2335, 0x233b},
-                 143771,
-                 141,
-                 false,
-                 SevenSlices({{{16384, 18}, {33024, 35}, {71168, 71}, {143360, 141}}})},
-                "H200", 'C', 2400, {7, 14, 17, 28, 35, 70, 141}),
-      WithVgpus({{0x2901},
-                 183359,
-                 180,
-                 false,
-                 SevenSlices({{{20992, 23}, {45312, 45}, {91136, 90}, {182784, 180}}})},
-                "B200", 'C', 2500, {9, 18, 36, 45, 90, 180}),
+      WithVgpus({{0x20b0, 0x20f1}, 40960, 40, true, a100}, "A100", 'C', 2000,
+                {4, 5, 8, 10, 20, 40}),
+      WithVgpus({{0x20b2, 0x20b5}, 81920, 80, true, a100d}, "A100D", 'C', 2100,
+                {4, 8, 10, 16, 20, 40, 80}),
+      WithVgpus({{0x20b7}, 24576, 24, true, a30}, "A30", 'C', 2200, {4, 6, 8, 12, 24}),
+      WithVgpus({{0x2330, 0x2331}, 81559, 80, false, h100}, "H100", 'C', 2300,
+                {4, 8, 10, 16, 20, 40, 80}),
+      WithVgpus({{0x2335, 0x233b}, 143771, 141, false, h200}, "H200", 'C', 2400,
+                {7, 14, 17, 28, 35, 70, 141}),
+      WithVgpus({{0x2901}, 183359, 180, false, b200}, "B200", 'C', 2500, {9, 18, 36, 45, 90, 180}),
   };
   return models;
 }

@@ -4,7 +4,6 @@
 
 #include "description_keys.h"
 #include "device.h"
-#include "health_layout.h"
 #include "layout.h"
 
 namespace gpupart::sim {
@@ -53,21 +52,16 @@ GpuState LoadGpuState(const Transaction& files, const std::string& gpu) {
 }
 
 void SaveGpuState(Transaction& files, const std::string& gpu, const GpuState& state) {
-  if (state == GpuState()) {
-    files.Remove(layout::kGpuStates + gpu);
-  } else {
-    files.Put(layout::kGpuStates + gpu, Format(state));
-  }
+  files.PutOrRemove(state != GpuState(), layout::kGpuStates + gpu, Format(state));
 }
 
 void CheckMemoryForSlice(Transaction& files, const std::string& gpu) {
-  if (ParseDecimal(files.ReadLine(layout::kRowRemaps + gpu), UINT32_MAX).value_or(0) == 0) return;
+  if (files.ReadNumber(layout::kRowRemaps + gpu) == 0) return;
   RecordViolation(files, "a slice was cut from " + gpu + ", which has bad memory");
 }
 
 uint32_t NextSerial(Transaction& files) {
-  const uint32_t serial =
-      ParseDecimal(files.ReadLine(layout::kLastSerial), UINT32_MAX).value_or(0) + 1;
+  const uint32_t serial = files.ReadNumber(layout::kLastSerial) + 1;
   files.PutLine(layout::kLastSerial, serial);
   return serial;
 }

@@ -13,7 +13,6 @@
 #include "device.h"
 #include "driver_core.h"
 #include "gpupart/base/files.h"
-#include "health_layout.h"
 #include "layout.h"
 
 namespace gpupart::sim {
@@ -23,17 +22,14 @@ constexpr size_t kLongestText = 1024;
 // An escaped byte takes four.
 constexpr off_t kLongestRecord = 5 * kLongestText;
 
-absl::Status OnDevice(const Machine& machine, const PciAddress& address,
-                      const std::function<absl::Status(Transaction&, const Device&)>& action) {
-  return WithHardware(machine.dir(), [&](Transaction& files) {
-    ASSIGN_OR_RETURN(const Device device, RequireDevice(files, address));
-    return action(files, device);
-  });
-}
-
 absl::Status RequireSimulatedKernel(const Transaction& files) {
   if (!files.Exists(layout::kRealKernel)) return absl::OkStatus();
   return Error(Reason::kUnsupported, "this machine stands on a real kernel; make the fault there");
+}
+
+absl::Status RequireNvidiaGpu(const Device& device) {
+  if (IsNvidiaGpu(device.spec)) return absl::OkStatus();
+  return Error(Reason::kInvalidRequest, device.name, " is not an NVIDIA GPU");
 }
 
 // The number after that of the last record, which reads "4,17,58110921,-;text".
@@ -84,10 +80,8 @@ absl::Status WriteKernelLog(const Machine& machine, const std::string& text) {
 
 absl::Status InjectXid(const Machine& machine, const PciAddress& gpu, uint32_t xid,
                        const std::string& text) {
-  return OnDevice(machine, gpu, [&](Transaction& files, const Device& device) {
-    if (!IsNvidiaGpu(device.spec)) {
-      return Error(Reason::kInvalidRequest, device.name, " is not an NVIDIA GPU");
-    }
+  return WithDevice(machine.dir(), gpu, [&](Transaction& files, const Device& device) {
+    RETURN_IF_ERROR(RequireNvidiaGpu(device));
     return Append(files,
                   absl::StrCat("NVRM: Xid (PCI:", device.name.substr(0, device.name.find('.')),
                                "): ", xid, ", pid='<unknown>', name=<unknown>, ",
@@ -97,7 +91,7 @@ absl::Status InjectXid(const Machine& machine, const PciAddress& gpu, uint32_t x
 
 absl::Status InjectSxid(const Machine& machine, const PciAddress& nvswitch, uint32_t sxid,
                         const std::string& text) {
-  return OnDevice(machine, nvswitch, [&](Transaction& files, const Device& device) {
+  return WithDevice(machine.dir(), nvswitch, [&](Transaction& files, const Device& device) {
     if (!IsNvSwitch(device.spec)) {
       return Error(Reason::kInvalidRequest, device.name, " is not an NVSwitch");
     }
@@ -119,7 +113,7 @@ absl::Status InjectAer(const Machine& machine, const PciAddress& address, AerSev
                                    {"aer_dev_nonfatal", "CmpltTO", "TOTAL_ERR_NONFATAL"},
                                    {"aer_dev_fatal", "DLP", "TOTAL_ERR_FATAL"}};
   const Counter& counter = kCounters[static_cast<size_t>(severity)];
-  return OnDevice(machine, address, [&](Transaction& files, const Device& device) {
+  return WithDevice(machine.dir(), address, [&](Transaction& files, const Device& device) {
     RETURN_IF_ERROR(RequireSimulatedKernel(files));
     const std::string before = files.ReadLine(device.Attribute(counter.file));
     uint64_t total = 0;
@@ -132,7 +126,7 @@ absl::Status InjectAer(const Machine& machine, const PciAddress& address, AerSev
 }
 
 absl::Status SetLinkWidth(const Machine& machine, const PciAddress& address, uint32_t lanes) {
-  return OnDevice(machine, address, [&](Transaction& files, const Device& device) {
+  return WithDevice(machine.dir(), address, [&](Transaction& files, const Device& device) {
     RETURN_IF_ERROR(RequireSimulatedKernel(files));
     if (device.spec.link_width == 0) {
       return Error(Reason::kInvalidRequest, device.name,
@@ -148,7 +142,7 @@ absl::Status SetLinkWidth(const Machine& machine, const PciAddress& address, uin
 }
 
 absl::Status SetDeviceUnplugged(const Machine& machine, const PciAddress& address, bool unplugged) {
-  return OnDevice(machine, address, [&](Transaction& files, const Device& device) {
+  return WithDevice(machine.dir(), address, [&](Transaction& files, const Device& device) {
     RETURN_IF_ERROR(RequireSimulatedKernel(files));
     files.Remove(layout::kPciDevices + device.name);
     if (!unplugged) files.Link(layout::kPciDevices + device.name, device.path);
@@ -157,10 +151,8 @@ absl::Status SetDeviceUnplugged(const Machine& machine, const PciAddress& addres
 }
 
 absl::Status SetRowRemap(const Machine& machine, const PciAddress& gpu, RowRemap state) {
-  return OnDevice(machine, gpu, [&](Transaction& files, const Device& device) {
-    if (!IsNvidiaGpu(device.spec)) {
-      return Error(Reason::kInvalidRequest, device.name, " is not an NVIDIA GPU");
-    }
+  return WithDevice(machine.dir(), gpu, [&](Transaction& files, const Device& device) {
+    RETURN_IF_ERROR(RequireNvidiaGpu(device));
     files.PutLine(layout::kRowRemaps + device.name, static_cast<int>(state));
     return absl::OkStatus();
   });

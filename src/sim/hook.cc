@@ -89,6 +89,21 @@ absl::Status Record(const Transaction& files, const Operation& operation) {
   return absl::OkStatus();
 }
 
+absl::Status CheckOperationName(const std::string& name) {
+  const std::vector<std::string> names = {
+      "override",        "unbind",          "bind",        "probe",       "reset_method",
+      "reset",           "chown",           "load_module", "acs",         "sriov_numvfs",
+      "sriov_autoprobe", "sriov_manage",    "mdev_create", "mdev_remove", "vgpu_type",
+      "persistence",     "mig_mode",        "gi_create",   "gi_destroy",  "ci_create",
+      "ci_destroy",      "mixed_sizes",     "scheduler",   "activate",    "deactivate",
+      "set_activated",   "list_partitions", "nvml_query",  "vf_guid",     "vf_state",
+      "vf_mac",          "vf_vlan",         "vf_spoofchk", "vf_trust",    "pkey_join",
+      "pkey_leave",      "pkey_members",    "unbind_lock"};
+  if (std::ranges::count(names, name) > 0) return absl::OkStatus();
+  return Error(Reason::kInvalidRequest, "there is no operation ", Quote(name), "; use one of ",
+               absl::StrJoin(names, ", "));
+}
+
 void Kill(pid_t victim) {
   if (victim > 0) kill(victim, SIGKILL);
   kill(getpid(), SIGKILL);
@@ -122,9 +137,8 @@ class Passage {
       fault_ = *std::move(fault);
     }
     if (Has(Effect::kHang)) hang_epoch_ = files.ReadLine(layout::kFaultsCleared);
-    latency_ = std::chrono::milliseconds(
-        ParseDecimal(files.ReadLine(layout::kLatencies + call_.operation.name), INT_MAX)
-            .value_or(0));
+    latency_ =
+        std::chrono::milliseconds(files.ReadNumber(layout::kLatencies + call_.operation.name));
     const bool acts = !Has(Effect::kFail) && !Has(Effect::kIgnore) && !Has(Effect::kKillBefore);
     if (acts && latency_.count() == 0) result_ = Attempt(files);
     if (result_ == kMustWait) boot_id_ = files.ReadLine(layout::kBootId);
@@ -195,22 +209,7 @@ absl::StatusOr<int> Perform(const std::string& dir, const Call& call) {
   return Passage(dir, call).Run();
 }
 
-absl::Status CheckOperationName(const std::string& name) {
-  const std::vector<std::string> names = {
-      "override",        "unbind",          "bind",        "probe",       "reset_method",
-      "reset",           "chown",           "load_module", "acs",         "sriov_numvfs",
-      "sriov_autoprobe", "sriov_manage",    "mdev_create", "mdev_remove", "vgpu_type",
-      "persistence",     "mig_mode",        "gi_create",   "gi_destroy",  "ci_create",
-      "ci_destroy",      "mixed_sizes",     "scheduler",   "activate",    "deactivate",
-      "set_activated",   "list_partitions", "nvml_query",  "vf_guid",     "vf_state",
-      "vf_mac",          "vf_vlan",         "vf_spoofchk", "vf_trust",    "pkey_join",
-      "pkey_leave",      "pkey_members",    "unbind_lock"};
-  if (std::ranges::count(names, name) > 0) return absl::OkStatus();
-  return Error(Reason::kInvalidRequest, "there is no operation ", Quote(name), "; use one of ",
-               absl::StrJoin(names, ", "));
-}
-
-absl::Status AddFault(Transaction& files, const Fault& fault) {
+absl::Status Machine::AddFault(const Fault& fault) const {
   RETURN_IF_ERROR(CheckOperationName(fault.operation.name));
   Fault stored = fault;
   std::string& target = stored.operation.target;
@@ -221,29 +220,44 @@ absl::Status AddFault(Transaction& files, const Fault& fault) {
         Reason::kInvalidRequest, Quote(target),
         " is not a target; give a PCI address, a group, a partition id, a module or a pkey");
   }
-  if (stored.times != 0) {
-    files.Put(layout::kFaults, files.Read(layout::kFaults).value_or("") + FormatFault(stored));
-  }
-  return absl::OkStatus();
-}
-
-void ClearFaults(Transaction& files) {
-  files.Remove(layout::kFaults);
-  files.PutLine(layout::kFaultsCleared,
-                ParseDecimal(files.ReadLine(layout::kFaultsCleared), UINT64_MAX).value_or(0) + 1);
-}
-
-std::vector<Operation> TakeOperations(Transaction& files) {
-  std::vector<Operation> operations;
-  for (const char* path : {layout::kOlderOperations, layout::kOperations}) {
-    const std::string log = files.Read(path).value_or("");
-    for (const absl::string_view line : absl::StrSplit(log, '\n', absl::SkipEmpty())) {
-      std::pair<std::string, std::string> parts = absl::StrSplit(line, absl::MaxSplits(' ', 1));
-      operations.push_back({std::move(parts.first), std::move(parts.second)});
+  return WithHardware(dir_, [&](Transaction& files) {
+    if (stored.times != 0) {
+      files.Put(layout::kFaults, files.Read(layout::kFaults).value_or("") + FormatFault(stored));
     }
-    files.Remove(path);
-  }
-  return operations;
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Machine::ClearFaults() const {
+  return WithHardware(dir_, [](Transaction& files) {
+    files.Remove(layout::kFaults);
+    files.PutLine(layout::kFaultsCleared, files.ReadNumber(layout::kFaultsCleared) + 1);
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Machine::SetLatency(const std::string& operation, int milliseconds) const {
+  RETURN_IF_ERROR(CheckOperationName(operation));
+  if (milliseconds < 0) return Error(Reason::kInvalidRequest, "a latency cannot be negative");
+  return WithHardware(dir_, [&](Transaction& files) {
+    files.PutLine(layout::kLatencies + operation, milliseconds);
+    return absl::OkStatus();
+  });
+}
+
+std::vector<Operation> Machine::TakeOperations() const {
+  return Observe(dir_, [](Transaction& files) {
+    std::vector<Operation> operations;
+    for (const char* path : {layout::kOlderOperations, layout::kOperations}) {
+      const std::string log = files.Read(path).value_or("");
+      for (const absl::string_view line : absl::StrSplit(log, '\n', absl::SkipEmpty())) {
+        std::pair<std::string, std::string> parts = absl::StrSplit(line, absl::MaxSplits(' ', 1));
+        operations.push_back({std::move(parts.first), std::move(parts.second)});
+      }
+      files.Remove(path);
+    }
+    return operations;
+  });
 }
 
 }  // namespace gpupart::sim

@@ -31,9 +31,4 @@ struct Call {
 // The code that the caller sees. An error if the machine is gone, or rebooted during the call.
 absl::StatusOr<int> Perform(const std::string& dir, const Call& call);
 
-absl::Status CheckOperationName(const std::string& name);
-absl::Status AddFault(Transaction& files, const Fault& fault);
-void ClearFaults(Transaction& files);
-std::vector<Operation> TakeOperations(Transaction& files);
-
 }  // namespace gpupart::sim

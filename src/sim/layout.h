@@ -30,6 +30,7 @@ inline constexpr char kDrivers[] = "root/sys/bus/pci/drivers/";
 inline constexpr char kGroups[] = "root/sys/kernel/iommu_groups/";
 inline constexpr char kGroupNodes[] = "root/dev/vfio/";
 inline constexpr char kNvidiaProcFiles[] = "root/proc/driver/nvidia/gpus/";
+inline constexpr char kKernelLog[] = "root/dev/kmsg";
 inline constexpr char kModeSetting[] = "root/sys/module/nvidia_drm/parameters/modeset";
 
 inline constexpr char kState[] = "state";
@@ -65,6 +66,8 @@ inline constexpr char kFabricVfs[] = "state/fabric_vf/";
 // Of a NIC's VF, and of the NIC.
 inline constexpr char kVfSettings[] = "state/vf_settings/";
 inline constexpr char kEmbeddedSwitches[] = "state/embedded_switch/";
+// The number of a RowRemap.
+inline constexpr char kRowRemaps[] = "state/row_remap/";
 // Whose data it holds.
 inline constexpr char kTenantData[] = "state/tenant_data/";
 // Keeps the configuration space that it had.

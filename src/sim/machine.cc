@@ -75,17 +75,6 @@ absl::StatusOr<std::string> Build(const std::string& dir, const std::string& des
   return path;
 }
 
-// What `look` finds; an empty value if the machine is gone.
-template <typename Look>
-auto Observe(const std::string& dir, const Look& look) {
-  std::invoke_result_t<Look, Transaction&> result{};
-  WithHardware(dir, [&](Transaction& files) {
-    result = look(files);
-    return absl::OkStatus();
-  }).IgnoreError();
-  return result;
-}
-
 template <typename Result>
 Result ObserveDevice(const std::string& dir, const PciAddress& address,
                      Result (*look)(const Transaction&, const Device&)) {
@@ -144,15 +133,9 @@ std::vector<std::string> DescribeDifferences(const Transaction& files, const Dev
       compare("ACS control", absl::StrCat(absl::Hex(LoadWord(config, *at))),
               absl::StrCat(absl::Hex(spec.acs->control)));
     }
+    if (spec.sriov) DescribeVfs(files, device, listed_vfs, found);
   }
-  if (spec.sriov && !files.Exists(layout::kRealKernel))
-    DescribeVfs(files, device, listed_vfs, found);
-  if (files.Exists(layout::kGpuStates + device.name) || !spec.mdev_types.empty()) {
-    for (std::string& line : DescribeSlices(SlicesOn(files, device)))
-      found.push_back(std::move(line));
-    const GpuState state = LoadGpuState(files, device.name);
-    if (state.pending_mig_mode && !state.mig_mode) found.emplace_back("MIG mode is pending");
-  }
+  DescribeSlices(files, device, found);
   compare("persistence mode", InPersistenceMode(files, device) ? "on" : "off",
           spec.persistence_mode && spec.driver == kNvidiaDriver ? "on" : "off");
   if (const std::string data = layout::kTenantData + device.name; files.Exists(data)) {
@@ -232,26 +215,6 @@ std::string Machine::HostName() const {
       dir_, [](Transaction& files) { return LoadHost(files).value_or(HostDescription()).name; });
 }
 
-absl::Status Machine::AddFault(const Fault& fault) const {
-  return WithHardware(dir_, [&](Transaction& files) { return sim::AddFault(files, fault); });
-}
-
-absl::Status Machine::ClearFaults() const {
-  return WithHardware(dir_, [](Transaction& files) {
-    sim::ClearFaults(files);
-    return absl::OkStatus();
-  });
-}
-
-absl::Status Machine::SetLatency(const std::string& operation, int milliseconds) const {
-  RETURN_IF_ERROR(CheckOperationName(operation));
-  if (milliseconds < 0) return Error(Reason::kInvalidRequest, "a latency cannot be negative");
-  return WithHardware(dir_, [&](Transaction& files) {
-    files.PutLine(layout::kLatencies + operation, milliseconds);
-    return absl::OkStatus();
-  });
-}
-
 absl::Status Machine::SetFabricManager(FabricManagerState state) const {
   return WithHardware(dir_, [&](Transaction& files) {
     ASSIGN_OR_RETURN(const HostDescription host, LoadHost(files));
@@ -277,25 +240,19 @@ absl::Status Machine::SetPartitionActive(uint32_t id, bool active) const {
 }
 
 absl::Status Machine::SetDeviceDead(const PciAddress& address, bool dead) const {
-  return WithHardware(dir_, [&](Transaction& files) {
-    ASSIGN_OR_RETURN(const Device device, RequireDevice(files, address));
+  return WithDevice(dir_, address, [&](Transaction& files, const Device& device) {
     if (IsDead(files, device) == dead) return absl::OkStatus();
     const std::string config = device.Attribute("config");
     const std::string saved = layout::kDead + device.name;
     const std::string alive = files.Read(dead ? config : saved).value_or("");
     if (!alive.empty()) files.Put(config, dead ? std::string(alive.size(), '\xff') : alive);
-    if (dead) {
-      files.Put(saved, alive);
-    } else {
-      files.Remove(saved);
-    }
+    files.PutOrRemove(dead, saved, alive);
     return absl::OkStatus();
   });
 }
 
 absl::Status Machine::SetPersistenceMode(const PciAddress& gpu, bool enabled) const {
-  return WithHardware(dir_, [&](Transaction& files) {
-    ASSIGN_OR_RETURN(const Device device, RequireDevice(files, gpu));
+  return WithDevice(dir_, gpu, [&](Transaction& files, const Device& device) {
     if (enabled && DriverOf(files, device) != kNvidiaDriver) {
       return ErrnoError(ENODEV, device.name + " is not on the nvidia driver");
     }
@@ -313,11 +270,7 @@ absl::Status Machine::SetInterfaceAddressed(const std::string& interface, bool a
       return Error(Reason::kUnknownDevice, "the simulated host has no interface ",
                    Quote(interface));
     }
-    if (addressed) {
-      files.Put(layout::kAddressed + interface, "");
-    } else {
-      files.Remove(layout::kAddressed + interface);
-    }
+    files.PutOrRemove(addressed, layout::kAddressed + interface);
     return absl::OkStatus();
   });
 }
@@ -332,11 +285,12 @@ absl::Status Machine::Reboot(const std::optional<std::string>& description) cons
 
 absl::StatusOr<std::vector<UniqueFd>> Machine::StartVm(const std::string& tenant,
                                                        const std::vector<PciAddress>& gpus) const {
-  std::vector<UniqueFd> fds;
-  const auto start = [&](Transaction& files) {
+  return FromHardware(dir_, [&](Transaction& files) -> absl::StatusOr<std::vector<UniqueFd>> {
+    // On a failure these go before the lock does, so that nobody sees a VM that never ran.
+    std::vector<UniqueFd> fds;
     std::set<uint32_t> groups;
     std::vector<Device> devices;
-    const auto open_device = [&](const PciAddress& address) {
+    for (const PciAddress& address : gpus) {
       ASSIGN_OR_RETURN(const Device gpu, RequireDevice(files, address));
       if (!gpu.spec.iommu_group) return ErrnoError(ENOENT, gpu.name + " has no IOMMU group");
       if (groups.insert(*gpu.spec.iommu_group).second) {
@@ -344,14 +298,6 @@ absl::StatusOr<std::vector<UniqueFd>> Machine::StartVm(const std::string& tenant
       }
       if (!IsVfioDriver(DriverOf(files, gpu)) || IsDead(files, gpu)) {
         return ErrnoError(ENODEV, "open " + gpu.name + " through VFIO");
-      }
-      return absl::OkStatus();
-    };
-    for (const PciAddress& address : gpus) {
-      if (absl::Status opened = open_device(address); !opened.ok()) {
-        // Before the lock goes, so that nobody sees a VM that never ran.
-        fds.clear();
-        return opened;
       }
     }
     ASSIGN_OR_RETURN(const HostDescription host, LoadHost(files));
@@ -361,37 +307,31 @@ absl::StatusOr<std::vector<UniqueFd>> Machine::StartVm(const std::string& tenant
       LeaveTenantData(files, device, Printable(tenant));
     }
     for (const Device& device : devices) CheckLinksForVm(files, host, device, Printable(tenant));
-    return absl::OkStatus();
-  };
-  RETURN_IF_ERROR(WithHardware(dir_, start));
-  return fds;
+    return fds;
+  });
 }
 
 absl::StatusOr<UniqueFd> Machine::OpenOnHost(const PciAddress& gpu) const {
-  UniqueFd fd;
-  RETURN_IF_ERROR(WithHardware(dir_, [&](Transaction& files) {
+  return FromHardware(dir_, [&](Transaction& files) -> absl::StatusOr<UniqueFd> {
     ASSIGN_OR_RETURN(const Device device, RequireDevice(files, gpu));
     const std::string node = HostNode(device, DriverOf(files, device));
     if (node.empty()) return ErrnoError(ENODEV, device.name + " is not on a GPU driver");
-    ASSIGN_OR_RETURN(fd, OpenLocked(files, node, Opener::kHostProgram));
-    return absl::OkStatus();
-  }));
-  return fd;
+    return OpenLocked(files, node, Opener::kHostProgram);
+  });
 }
 
 absl::StatusOr<std::vector<UniqueFd>> Machine::OpenSharedNode(
     const std::string& node, const std::vector<PciAddress>& attached) const {
-  std::vector<UniqueFd> fds;
-  RETURN_IF_ERROR(WithHardware(dir_, [&](Transaction& files) {
+  return FromHardware(dir_, [&](Transaction& files) -> absl::StatusOr<std::vector<UniqueFd>> {
+    std::vector<UniqueFd> fds;
     ASSIGN_OR_RETURN(fds.emplace_back(),
                      OpenLocked(files, layout::kRoot + node, Opener::kHostProgram));
     for (const PciAddress& address : attached) {
       ASSIGN_OR_RETURN(const Device gpu, RequireDevice(files, address));
       fds.push_back(AttachThroughControlNode(files, gpu));
     }
-    return absl::OkStatus();
-  }));
-  return fds;
+    return fds;
+  });
 }
 
 std::string Machine::Driver(const PciAddress& address) const {
@@ -404,6 +344,10 @@ std::string Machine::DriverOverride(const PciAddress& address) const {
 
 bool Machine::PersistenceMode(const PciAddress& gpu) const {
   return ObserveDevice(dir_, gpu, InPersistenceMode);
+}
+
+GpuSlices Machine::Slices(const PciAddress& gpu) const {
+  return ObserveDevice(dir_, gpu, SlicesOn);
 }
 
 std::set<Pkey> Machine::Pkeys(const PciAddress& nic) const {
@@ -456,10 +400,6 @@ std::vector<Machine::Difference> Machine::DifferencesFromBoot() const {
   });
   std::ranges::sort(differences, {}, &Difference::address);
   return differences;
-}
-
-std::vector<Operation> Machine::TakeOperations() const {
-  return Observe(dir_, sim::TakeOperations);
 }
 
 std::vector<std::string> Machine::Violations() const {

@@ -26,16 +26,14 @@ absl::Status TakeOffDriver(Transaction& files, const Device& device) {
 }  // namespace
 
 absl::Status Machine::Rebind(const PciAddress& address, const std::string& driver) const {
-  RETURN_IF_ERROR(WithHardware(dir_, [&](Transaction& files) {
-    ASSIGN_OR_RETURN(const Device device, RequireDevice(files, address));
+  RETURN_IF_ERROR(WithDevice(dir_, address, [&](Transaction& files, const Device& device) {
     if (driver != device.native_driver && !IsVfioDriver(driver) && driver != "none") {
       return Error(Reason::kInvalidRequest, device.name, " cannot have the driver ", Quote(driver),
                    "; give ", device.native_driver, ", vfio-pci or none");
     }
     return TakeOffDriver(files, device);
   }));
-  return WithHardware(dir_, [&](Transaction& files) {
-    ASSIGN_OR_RETURN(const Device device, RequireDevice(files, address));
+  return WithDevice(dir_, address, [&](Transaction& files, const Device& device) {
     SetOverride(files, device, IsVfioDriver(driver) ? driver : "\n");
     if (driver == "none") return absl::OkStatus();
     if (driver != device.native_driver && driver != kVfioDriver) LoadDriver(files, driver);
@@ -53,12 +51,8 @@ absl::Status Machine::Regroup(const PciAddress& address, uint32_t group) const {
     ASSIGN_OR_RETURN(Device device, RequireDevice(files, address));
     native_driver = device.native_driver;
     if (device.spec.iommu_group == group) return absl::OkStatus();
-    if (const auto old = device.spec.iommu_group) {
-      const std::string folder = absl::StrCat(layout::kGroups, *old);
-      const bool last = GroupMembers(files, *old).size() == 1;
-      files.Remove(last ? folder : absl::StrCat(folder, "/devices/", device.name));
-      files.Remove(device.Attribute("iommu_group"));
-    }
+    LeaveGroup(files, device);
+    files.Remove(device.Attribute("iommu_group"));
     device.spec.iommu_group = group;
     SaveDevice(files, device);
     JoinGroup(files, device.name, device.path, group);
@@ -68,17 +62,14 @@ absl::Status Machine::Regroup(const PciAddress& address, uint32_t group) const {
 }
 
 std::map<uint32_t, uid_t> Machine::GroupOwners() const {
-  std::map<uint32_t, uid_t> owners;
-  WithHardware(dir_, [&](Transaction& files) {
+  return Observe(dir_, [](Transaction& files) {
+    std::map<uint32_t, uid_t> owners;
     for (const std::string& name : files.List(layout::kGroupNodes)) {
       const std::optional<uint64_t> group = ParseDecimal(name, UINT32_MAX);
-      if (!group) continue;
-      owners[*group] =
-          ParseDecimal(files.ReadLine(layout::kGroupOwners + name), UINT32_MAX).value_or(0);
+      if (group) owners[*group] = files.ReadNumber(layout::kGroupOwners + name);
     }
-    return absl::OkStatus();
-  }).IgnoreError();
-  return owners;
+    return owners;
+  });
 }
 
 }  // namespace gpupart::sim

@@ -23,31 +23,24 @@ std::string DescribeScheduler(const GpuState& state) {
   return state.time_slice_ns == 0 ? policy : absl::StrCat(policy, ", ", state.time_slice_ns, " ns");
 }
 
-// Returns false, and takes nothing, if the group has no vGPU in it.
-absl::StatusOr<bool> StartVgpuVm(Transaction& files, int group, const std::string& member,
-                                 std::vector<UniqueFd>& fds) {
-  const std::optional<Device> function = LoadDevice(files, member);
-  if (function && DriverOf(files, *function) != kNvidiaDriver) return false;
-  const std::string node = absl::StrCat(layout::kGroupNodes, group);
-  if (!files.Exists(node)) return ErrnoError(ENOENT, absl::StrCat("open /dev/vfio/", group));
-  ASSIGN_OR_RETURN(UniqueFd held, OpenLocked(files, node, Opener::kVm));
-  ASSIGN_OR_RETURN(UniqueFd device, OpenLocked(files, layout::kVmLocks + member, Opener::kVm));
-  fds.push_back(std::move(held));
-  fds.push_back(std::move(device));
-  for (const std::string& gpu : files.List(layout::kGpuStates)) {
-    for (const GpuState::Vgpu& vgpu : LoadGpuState(files, gpu).vgpus) {
-      if (vgpu.name == member && vgpu.instance_id == nvml::kNoId)
-        CheckFabricForVgpu(files, gpu, vgpu.parent);
+absl::StatusOr<std::pair<Device, GpuState::Compute>> FindMigDevice(const Transaction& files,
+                                                                   const std::string& mig_uuid) {
+  for (const Device& gpu : LoadDevices(files, layout::kGpuStates)) {
+    for (const GpuState::Compute& compute : LoadGpuState(files, gpu.name).computes) {
+      if (MigUuid(gpu, compute) == mig_uuid) return std::pair(gpu, compute);
     }
   }
-  return true;
+  return Error(Reason::kUnknownDevice, "the simulated host has no MIG device ", Quote(mig_uuid));
+}
+
+std::string CgroupOf(int pid) {
+  return absl::StrCat(layout::kRoot, "/sys/fs/cgroup/containers/", pid);
 }
 
 }  // namespace
 
 absl::Status Machine::SetMigMode(const PciAddress& gpu, bool on) const {
-  return WithHardware(dir_, [&](Transaction& files) {
-    ASSIGN_OR_RETURN(const Device device, RequireDevice(files, gpu));
+  return WithDevice(dir_, gpu, [&](Transaction& files, const Device& device) {
     if (!IsNvidiaGpu(device.spec) || ModelOf(device.spec).mig_profiles.empty()) {
       return Error(Reason::kUnsupported, device.name, " has no MIG");
     }
@@ -60,8 +53,7 @@ absl::Status Machine::SetMigMode(const PciAddress& gpu, bool on) const {
 }
 
 absl::Status Machine::EraseSlices(const PciAddress& gpu) const {
-  return WithHardware(dir_, [&](Transaction& files) {
-    ASSIGN_OR_RETURN(const Device device, RequireDevice(files, gpu));
+  return WithDevice(dir_, gpu, [&](Transaction& files, const Device& device) {
     sim::EraseSlices(files, device);
     for (const std::string& uuid : MdevsOf(files, device)) RemoveMdev(files, device, uuid);
     return absl::OkStatus();
@@ -70,52 +62,45 @@ absl::Status Machine::EraseSlices(const PciAddress& gpu) const {
 
 absl::StatusOr<std::vector<UniqueFd>> Machine::StartVmOnGroup(const std::string& tenant,
                                                               int group) const {
-  std::vector<UniqueFd> fds;
   std::string member;
-  bool started = false;
-  RETURN_IF_ERROR(WithHardware(dir_, [&](Transaction& files) {
-    const std::vector<std::string> members =
-        files.List(absl::StrCat(layout::kGroups, group, "/devices"));
-    if (members.empty()) return ErrnoError(ENOENT, absl::StrCat("open /dev/vfio/", group));
+  // Takes nothing if the group has no vGPU in it.
+  const auto start_on_vgpu = [&](Transaction& files) -> absl::StatusOr<std::vector<UniqueFd>> {
+    absl::Status missing = ErrnoError(ENOENT, absl::StrCat("open /dev/vfio/", group));
+    const auto members = files.List(absl::StrCat(layout::kGroups, group, "/devices"));
+    if (members.empty()) return missing;
     member = members.back();
-    ASSIGN_OR_RETURN(started, StartVgpuVm(files, group, member, fds));
-    return absl::OkStatus();
-  }));
-  if (started) return fds;
+    std::vector<UniqueFd> fds;
+    const std::optional<Device> function = LoadDevice(files, member);
+    if (function && DriverOf(files, *function) != kNvidiaDriver) return fds;
+    const std::string node = absl::StrCat(layout::kGroupNodes, group);
+    if (!files.Exists(node)) return missing;
+    for (const std::string& path : {node, layout::kVmLocks + member}) {
+      ASSIGN_OR_RETURN(fds.emplace_back(), OpenLocked(files, path, Opener::kVm));
+    }
+    for (const std::string& gpu : files.List(layout::kGpuStates)) {
+      for (const GpuState::Vgpu& vgpu : LoadGpuState(files, gpu).vgpus) {
+        if (vgpu.name == member && vgpu.instance_id == nvml::kNoId)
+          CheckFabricForVgpu(files, gpu, vgpu.parent);
+      }
+    }
+    return fds;
+  };
+  absl::StatusOr<std::vector<UniqueFd>> started = FromHardware(dir_, start_on_vgpu);
+  if (!started.ok() || !started->empty()) return started;
   ASSIGN_OR_RETURN(const PciAddress address, PciAddress::Parse(member));
   return StartVm(tenant, {address});
 }
 
-namespace {
-
-absl::StatusOr<std::pair<Device, GpuState::Compute>> FindMigDevice(const Transaction& files,
-                                                                   const std::string& mig_uuid) {
-  for (const std::string& name : files.List(layout::kGpuStates)) {
-    const std::optional<Device> gpu = LoadDevice(files, name);
-    for (const GpuState::Compute& compute : LoadGpuState(files, name).computes) {
-      if (gpu && MigUuid(*gpu, compute) == mig_uuid) return std::pair(*gpu, compute);
-    }
-  }
-  return Error(Reason::kUnknownDevice, "the simulated host has no MIG device ", Quote(mig_uuid));
-}
-
-std::string CgroupOf(int pid) {
-  return absl::StrCat(layout::kRoot, "/sys/fs/cgroup/containers/", pid);
-}
-
-}  // namespace
-
 absl::StatusOr<std::vector<UniqueFd>> Machine::StartContainer(const std::string& mig_uuid) const {
-  std::vector<UniqueFd> fds;
-  RETURN_IF_ERROR(WithHardware(dir_, [&](Transaction& files) {
+  return FromHardware(dir_, [&](Transaction& files) -> absl::StatusOr<std::vector<UniqueFd>> {
+    std::vector<UniqueFd> fds;
     ASSIGN_OR_RETURN(const auto found, FindMigDevice(files, mig_uuid));
     const auto& [gpu, compute] = found;
     for (const std::string& node : {HostNode(gpu, kNvidiaDriver), ComputeNode(gpu, compute)}) {
       ASSIGN_OR_RETURN(fds.emplace_back(), OpenLocked(files, node, Opener::kHostProgram));
     }
-    return absl::OkStatus();
-  }));
-  return fds;
+    return fds;
+  });
 }
 
 absl::Status Machine::StartIdleContainer(const std::string& mig_uuid, int pid) const {
@@ -173,18 +158,9 @@ GpuSlices SlicesOn(const Transaction& files, const Device& gpu) {
   return slices;
 }
 
-GpuSlices Machine::Slices(const PciAddress& gpu) const {
-  GpuSlices slices;
-  WithHardware(dir_, [&](Transaction& files) {
-    ASSIGN_OR_RETURN(const Device device, RequireDevice(files, gpu));
-    slices = SlicesOn(files, device);
-    return absl::OkStatus();
-  }).IgnoreError();
-  return slices;
-}
-
-std::vector<std::string> DescribeSlices(const GpuSlices& slices) {
-  std::vector<std::string> lines;
+void DescribeSlices(const Transaction& files, const Device& gpu, std::vector<std::string>& lines) {
+  if (!files.Exists(layout::kGpuStates + gpu.name) && gpu.spec.mdev_types.empty()) return;
+  const GpuSlices slices = SlicesOn(files, gpu);
   if (slices.mig_mode) lines.emplace_back("MIG mode is on");
   if (slices.mixed_sizes) lines.emplace_back("mixed-size mode is on");
   if (slices.scheduler != DescribeScheduler({}))
@@ -195,7 +171,9 @@ std::vector<std::string> DescribeSlices(const GpuSlices& slices) {
   for (const GpuSlices::Vgpu& vgpu : slices.vgpus) {
     lines.push_back(absl::StrCat("has the vGPU ", vgpu.type, " on ", vgpu.parent));
   }
-  return lines;
+  if (!slices.mig_mode && LoadGpuState(files, gpu.name).pending_mig_mode) {
+    lines.emplace_back("MIG mode is pending");
+  }
 }
 
 }  // namespace gpupart::sim

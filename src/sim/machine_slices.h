@@ -9,7 +9,7 @@
 namespace gpupart::sim {
 
 GpuSlices SlicesOn(const Transaction& files, const Device& gpu);
-// Its modes, instances and vGPUs, as far as they differ from those of a GPU that is not cut.
-std::vector<std::string> DescribeSlices(const GpuSlices& slices);
+// Adds a line for each mode, instance and vGPU that a GPU which is not cut does not have.
+void DescribeSlices(const Transaction& files, const Device& gpu, std::vector<std::string>& lines);
 
 }  // namespace gpupart::sim

@@ -182,6 +182,16 @@ class Program {
     return command;
   }
 
+  // A command that hands `action` the address and one more argument, which is read into `value`.
+  template <typename Value, typename Action>
+  void AddDeviceSetting(const char* name, const char* help, const char* argument, Value& value,
+                        Action action) {
+    const auto run = [&value, action](const Machine& machine, const PciAddress& address) {
+      return std::invoke(action, machine, address, value);
+    };
+    OnDevice(name, help, run)->add_option(argument, value)->required();
+  }
+
   void AddDeviceSwitch(
       const char* name, const char* help,
       const std::function<absl::Status(const Machine&, const PciAddress&, bool)>& set) {
@@ -212,18 +222,10 @@ class Program {
     AddDeviceSwitch("dead", "Make a device fall off the bus, or come back",
                     &Machine::SetDeviceDead);
     AddDeviceSwitch("persistence", "Set a GPU's persistence mode", &Machine::SetPersistenceMode);
-    OnDevice("rebind", "Move a device to a driver as someone else would",
-             [this](const Machine& machine, const PciAddress& address) {
-               return machine.Rebind(address, text_);
-             })
-        ->add_option("driver", text_)
-        ->required();
-    OnDevice("regroup", "Remove and rescan a device, so that it is in another IOMMU group",
-             [this](const Machine& machine, const PciAddress& address) {
-               return machine.Regroup(address, number_);
-             })
-        ->add_option("group", number_)
-        ->required();
+    AddDeviceSetting("rebind", "Move a device to a driver as someone else would", "driver", text_,
+                     &Machine::Rebind);
+    AddDeviceSetting("regroup", "Remove and rescan a device, so that it is in another IOMMU group",
+                     "group", number_, &Machine::Regroup);
 
     CLI::App* vm =
         OnMachine("vm", "Run a pretend VM until a signal; prints \"running\" once it does",
@@ -256,12 +258,8 @@ class Program {
     aer->add_option("severity", choice_)->required()->check(CLI::IsMember(kSeverities));
     aer->add_option("count", number_, "1 by default")->check(CLI::Range(1, 1000000000));
 
-    OnDevice("link-width", "Retrain a device's link to a number of lanes",
-             [this](const Machine& machine, const PciAddress& address) {
-               return SetLinkWidth(machine, address, number_);
-             })
-        ->add_option("lanes", number_)
-        ->required();
+    AddDeviceSetting("link-width", "Retrain a device's link to a number of lanes", "lanes", number_,
+                     SetLinkWidth);
     AddDeviceSwitch("unplugged", "Take a device out of sysfs, or put it back", SetDeviceUnplugged);
     OnDevice("row-remap", "Set what NVML says about a GPU's bad memory",
              [this](const Machine& machine, const PciAddress& address) {

@@ -39,8 +39,7 @@ VfConfig NewVfSettings(const Device& vf) {
 }
 
 EmbeddedSwitch SwitchOf(const Transaction& files, const std::string& physical) {
-  return static_cast<EmbeddedSwitch>(
-      ParseDecimal(files.ReadLine(layout::kEmbeddedSwitches + physical), INT8_MAX).value_or(0));
+  return static_cast<EmbeddedSwitch>(files.ReadNumber(layout::kEmbeddedSwitches + physical));
 }
 
 bool IsValid(VfSetting setting, uint64_t value) {
@@ -160,16 +159,14 @@ void DescribeVfSettings(const Transaction& files, const std::string& name,
 }
 
 absl::Status Machine::SetVfSetting(const PciAddress& vf, VfSetting setting, uint64_t value) const {
-  return WithHardware(dir_, [&](Transaction& files) {
-    ASSIGN_OR_RETURN(const Device device, RequireDevice(files, vf));
+  return WithDevice(dir_, vf, [&](Transaction& files, const Device& device) {
     const int error = ChangeVf(files, device, setting, value);
     return error == 0 ? absl::OkStatus() : ErrnoError(error, "change the VF " + device.name);
   });
 }
 
 absl::Status Machine::SetEmbeddedSwitch(const PciAddress& nic, EmbeddedSwitch mode) const {
-  return WithHardware(dir_, [&](Transaction& files) {
-    ASSIGN_OR_RETURN(const Device device, RequireDevice(files, nic));
+  return WithDevice(dir_, nic, [&](Transaction& files, const Device& device) {
     if (!IsNic(device.spec) || IsInfiniBand(device.spec) || device.spec.physical_function) {
       return Error(Reason::kInvalidRequest, device.name,
                    " has no embedded switch; name the physical function of an Ethernet NIC");

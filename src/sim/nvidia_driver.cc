@@ -48,11 +48,8 @@ bool ModeSettingIsOn(const Transaction& files) {
 }
 
 std::vector<Device> GpusOnNvidia(const Transaction& files) {
-  std::vector<Device> gpus;
-  for (const std::string& name : files.List(layout::kNvidiaGpus)) {
-    std::optional<Device> gpu = LoadDevice(files, name);
-    if (gpu && DriverOf(files, *gpu) == kNvidiaDriver) gpus.push_back(*std::move(gpu));
-  }
+  std::vector<Device> gpus = LoadDevices(files, layout::kNvidiaGpus);
+  std::erase_if(gpus, [&](const Device& gpu) { return DriverOf(files, gpu) != kNvidiaDriver; });
   return gpus;
 }
 
@@ -102,11 +99,7 @@ bool InKernelPersistenceMode(const Transaction& files, const Device& gpu) {
 }
 
 void SetKernelPersistence(Transaction& files, const Device& gpu, bool enabled) {
-  if (enabled) {
-    files.PutLine(layout::kKernelPersistence + gpu.name, BindingId(files, gpu));
-  } else {
-    files.Remove(layout::kKernelPersistence + gpu.name);
-  }
+  files.PutOrRemove(enabled, layout::kKernelPersistence + gpu.name, BindingId(files, gpu) + "\n");
 }
 
 bool PersistenceDaemonRuns(const Transaction& files) {
@@ -126,11 +119,8 @@ bool PersistenceDaemonFinds(Transaction& files, const Device& gpu) {
 }
 
 void SetDaemonPersistence(Transaction& files, const Device& gpu, bool enabled) {
-  if (enabled && DriverOf(files, gpu) == kNvidiaDriver) {
-    files.PutLine(layout::kPersistence + gpu.name, "on");
-  } else {
-    files.Remove(layout::kPersistence + gpu.name);
-  }
+  const bool holds = enabled && DriverOf(files, gpu) == kNvidiaDriver;
+  files.PutOrRemove(holds, layout::kPersistence + gpu.name, "on\n");
 }
 
 bool InPersistenceMode(const Transaction& files, const Device& gpu) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <list>
 #include <mutex>
@@ -7,6 +8,7 @@
 #include <vector>
 
 #include "device.h"
+#include "gpu_models.h"
 #include "gpu_state.h"
 #include "gpupart/base/unique_fd.h"
 
@@ -56,7 +58,22 @@ extern Library library;
 
 inline constexpr char kQuery[] = "nvml_query";
 
-using Action = std::function<Code(sim::Transaction&, const sim::Device&, sim::GpuState&)>;
+using sim::GpuState;
+
+// The GPU that a call acts on.
+struct Target {
+  sim::Transaction& files;
+  const sim::Device& gpu;
+  GpuState& state;
+
+  const sim::GpuModel& model() const { return sim::ModelOf(gpu.spec); }
+  // Null if it has been destroyed.
+  const GpuState::Compute* FindCompute(uint32_t serial) const {
+    const auto found = std::ranges::find(state.computes, serial, &GpuState::Compute::serial);
+    return found != state.computes.end() ? &*found : nullptr;
+  }
+};
+using Action = std::function<Code(const Target&)>;
 
 // Runs `action` on the device's GPU as one operation of the machine. A state that it changed is
 // committed.
@@ -74,10 +91,7 @@ Handle* Keep(std::list<Handle>& handles, Handle handle) {
 template <typename Handle>
 bool IsKept(const std::list<Handle>& handles, const Handle* handle) {
   const std::scoped_lock lock(library.mutex);
-  for (const Handle& each : handles) {
-    if (&each == handle) return true;
-  }
-  return false;
+  return std::ranges::any_of(handles, [&](const Handle& each) { return &each == handle; });
 }
 
 Code CopyText(const std::string& text, char* buffer, uint32_t size);

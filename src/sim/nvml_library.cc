@@ -8,7 +8,6 @@
 #include "file_locks.h"
 #include "gpu_models.h"
 #include "gpupart/sim/health.h"
-#include "health_layout.h"
 #include "hook.h"
 #include "layout.h"
 #include "links.h"
@@ -20,7 +19,6 @@
 namespace gpupart::nvml {
 namespace {
 
-using sim::GpuState;
 using sim::Transaction;
 
 Code Request(const std::string& dir, const sim::Operation& operation, const Action& action) {
@@ -32,7 +30,7 @@ Code Request(const std::string& dir, const sim::Operation& operation, const Acti
     if (sim::IsDead(files, *gpu)) return kGpuIsLost;
     GpuState state = sim::LoadGpuState(files, gpu->name);
     const GpuState before = state;
-    const Code code = action(files, *gpu, state);
+    const Code code = action({files, *gpu, state});
     if (state != before) sim::UpdateGpu(files, *gpu, state);
     return code;
   };
@@ -52,8 +50,7 @@ std::vector<Device> AttachedGpus() {
 
 Code HandOut(Device gpu, Device* handle) {
   gpu->expired = false;
-  const Code code = OnDevice(gpu, kQuery, true,
-                             [](Transaction&, const sim::Device&, GpuState&) { return kSuccess; });
+  const Code code = OnDevice(gpu, kQuery, true, [](const Target&) { return kSuccess; });
   if (code == kSuccess) *handle = gpu;
   return code;
 }
@@ -169,82 +166,69 @@ Code nvmlDeviceGetNvLinkRemotePciInfo_v2(Device device, uint32_t link, PciInfo* 
 
 Code nvmlDeviceGetVbiosVersion(Device device, char* version, uint32_t length) {
   return OnDevice(device, kQuery, version != nullptr,
-                  [&](Transaction&, const sim::Device&, GpuState&) {
-                    return CopyText("96.00.00.00.01", version, length);
-                  });
+                  [&](const Target&) { return CopyText("96.00.00.00.01", version, length); });
 }
 
 Code nvmlDeviceGetGspFirmwareVersion(Device device, char* version) {
-  return OnDevice(device, kQuery, version != nullptr,
-                  [&](Transaction& files, const sim::Device&, GpuState&) {
-                    // That firmware comes with the driver.
-                    return CopyText(sim::NvidiaVersion(*sim::SharedHost(files)), version,
-                                    kGspVersionBufferSize);
-                  });
+  return OnDevice(device, kQuery, version != nullptr, [&](const Target& at) {
+    // That firmware comes with the driver.
+    return CopyText(sim::NvidiaVersion(*sim::SharedHost(at.files)), version, kGspVersionBufferSize);
+  });
 }
 
 Code nvmlDeviceGetUUID(Device device, char* uuid, uint32_t length) {
-  return OnDevice(
-      device, kQuery, uuid != nullptr, [&](Transaction&, const sim::Device& gpu, GpuState& state) {
-        if (device->serial == 0) return CopyText(gpu.spec.uuid, uuid, length);
-        const auto compute =
-            std::ranges::find(state.computes, device->serial, &GpuState::Compute::serial);
-        if (compute == state.computes.end()) return kInvalidArgument;
-        return CopyText(sim::MigUuid(gpu, *compute), uuid, length);
-      });
+  return OnDevice(device, kQuery, uuid != nullptr, [&](const Target& at) {
+    if (device->serial == 0) return CopyText(at.gpu.spec.uuid, uuid, length);
+    const GpuState::Compute* compute = at.FindCompute(device->serial);
+    if (compute == nullptr) return kInvalidArgument;
+    return CopyText(sim::MigUuid(at.gpu, *compute), uuid, length);
+  });
 }
 
 Code nvmlDeviceGetMemoryInfo(Device device, Memory* memory) {
-  return OnDevice(device, kQuery, memory != nullptr,
-                  [&](Transaction&, const sim::Device& gpu, GpuState&) {
-                    const uint64_t bytes = sim::ModelOf(gpu.spec).memory_mib << 20;
-                    *memory = {.total = bytes, .free = bytes};
-                    return kSuccess;
-                  });
+  return OnDevice(device, kQuery, memory != nullptr, [&](const Target& at) {
+    const uint64_t bytes = at.model().memory_mib << 20;
+    *memory = {.total = bytes, .free = bytes};
+    return kSuccess;
+  });
 }
 
 Code nvmlDeviceGetModuleId(Device device, uint32_t* module_id) {
-  return OnDevice(device, kQuery, module_id != nullptr,
-                  [&](Transaction&, const sim::Device& gpu, GpuState&) {
-                    // A real GPU that is not on a board still gives a number.
-                    *module_id = gpu.spec.module_id.value_or(1);
-                    return kSuccess;
-                  });
+  return OnDevice(device, kQuery, module_id != nullptr, [&](const Target& at) {
+    // A real GPU that is not on a board still gives a number.
+    *module_id = at.gpu.spec.module_id.value_or(1);
+    return kSuccess;
+  });
 }
 
 Code nvmlDeviceGetRemappedRows(Device device, uint32_t* corrected, uint32_t* uncorrected,
                                uint32_t* pending, uint32_t* failed) {
   const bool valid =
       corrected != nullptr && uncorrected != nullptr && pending != nullptr && failed != nullptr;
-  return OnDevice(device, kQuery, valid,
-                  [&](Transaction& files, const sim::Device& gpu, GpuState&) {
-                    const auto is = [&](sim::RowRemap state) -> uint32_t {
-                      return files.ReadLine(sim::layout::kRowRemaps + gpu.name) ==
-                             absl::StrCat(static_cast<int>(state));
-                    };
-                    *pending = is(sim::RowRemap::kPending);
-                    *failed = is(sim::RowRemap::kFailed);
-                    *corrected = 0;
-                    *uncorrected = *pending + *failed;
-                    return kSuccess;
-                  });
+  return OnDevice(device, kQuery, valid, [&](const Target& at) {
+    const auto remap =
+        static_cast<sim::RowRemap>(at.files.ReadNumber(sim::layout::kRowRemaps + at.gpu.name));
+    *pending = remap == sim::RowRemap::kPending ? 1 : 0;
+    *failed = remap == sim::RowRemap::kFailed ? 1 : 0;
+    *corrected = 0;
+    *uncorrected = *pending + *failed;
+    return kSuccess;
+  });
 }
 
 Code nvmlDeviceGetPersistenceMode(Device device, uint32_t* enabled) {
-  return OnDevice(device, kQuery, enabled != nullptr,
-                  [&](Transaction& files, const sim::Device& gpu, GpuState&) {
-                    *enabled = sim::InPersistenceMode(files, gpu) ? 1 : 0;
-                    return kSuccess;
-                  });
+  return OnDevice(device, kQuery, enabled != nullptr, [&](const Target& at) {
+    *enabled = sim::InPersistenceMode(at.files, at.gpu) ? 1 : 0;
+    return kSuccess;
+  });
 }
 
 Code nvmlDeviceSetPersistenceMode(Device device, uint32_t enabled) {
-  return OnDevice(device, "persistence", enabled <= 1,
-                  [&](Transaction& files, const sim::Device& gpu, GpuState&) {
-                    sim::SetKernelPersistence(files, gpu, enabled != 0);
-                    device->expired = enabled == 0 && HasNumaMemory(gpu);
-                    return kSuccess;
-                  });
+  return OnDevice(device, "persistence", enabled <= 1, [&](const Target& at) {
+    sim::SetKernelPersistence(at.files, at.gpu, enabled != 0);
+    device->expired = enabled == 0 && HasNumaMemory(at.gpu);
+    return kSuccess;
+  });
 }
 
 }  // namespace gpupart::nvml

@@ -10,29 +10,22 @@
 namespace gpupart::nvml {
 namespace {
 
-using sim::GpuState;
-using sim::Transaction;
-using Gpu = sim::Device;
-
 constexpr uint32_t kShortestSliceNs = 1'000'000;
 constexpr uint32_t kLongestSliceNs = 30'000'000;
 constexpr uint32_t kMetadataVersion = 3;
 constexpr uint32_t kAllMoves = 0xf;
 
 Code OnVgpuHost(Device device, const char* operation, bool arguments_valid, const Action& action) {
-  return OnDevice(device, operation, arguments_valid,
-                  [&](Transaction& files, const Gpu& gpu, GpuState& state) {
-                    return gpu.spec.vgpu != sim::VgpuInterface::kNone ? action(files, gpu, state)
-                                                                      : kNotSupported;
-                  });
+  return OnDevice(device, operation, arguments_valid, [&](const Target& at) {
+    return at.gpu.spec.vgpu != sim::VgpuInterface::kNone ? action(at) : kNotSupported;
+  });
 }
 
 Code OnTimeSlicing(Device device, const char* operation, bool arguments_valid,
                    const std::function<Code(GpuState&)>& action) {
-  return OnVgpuHost(device, operation, arguments_valid,
-                    [&](Transaction&, const Gpu&, GpuState& state) {
-                      return state.mig_mode ? kNotSupported : action(state);
-                    });
+  return OnVgpuHost(device, operation, arguments_valid, [&](const Target& at) {
+    return at.state.mig_mode ? kNotSupported : action(at.state);
+  });
 }
 
 Code OnType(uint32_t id, bool arguments_valid,
@@ -43,55 +36,53 @@ Code OnType(uint32_t id, bool arguments_valid,
 }
 
 Code OnVgpu(uint32_t number, bool arguments_valid,
-            const std::function<Code(Transaction&, const Gpu&, const GpuState::Vgpu&)>& action) {
+            const std::function<Code(const Target&, const GpuState::Vgpu&)>& action) {
   if (const Code code = CheckSession(number != 0)) return code;
   std::unique_lock lock(library.mutex);
   if (number > library.vgpus.size()) return kNotFound;
   const VgpuHandle handle = library.vgpus[number - 1];
   lock.unlock();
-  return OnDevice(handle.gpu, kQuery, arguments_valid,
-                  [&](Transaction& files, const Gpu& gpu, GpuState& state) {
-                    const auto vgpu =
-                        std::ranges::find(state.vgpus, handle.name, &GpuState::Vgpu::name);
-                    return vgpu != state.vgpus.end() ? action(files, gpu, *vgpu) : kNotFound;
-                  });
+  return OnDevice(handle.gpu, kQuery, arguments_valid, [&](const Target& at) {
+    const auto vgpu = std::ranges::find(at.state.vgpus, handle.name, &GpuState::Vgpu::name);
+    return vgpu != at.state.vgpus.end() ? action(at, *vgpu) : kNotFound;
+  });
 }
 
 // The opaque part is the GPU's device id, with bytes that no text encoding would carry.
 template <typename Metadata>
-Code FillMetadata(const Transaction& files, const Gpu& gpu, Metadata* metadata, uint32_t* size) {
+Code FillMetadata(const Target& at, Metadata* metadata, uint32_t* size) {
   if (*size < sizeof(Metadata)) {
     *size = sizeof(Metadata);
     return kInsufficientSize;
   }
   if (metadata == nullptr) return kInvalidArgument;
   *metadata = {.version = kMetadataVersion, .opaque_size = sizeof metadata->opaque};
-  const uint32_t board = 0xff000000 | gpu.spec.device_id;
+  const uint32_t board = 0xff000000 | at.gpu.spec.device_id;
   memcpy(metadata->opaque, &board, sizeof board);
-  return CopyText(files.ReadLine("root/sys/module/nvidia/version"), metadata->host_driver,
+  return CopyText(at.files.ReadLine("root/sys/module/nvidia/version"), metadata->host_driver,
                   sizeof metadata->host_driver);
 }
 
 }  // namespace
 
 Code nvmlDeviceGetHostVgpuMode(Device device, uint32_t* mode) {
-  return OnVgpuHost(device, kQuery, mode != nullptr, [&](Transaction&, const Gpu& gpu, GpuState&) {
-    *mode = gpu.spec.vgpu == sim::VgpuInterface::kMdev ? 0 : kHostModeSriov;
+  return OnVgpuHost(device, kQuery, mode != nullptr, [&](const Target& at) {
+    *mode = at.gpu.spec.vgpu == sim::VgpuInterface::kMdev ? 0 : kHostModeSriov;
     return kSuccess;
   });
 }
 
 Code nvmlDeviceGetVgpuCapabilities(Device device, uint32_t capability, uint32_t* result) {
-  return OnVgpuHost(device, kQuery, result != nullptr, [&](Transaction&, const Gpu&, GpuState&) {
+  return OnVgpuHost(device, kQuery, result != nullptr, [&](const Target&) {
     *result = capability == kCapabilityMixedSizes ? 1 : 0;
     return kSuccess;
   });
 }
 
 Code nvmlDeviceGetSupportedVgpus(Device device, uint32_t* count, uint32_t* types) {
-  return OnVgpuHost(device, kQuery, count != nullptr, [&](Transaction&, const Gpu& gpu, GpuState&) {
+  return OnVgpuHost(device, kQuery, count != nullptr, [&](const Target& at) {
     std::vector<uint32_t> ids;
-    for (const sim::VgpuTypeModel& type : sim::ModelOf(gpu.spec).vgpu_types) ids.push_back(type.id);
+    for (const sim::VgpuTypeModel& type : at.model().vgpu_types) ids.push_back(type.id);
     return CopyList(ids, types, count);
   });
 }
@@ -117,8 +108,8 @@ Code nvmlVgpuTypeGetGpuInstanceProfileId(uint32_t type, uint32_t* profile_id) {
 }
 
 Code nvmlVgpuTypeGetMaxInstances(Device device, uint32_t type, uint32_t* count) {
-  return OnVgpuHost(device, kQuery, count != nullptr, [&](Transaction&, const Gpu& gpu, GpuState&) {
-    const sim::VgpuTypeModel* model = sim::ModelOf(gpu.spec).Type(type);
+  return OnVgpuHost(device, kQuery, count != nullptr, [&](const Target& at) {
+    const sim::VgpuTypeModel* model = at.model().Type(type);
     if (model == nullptr) return kInvalidArgument;
     *count = model->max_instances;
     return kSuccess;
@@ -127,8 +118,8 @@ Code nvmlVgpuTypeGetMaxInstances(Device device, uint32_t type, uint32_t* count) 
 
 Code nvmlDeviceGetVgpuTypeSupportedPlacements(Device device, uint32_t type,
                                               VgpuPlacementList* list) {
-  return OnVgpuHost(device, kQuery, list != nullptr, [&](Transaction&, const Gpu& gpu, GpuState&) {
-    const sim::VgpuTypeModel* model = sim::ModelOf(gpu.spec).Type(type);
+  return OnVgpuHost(device, kQuery, list != nullptr, [&](const Target& at) {
+    const sim::VgpuTypeModel* model = at.model().Type(type);
     if (list->version != kVgpuPlacementListVersion) return kArgumentVersionMismatch;
     if (model == nullptr) return kInvalidArgument;
     if (model->mig_profile_id) return kNotSupported;
@@ -161,14 +152,13 @@ Code nvmlDeviceSetVgpuHeterogeneousMode(Device device, const MixedMode* mode) {
 }
 
 Code nvmlDeviceGetVgpuSchedulerCapabilities(Device device, SchedulerCapabilities* capabilities) {
-  return OnVgpuHost(device, kQuery, capabilities != nullptr,
-                    [&](Transaction&, const Gpu&, GpuState&) {
-                      *capabilities = {{kBestEffort, kEqualShare, kFixedShare},
-                                       kLongestSliceNs,
-                                       kShortestSliceNs,
-                                       {1, 960, 63, 60, 1}};
-                      return kSuccess;
-                    });
+  return OnVgpuHost(device, kQuery, capabilities != nullptr, [&](const Target&) {
+    *capabilities = {{kBestEffort, kEqualShare, kFixedShare},
+                     kLongestSliceNs,
+                     kShortestSliceNs,
+                     {1, 960, 63, 60, 1}};
+    return kSuccess;
+  });
 }
 
 Code nvmlDeviceGetVgpuSchedulerState(Device device, SchedulerState* state) {
@@ -198,53 +188,48 @@ Code nvmlDeviceSetVgpuSchedulerState(Device device, SchedulerState* state) {
 }
 
 Code nvmlDeviceGetActiveVgpus(Device device, uint32_t* count, uint32_t* vgpus) {
-  return OnVgpuHost(device, kQuery, count != nullptr,
-                    [&](Transaction& files, const Gpu&, GpuState& state) {
-                      const std::scoped_lock lock(library.mutex);
-                      std::vector<uint32_t> numbers;
-                      for (const GpuState::Vgpu& vgpu : state.vgpus) {
-                        if (!sim::IsUsedByVm(files, vgpu.name)) continue;
-                        library.vgpus.push_back({device, vgpu.name});
-                        numbers.push_back(library.vgpus.size());
-                      }
-                      return CopyList(numbers, vgpus, count);
-                    });
+  return OnVgpuHost(device, kQuery, count != nullptr, [&](const Target& at) {
+    const std::scoped_lock lock(library.mutex);
+    std::vector<uint32_t> numbers;
+    for (const GpuState::Vgpu& vgpu : at.state.vgpus) {
+      if (!sim::IsUsedByVm(at.files, vgpu.name)) continue;
+      library.vgpus.push_back({device, vgpu.name});
+      numbers.push_back(library.vgpus.size());
+    }
+    return CopyList(numbers, vgpus, count);
+  });
 }
 
 Code nvmlVgpuInstanceGetMdevUUID(uint32_t vgpu, char* uuid, uint32_t size) {
-  return OnVgpu(vgpu, uuid != nullptr, [&](Transaction&, const Gpu&, const GpuState::Vgpu& found) {
+  return OnVgpu(vgpu, uuid != nullptr, [&](const Target&, const GpuState::Vgpu& found) {
     return found.name != found.parent ? CopyText(found.name, uuid, size) : kNotSupported;
   });
 }
 
 Code nvmlVgpuInstanceGetGpuInstanceId(uint32_t vgpu, uint32_t* id) {
-  return OnVgpu(vgpu, id != nullptr, [&](Transaction&, const Gpu&, const GpuState::Vgpu& found) {
+  return OnVgpu(vgpu, id != nullptr, [&](const Target&, const GpuState::Vgpu& found) {
     *id = found.instance_id;
     return kSuccess;
   });
 }
 
 Code nvmlVgpuInstanceGetPlacementId(uint32_t vgpu, VgpuPlacement* placement) {
-  return OnVgpu(vgpu, placement != nullptr,
-                [&](Transaction&, const Gpu&, const GpuState::Vgpu& found) {
-                  if (placement->version != kVgpuPlacementVersion) return kArgumentVersionMismatch;
-                  placement->id = found.placement;
-                  return kSuccess;
-                });
+  return OnVgpu(vgpu, placement != nullptr, [&](const Target&, const GpuState::Vgpu& found) {
+    if (placement->version != kVgpuPlacementVersion) return kArgumentVersionMismatch;
+    placement->id = found.placement;
+    return kSuccess;
+  });
 }
 
 Code nvmlVgpuInstanceGetMetadata(uint32_t vgpu, VgpuMetadata* metadata, uint32_t* size) {
-  return OnVgpu(vgpu, size != nullptr,
-                [&](Transaction& files, const Gpu& gpu, const GpuState::Vgpu&) {
-                  return FillMetadata(files, gpu, metadata, size);
-                });
+  return OnVgpu(vgpu, size != nullptr, [&](const Target& at, const GpuState::Vgpu&) {
+    return FillMetadata(at, metadata, size);
+  });
 }
 
 Code nvmlDeviceGetVgpuMetadata(Device device, GpuMetadata* metadata, uint32_t* size) {
   return OnVgpuHost(device, kQuery, size != nullptr,
-                    [&](Transaction& files, const Gpu& gpu, GpuState&) {
-                      return FillMetadata(files, gpu, metadata, size);
-                    });
+                    [&](const Target& at) { return FillMetadata(at, metadata, size); });
 }
 
 Code nvmlGetVgpuCompatibility(VgpuMetadata* vgpu, GpuMetadata* gpu, Compatibility* result) {

@@ -68,36 +68,31 @@ std::optional<Store> FindStore(absl::string_view path, const std::string& value)
   const std::string& file = parts.back();
   const std::string folder = above(1);
   const std::string line(absl::StripSuffix(value, "\n"));
-  const auto with_value = [&](const char* operation, auto* function) {
-    return Store{operation, folder, [function, value](Transaction& files, const Device& device) {
-                   return function(files, device, value);
+  const auto store = [](const char* operation, const std::string& name, auto* function,
+                        const auto&... words) {
+    return Store{operation, name, [=](Transaction& files, const Device& device) {
+                   return function(files, device, words...);
                  }};
   };
-  if (file == "driver_override") return with_value("override", SetOverride);
-  if (file == "reset") return with_value("reset", Reset);
-  if (file == "reset_method") return with_value("reset_method", SetResetMethods);
-  if (file == "sriov_numvfs") return with_value("sriov_numvfs", SetVfCount);
-  if (file == "sriov_drivers_autoprobe") return with_value("sriov_autoprobe", SetVfAutoprobe);
-  if (file == "unbindLock") return with_value("unbind_lock", SetUnbindLock);
-  if (file == "drivers_probe") return Store{"probe", line, Probe};
+  if (file == "driver_override") return store("override", folder, SetOverride, value);
+  if (file == "reset") return store("reset", folder, Reset, value);
+  if (file == "reset_method") return store("reset_method", folder, SetResetMethods, value);
+  if (file == "sriov_numvfs") return store("sriov_numvfs", folder, SetVfCount, value);
+  if (file == "sriov_drivers_autoprobe") {
+    return store("sriov_autoprobe", folder, SetVfAutoprobe, value);
+  }
+  if (file == "unbindLock") return store("unbind_lock", folder, SetUnbindLock, value);
+  if (file == "drivers_probe") return store("probe", line, Probe);
   if (file == "unbind") return UnbindStore(folder, line);
-  if (file == "bind") {
-    return Store{"bind", line, [folder](Transaction& files, const Device& device) {
-                   return Bind(files, device, folder);
-                 }};
-  }
-  if (file == "create") {
-    return Store{"mdev_create", above(3), [folder, line](Transaction& files, const Device& parent) {
-                   return CreateMediatedVgpu(files, parent, folder, line);
-                 }};
-  }
+  if (file == "bind") return store("bind", line, Bind, folder);
+  if (file == "create") return store("mdev_create", above(3), CreateMediatedVgpu, folder, line);
   if (file == "remove") return RemoveStore(above(2), folder, line);
-  if (file == "current_vgpu_type") {
-    return Store{"vgpu_type", above(2), [value](Transaction& files, const Device& vf) {
-                   return SetVgpuType(files, vf, value);
-                 }};
-  }
+  if (file == "current_vgpu_type") return store("vgpu_type", above(2), SetVgpuType, value);
   return std::nullopt;
+}
+
+absl::Status ErrnoStatus(const absl::StatusOr<int>& error, const std::string& what) {
+  return error.ok() && *error != 0 ? ErrnoError(*error, what) : error.status();
 }
 
 std::string GroupNode(int group) { return absl::StrCat(layout::kGroupNodes, group); }
@@ -132,112 +127,74 @@ class SimulatedKernel final : public Kernel {
     if (!store) return ErrnoError(EACCES, "open " + path);
     // A write of no bytes never reaches the attribute.
     if (value.empty()) return absl::OkStatus();
-    const auto failure = [&](int error) {
-      return ErrnoError(error, absl::StrCat("write ", Quote(value), " to ", path));
-    };
+    const std::string what = absl::StrCat("write ", Quote(value), " to ", path);
     const auto address = PciAddress::Parse(store->device);
-    if (!address.ok() || address->ToString() != store->device) return failure(ENODEV);
-    ASSIGN_OR_RETURN(const int error,
-                     Perform(dir_, {.operation = {store->operation, store->device},
-                                    .typical_failure = EIO,
-                                    .device = store->device,
-                                    .action = [&](Transaction& files) {
-                                      const auto device = LoadDevice(files, store->device);
-                                      return device ? store->action(files, *device) : ENODEV;
-                                    }}));
-    return error == 0 ? absl::OkStatus() : failure(error);
+    if (!address.ok() || address->ToString() != store->device) return ErrnoError(ENODEV, what);
+    return ErrnoStatus(PerformStore(*store, ENODEV), what);
   }
 
   absl::Status WriteConfigWord(const PciAddress& address, size_t offset, uint16_t value) override {
     const std::string name = address.ToString();
-    ASSIGN_OR_RETURN(const int error, Perform(dir_, {.operation = {"acs", name},
-                                                     .typical_failure = EIO,
-                                                     .device = name,
-                                                     .action = [&](Transaction& files) {
-                                                       const auto device = LoadDevice(files, name);
-                                                       return device ? WriteConfig(files, *device,
-                                                                                   offset, value)
-                                                                     : ENOENT;
-                                                     }}));
-    return error == 0 ? absl::OkStatus() : ErrnoError(error, "write to the config of " + name);
+    const auto write = [&](Transaction& files, const Device& device) {
+      return WriteConfig(files, device, offset, value);
+    };
+    return ErrnoStatus(PerformStore({"acs", name, write}, ENOENT),
+                       "write to the config of " + name);
   }
 
   absl::StatusOr<std::set<std::string>> AddressedInterfaces() override {
-    std::set<std::string> names;
-    RETURN_IF_ERROR(WithHardware(dir_, [&](Transaction& files) {
-      for (std::string& name : files.List(layout::kAddressed)) names.insert(std::move(name));
-      return absl::OkStatus();
-    }));
-    return names;
+    return FromHardware(dir_, [](Transaction& files) -> absl::StatusOr<std::set<std::string>> {
+      const std::vector<std::string> names = files.List(layout::kAddressed);
+      return std::set(names.begin(), names.end());
+    });
   }
 
   absl::StatusOr<VfConfig> ReadVf(const std::string& interface, uint32_t vf) override {
-    VfConfig config;
-    RETURN_IF_ERROR(WithHardware(dir_, [&](Transaction& files) {
+    return FromHardware(dir_, [&](Transaction& files) -> absl::StatusOr<VfConfig> {
       ASSIGN_OR_RETURN(const std::string name, VfBehind(files, interface, vf));
-      if (const auto device = LoadDevice(files, name)) config = LoadVfSettings(files, *device);
-      return absl::OkStatus();
-    }));
-    return config;
+      const auto device = LoadDevice(files, name);
+      return device ? LoadVfSettings(files, *device) : VfConfig();
+    });
   }
 
   absl::Status SetVf(const std::string& interface, uint32_t vf, VfSetting setting,
                      uint64_t value) override {
-    std::string name;
-    RETURN_IF_ERROR(WithHardware(dir_, [&](Transaction& files) {
-      ASSIGN_OR_RETURN(name, VfBehind(files, interface, vf));
-      return absl::OkStatus();
-    }));
+    const auto find = [&](Transaction& files) { return VfBehind(files, interface, vf); };
+    ASSIGN_OR_RETURN(const std::string name, FromHardware(dir_, find));
     const std::string what = absl::StrCat("change VF ", vf, " of ", interface);
     if (name.empty()) return ErrnoError(EINVAL, what);
-    ASSIGN_OR_RETURN(const int error, Perform(dir_, {.operation = {VfOperation(setting), name},
-                                                     .typical_failure = EIO,
-                                                     .device = name,
-                                                     .action = [&](Transaction& files) {
-                                                       const auto device = LoadDevice(files, name);
-                                                       return device ? ChangeVf(files, *device,
-                                                                                setting, value)
-                                                                     : EINVAL;
-                                                     }}));
-    return error == 0 ? absl::OkStatus() : ErrnoError(error, what);
+    const auto change = [&](Transaction& files, const Device& device) {
+      return ChangeVf(files, device, setting, value);
+    };
+    return ErrnoStatus(PerformStore({VfOperation(setting), name, change}, EINVAL), what);
   }
 
   absl::StatusOr<UniqueFd> OpenVfioGroup(int group) override {
-    UniqueFd fd;
-    RETURN_IF_ERROR(WithHardware(dir_, [&](Transaction& files) {
+    return FromHardware(dir_, [&](Transaction& files) -> absl::StatusOr<UniqueFd> {
       // A real device descriptor keeps its group open, whichever of the two is closed first.
       if (IsGroupUsedByVm(files, group)) {
         return ErrnoError(EBUSY, absl::StrCat("open /dev/vfio/", group));
       }
-      ASSIGN_OR_RETURN(fd, OpenLocked(files, GroupNode(group), Opener::kGroupUser));
-      return absl::OkStatus();
-    }));
-    return fd;
+      return OpenLocked(files, GroupNode(group), Opener::kGroupUser);
+    });
   }
 
   absl::StatusOr<bool> IsGroupViable(int group, int group_fd) override {
-    bool viable = false;
-    RETURN_IF_ERROR(WithHardware(dir_, [&](Transaction& files) {
+    return FromHardware(dir_, [&](Transaction& files) -> absl::StatusOr<bool> {
       struct stat node {};
       const int error = fstat(group_fd, &node) != 0 ? EBADF : node.st_nlink == 0 ? ENODEV : 0;
       if (error != 0) return ErrnoError(error, absl::StrCat("query /dev/vfio/", group));
-      viable = IsViable(files, group);
-      return absl::OkStatus();
-    }));
-    return viable;
+      return IsViable(files, group);
+    });
   }
 
   absl::StatusOr<uid_t> GroupOwner(int group) override {
-    uid_t owner = 0;
-    RETURN_IF_ERROR(WithHardware(dir_, [&](Transaction& files) {
+    return FromHardware(dir_, [&](Transaction& files) -> absl::StatusOr<uid_t> {
       if (!files.Exists(GroupNode(group))) {
         return ErrnoError(ENOENT, absl::StrCat("stat /dev/vfio/", group));
       }
-      owner = ParseDecimal(files.ReadLine(absl::StrCat(layout::kGroupOwners, group)), UINT32_MAX)
-                  .value_or(0);
-      return absl::OkStatus();
-    }));
-    return owner;
+      return static_cast<uid_t>(files.ReadNumber(absl::StrCat(layout::kGroupOwners, group)));
+    });
   }
 
   absl::Status SetGroupOwner(int group, uid_t owner) override {
@@ -245,7 +202,7 @@ class SimulatedKernel final : public Kernel {
                   [&](Transaction& files) {
                     if (!files.Exists(GroupNode(group))) return ENOENT;
                     const std::string path = absl::StrCat(layout::kGroupOwners, group);
-                    const uid_t before = ParseDecimal(files.ReadLine(path), UINT32_MAX).value_or(0);
+                    const uid_t before = files.ReadNumber(path);
                     if (before != 0 && owner != 0 && owner != before) {
                       RecordViolation(files, absl::StrCat("/dev/vfio/", group, " went from user ",
                                                           before, " straight to user ", owner));
@@ -314,13 +271,13 @@ class SimulatedKernel final : public Kernel {
     if (!gpu || gpu->spec.driver != kNvidiaDriver) return std::vector{kNoSuchDevice};
     if (procedure != kSet) return std::vector<uint32_t>{0, mode};
     if (refuses) return std::vector<uint32_t>{kDriverError};
-    ASSIGN_OR_RETURN(const uint32_t status, Perform(dir_, {.operation = {"persistence", name},
-                                                           .typical_failure = kDriverError,
-                                                           .action = [&](Transaction& files) {
-                                                             SetDaemonPersistence(
-                                                                 files, *gpu, arguments[4] != 0);
-                                                             return 0;
-                                                           }}));
+    const auto set = [&](Transaction& files) {
+      SetDaemonPersistence(files, *gpu, arguments[4] != 0);
+      return 0;
+    };
+    const Call call{
+        .operation = {"persistence", name}, .typical_failure = kDriverError, .action = set};
+    ASSIGN_OR_RETURN(const uint32_t status, Perform(dir_, call));
     return std::vector{status};
   }
 
@@ -334,15 +291,10 @@ class SimulatedKernel final : public Kernel {
     const absl::StatusOr<PciAddress> address = PciAddress::Parse(arguments[1]);
     if (!address.ok()) return ProgramResult{1, std::string(address.status().message())};
     const std::string name = address->ToString();
-    ASSIGN_OR_RETURN(const int error,
-                     Perform(dir_, {.operation = {"sriov_manage", name},
-                                    .typical_failure = EIO,
-                                    .device = name,
-                                    .action = [&](Transaction& files) {
-                                      const auto gpu = LoadDevice(files, name);
-                                      return gpu ? SriovManage(files, *gpu, arguments[0] == "-e")
-                                                 : ENODEV;
-                                    }}));
+    const auto manage = [&](Transaction& files, const Device& gpu) {
+      return SriovManage(files, gpu, arguments[0] == "-e");
+    };
+    ASSIGN_OR_RETURN(const int error, PerformStore({"sriov_manage", name, manage}, ENODEV));
     if (error == 0) return ProgramResult();
     return ProgramResult{1, error == EBUSY ? "Cannot obtain unbindLock for " + name
                                            : std::string(ErrnoError(error, name).message())};
@@ -350,22 +302,27 @@ class SimulatedKernel final : public Kernel {
 
  private:
   absl::StatusOr<ProgramResult> PrintFabricManagerVersion() const {
-    ProgramResult result;
-    RETURN_IF_ERROR(WithHardware(dir_, [&](Transaction& files) {
+    return FromHardware(dir_, [&](Transaction& files) -> absl::StatusOr<ProgramResult> {
       ASSIGN_OR_RETURN(const HostDescription host, LoadHost(files));
       if (host.fabric == FabricGeneration::kNone) return ErrnoError(ENOENT, "run nv-fabricmanager");
-      result.output = absl::StrCat("Fabric Manager version is : ", NvidiaVersion(host), "\n");
-      return absl::OkStatus();
-    }));
-    return result;
+      return ProgramResult{0,
+                           absl::StrCat("Fabric Manager version is : ", NvidiaVersion(host), "\n")};
+    });
   }
 
   absl::Status Change(const Operation& operation, const std::string& what,
                       const std::function<int(Transaction&)>& action) const {
-    ASSIGN_OR_RETURN(
-        const int error,
-        Perform(dir_, {.operation = operation, .typical_failure = EIO, .action = action}));
-    return error == 0 ? absl::OkStatus() : ErrnoError(error, what);
+    const Call call{.operation = operation, .typical_failure = EIO, .action = action};
+    return ErrnoStatus(Perform(dir_, call), what);
+  }
+
+  // `if_missing` is the errno for a device that does not exist.
+  absl::StatusOr<int> PerformStore(const Store& store, int if_missing) const {
+    const auto action = [&](Transaction& files) {
+      const auto device = LoadDevice(files, store.device);
+      return device ? store.action(files, *device) : if_missing;
+    };
+    return Perform(dir_, {{store.operation, store.device}, EIO, store.device, action});
   }
 
   const std::string dir_;

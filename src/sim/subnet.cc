@@ -208,11 +208,7 @@ std::unique_ptr<SubnetManager> Machine::MakeSubnetManager() const {
 
 absl::Status Machine::SetSubnetManagerUp(bool up) const {
   return WithHardware(dir_, [&](Transaction& files) {
-    if (up) {
-      files.Remove(layout::kSubnetManagerDown);
-    } else {
-      files.Put(layout::kSubnetManagerDown, "");
-    }
+    files.PutOrRemove(!up, layout::kSubnetManagerDown);
     return absl::OkStatus();
   });
 }
@@ -232,8 +228,7 @@ absl::Status Machine::SetPkeys(const PciAddress& nic, const std::set<Pkey>& pkey
   if (!std::ranges::all_of(pkeys, IsTenantPkey)) {
     return Error(Reason::kInvalidRequest, "a tenant's pkey is from 0x0001 to 0x7ffe");
   }
-  return WithHardware(dir_, [&](Transaction& files) {
-    ASSIGN_OR_RETURN(const Device device, RequireDevice(files, nic));
+  return WithDevice(dir_, nic, [&](Transaction& files, const Device& device) {
     const std::set<Guid> ports = PortsOf(files, "", device.spec);
     if (ports.empty()) {
       return Error(Reason::kInvalidRequest, device.name,

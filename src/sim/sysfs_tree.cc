@@ -111,11 +111,7 @@ void AddDevice(Transaction& files, const Device& device, const Surroundings& sur
 
 void RemoveDevice(Transaction& files, const Device& device) {
   files.Remove(layout::kPciDevices + device.name);
-  if (const auto group = device.spec.iommu_group) {
-    const std::string folder = absl::StrCat(layout::kGroups, *group);
-    const bool last = GroupMembers(files, *group).size() == 1;
-    files.Remove(last ? folder : absl::StrCat(folder, "/devices/", device.name));
-  }
+  LeaveGroup(files, device);
   files.Remove(device.path);
   for (const char* folder :
        {layout::kFunctions, layout::kTenantData, layout::kDead, layout::kVfSettings}) {
@@ -205,6 +201,13 @@ void JoinGroup(Transaction& files, const std::string& name, const std::string& p
   files.PutLine(folder + "/type", "DMA-FQ");
   files.Link(absl::StrCat(folder, "/devices/", name), path);
   files.Link(path + "/iommu_group", folder);
+}
+
+void LeaveGroup(Transaction& files, const Device& device) {
+  if (!device.spec.iommu_group) return;
+  const std::string folder = absl::StrCat(layout::kGroups, *device.spec.iommu_group);
+  const bool last = GroupMembers(files, *device.spec.iommu_group).size() == 1;
+  files.Remove(last ? folder : absl::StrCat(folder, "/devices/", device.name));
 }
 
 void RemoveGroupNode(Transaction& files, const std::string& group) {

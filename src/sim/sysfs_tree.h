@@ -31,6 +31,8 @@ void RemoveDriverFiles(Transaction& files, const Device& device, const std::stri
 uint32_t UnusedGroup(const Transaction& files, uint32_t after);
 void JoinGroup(Transaction& files, const std::string& name, const std::string& path,
                uint32_t group);
+// The group goes with its last member.
+void LeaveGroup(Transaction& files, const Device& device);
 void RemoveGroupNode(Transaction& files, const std::string& group);
 
 }  // namespace gpupart::sim

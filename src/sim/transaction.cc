@@ -133,6 +133,10 @@ std::string Transaction::ReadLine(const std::string& path) const {
   return line;
 }
 
+uint64_t Transaction::ReadNumber(const std::string& path) const {
+  return ParseDecimal(ReadLine(path), UINT64_MAX).value_or(0);
+}
+
 std::string Transaction::LinkName(const std::string& path) const {
   const Change* change = Pending(path);
   if (change == nullptr) return gpupart::LinkName(Absolute(path));
@@ -164,6 +168,11 @@ void Transaction::MakeFolder(const std::string& path) { Add({Kind::kFolder, path
 
 void Transaction::Remove(const std::string& path) {
   if (Exists(path)) Add({Kind::kRemove, path, ""});
+}
+
+void Transaction::PutOrRemove(bool present, const std::string& path, std::string content) {
+  if (!present) return Remove(path);
+  Put(path, std::move(content));
 }
 
 void Transaction::MoveFolder(const std::string& source, const std::string& path) {

@@ -30,6 +30,8 @@ class Transaction {
   std::optional<std::string> Read(const std::string& path) const;
   // Without its final newline; empty if the file is missing.
   std::string ReadLine(const std::string& path) const;
+  // 0 if the file is missing.
+  uint64_t ReadNumber(const std::string& path) const;
   // The last component of a link's target; empty if there is no such link.
   std::string LinkName(const std::string& path) const;
   bool Exists(const std::string& path) const;
@@ -43,6 +45,8 @@ class Transaction {
   void MakeFolder(const std::string& path);
   // A file, a link or a whole folder.
   void Remove(const std::string& path);
+  // Put if `present`, and else Remove.
+  void PutOrRemove(bool present, const std::string& path, std::string content = "");
   // Replaces the folder `path` with the folder `source`.
   void MoveFolder(const std::string& source, const std::string& path);
 

@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "description_keys.h"
@@ -62,20 +63,13 @@ void ShowVfCount(Transaction& files, const Device& physical, size_t count) {
 
 bool IsUuid(absl::string_view text) {
   constexpr absl::string_view kShape = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
-  if (text.size() != kShape.size()) return false;
-  for (size_t index = 0; index < text.size(); ++index) {
-    if (kShape[index] == '-' ? text[index] != '-' : !absl::ascii_isxdigit(text[index]))
-      return false;
-  }
-  return true;
+  return std::ranges::equal(text, kShape, [](char c, char shape) {
+    return shape == '-' ? c == '-' : absl::ascii_isxdigit(c);
+  });
 }
 
 std::string TypeFolder(const Device& parent, const std::string& type) {
   return parent.Attribute("mdev_supported_types/" + type);
-}
-
-uint64_t AvailableInstances(const Transaction& files, const std::string& type_folder) {
-  return ParseDecimal(files.ReadLine(type_folder + "/available_instances"), UINT32_MAX).value_or(0);
 }
 
 }  // namespace
@@ -136,7 +130,7 @@ int CreateMdev(Transaction& files, const Device& parent, const std::string& type
   const std::string type_folder = TypeFolder(parent, type);
   if (!files.Exists(type_folder)) return ENODEV;
   if (files.Exists(kMdevDevices + name)) return EEXIST;
-  const uint64_t available = AvailableInstances(files, type_folder);
+  const uint64_t available = files.ReadNumber(type_folder + "/available_instances");
   if (available == 0) return ENOSPC;
   const std::string path = parent.Attribute(name);
   const uint32_t group = UnusedGroup(files, parent.spec.iommu_group.value_or(0));
@@ -160,7 +154,8 @@ int RemoveMdev(Transaction& files, const Device& parent, const std::string& uuid
   RemoveGroupNode(files, group);
   files.Remove(layout::kGroups + group);
   files.Remove(path);
-  files.PutLine(type_folder + "/available_instances", AvailableInstances(files, type_folder) + 1);
+  const std::string available = type_folder + "/available_instances";
+  files.PutLine(available, files.ReadNumber(available) + 1);
   return 0;
 }
 

@@ -169,8 +169,4 @@ absl::StatusOr<HostDescription> ParseDescription(absl::string_view text);
 // order; one whose parent is missing is put on a root bus.
 std::string FormatDescription(const HostDescription& host);
 
-// A serial number as lspci prints it: 48-b0-2d-ff-ff-01-02-03.
-std::optional<uint64_t> ParseSerial(absl::string_view text);
-std::string FormatSerial(uint64_t serial);
-
 }  // namespace gpupart::sim
