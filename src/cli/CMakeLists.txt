@@ -1,14 +1,11 @@
 gpupart_module(cli
   SOURCES
-    allocation_commands.cc allocation_view.cc arguments.cc command_line.cc completion.cc
-    console.cc container_hook_command.cc device_commands.cc domain_commands.cc
-    events_command.cc fleet_commands.cc hook_command.cc host_commands.cc hosts_file.cc input.cc
-    json.cc man_page.cc migration_commands.cc placement.cc pseudonyms.cc qualify_command.cc
-    render_command.cc requests.cc session.cc snapshot.cc snapshot_command.cc
-    support_bundle_command.cc table.cc topology_view.cc wait_command.cc wording.cc
-  PUBLIC gpupart_client
-  PRIVATE gpupart_config gpupart_sim_description CLI11::CLI11 nlohmann_json::nlohmann_json
-    PkgConfig::ARCHIVE)
+    allocation_commands.cc allocation_view.cc arguments.cc command_line.cc completion.cc console.cc
+    device_commands.cc domain_commands.cc events_command.cc hook_commands.cc host_commands.cc
+    hosts_file.cc json.cc man_page.cc placement.cc pseudonyms.cc qualify_command.cc requests.cc
+    session.cc snapshot.cc support_bundle_command.cc table.cc topology_view.cc wording.cc
+  PUBLIC gpupart_client nlohmann_json::nlohmann_json
+  PRIVATE gpupart_config gpupart_sim_description CLI11::CLI11 PkgConfig::ARCHIVE)
 # The client only waits for the daemon, so optimising it would cost build time and gain nothing.
 target_compile_options(gpupart_cli PRIVATE -O0)
 

@@ -1,9 +1,18 @@
-// The commands that make, show and end allocations.
+// The commands that make, show, await and end allocations.
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
+#include <absl/time/clock.h>
 
 #include "gpupart/base/text.h"
 #include "gpupart/cli/allocation_view.h"
-#include "gpupart/cli/reply.h"
+#include "gpupart/cli/arguments.h"
+#include "gpupart/cli/commands.h"
+#include "gpupart/cli/json.h"
 #include "gpupart/cli/requests.h"
+#include "gpupart/cli/session.h"
+#include "gpupart/cli/wording.h"
 
 namespace gpupart::cli {
 namespace {
@@ -12,14 +21,45 @@ using DeviceList = google::protobuf::RepeatedPtrField<v1::Device>;
 
 Outcome ReplyReleased(Session& session, const google::protobuf::Message& response,
                       const std::string& headline, const DeviceList& quarantined) {
-  if (quarantined.empty()) return Reply(session, response, headline + ".\n");
+  if (quarantined.empty()) return session.Reply(response, headline + ".\n");
   std::string text =
       absl::StrCat(headline, ", but left ", Count(quarantined.size(), "device"), " quarantined:\n");
   for (const v1::Device& device : quarantined) {
     absl::StrAppend(&text, "  ", Printable(device.address() + "  " + device.state_detail()), "\n");
   }
   text += "Once the cause is fixed, `gpupartctl reset ADDR` lifts a quarantine.\n";
-  return Reply(session, response, text, ExitCode::kQuarantined);
+  return session.Reply(response, text, ExitCode::kQuarantined);
+}
+
+constexpr absl::Duration kPollInterval = absl::Milliseconds(250);
+
+// Why an allocation that is not ready is not, or an error if waiting will not help.
+absl::StatusOr<std::string> Obstacle(const v1::Allocation& allocation) {
+  if (allocation.state() == v1::ALLOCATION_STATE_RELEASING) {
+    return Error(Reason::kAllocationReleasing, allocation.allocation_id(), " is being released");
+  }
+  std::vector<std::string> messages;
+  for (const v1::Condition& condition : allocation.conditions()) {
+    if (condition.type() == v1::CONDITION_TYPE_DEGRADED) {
+      return Error(Reason::kAllocationDegraded, allocation.allocation_id(), " is ",
+                   ConditionWords(condition));
+    }
+    messages.push_back(condition.message());
+  }
+  return messages.empty() ? "its state is " + Words(allocation.state())
+                          : absl::StrJoin(messages, "; ");
+}
+
+absl::StatusOr<v1::GuestFormat> ParseFormat(const std::string& name) {
+  v1::GuestFormat format = v1::GUEST_FORMAT_UNSPECIFIED;
+  if (v1::GuestFormat_Parse(
+          "GUEST_FORMAT_" + absl::StrReplaceAll(absl::AsciiStrToUpper(name), {{"-", "_"}}),
+          &format)) {
+    return format;
+  }
+  return UsageError(
+      Quote(name) +
+      " is not a format; use libvirt, qemu, cloud-hypervisor, nccl, cloud-init or cdi");
 }
 
 }  // namespace
@@ -27,20 +67,18 @@ Outcome ReplyReleased(Session& session, const google::protobuf::Message& respons
 Outcome RunAllocate(const Arguments& arguments, Session& session) {
   ASSIGN_OR_RETURN(const auto request, MakeAllocateRequest(arguments, session.endpoint()));
   ASSIGN_OR_RETURN(const auto response,
-                   arguments.dry_run ? session.Read<v1::AllocateResponse>(request)
-                                     : session.Change<v1::AllocateResponse>(
-                                           request, "Allocating " + arguments.allocation_id));
-  return Reply(session, response, RenderAllocated(response, arguments.dry_run));
+                   arguments.dry_run
+                       ? session.Read(request)
+                       : session.Change(request, "Allocating " + arguments.allocation_id));
+  return session.Reply(response, RenderAllocated(response, arguments.dry_run));
 }
 
 Outcome RunRelease(const Arguments& arguments, Session& session) {
   const std::string& id = arguments.allocation_id;
-  v1::ReleaseRequest request;
-  request.set_allocation_id(id);
+  auto request = About<v1::ReleaseRequest>(id);
   request.set_detach_domains(arguments.detach);
   if (arguments.generation) request.set_generation(*arguments.generation);
-  ASSIGN_OR_RETURN(const auto response,
-                   session.Change<v1::ReleaseResponse>(request, "Releasing " + id));
+  ASSIGN_OR_RETURN(const auto response, session.Change(request, "Releasing " + id));
   std::string headline = "Released " + id;
   if (!response.released()) {
     headline = "Nothing to release: there is no allocation " + id;
@@ -52,34 +90,29 @@ Outcome RunRelease(const Arguments& arguments, Session& session) {
 }
 
 Outcome RunList(const Arguments& /*arguments*/, Session& session) {
-  ASSIGN_OR_RETURN(const auto response,
-                   session.Read<v1::ListAllocationsResponse>(v1::ListAllocationsRequest()));
-  return Reply(session, response, RenderAllocationList(response));
+  ASSIGN_OR_RETURN(const auto response, session.Read(v1::ListAllocationsRequest()));
+  return session.Reply(response, RenderAllocationList(response));
 }
 
 Outcome RunShow(const Arguments& arguments, Session& session) {
-  v1::GetAllocationRequest request;
-  request.set_allocation_id(arguments.allocation_id);
-  ASSIGN_OR_RETURN(const auto response, session.Read<v1::GetAllocationResponse>(request));
-  return Reply(session, response, RenderAllocation(response.allocation()));
+  const auto request = About<v1::GetAllocationRequest>(arguments.allocation_id);
+  ASSIGN_OR_RETURN(const auto response, session.Read(request));
+  return session.Reply(response, RenderAllocation(response.allocation()));
 }
 
 Outcome RunActivate(const Arguments& arguments, Session& session) {
-  v1::ActivatePartitionRequest request;
-  request.set_allocation_id(arguments.allocation_id);
+  auto request = About<v1::ActivatePartitionRequest>(arguments.allocation_id);
   request.set_tenant(arguments.tenant);
   if (arguments.partition_id) request.set_partition_id(*arguments.partition_id);
-  ASSIGN_OR_RETURN(const auto response, session.Change<v1::ActivatePartitionResponse>(
-                                            request, "Activating " + arguments.allocation_id));
-  return Reply(session, response, RenderResult("Activated", response.allocation()));
+  ASSIGN_OR_RETURN(const auto response,
+                   session.Change(request, "Activating " + arguments.allocation_id));
+  return session.Reply(response, RenderResult("Activated", response.allocation()));
 }
 
 Outcome RunDeactivate(const Arguments& arguments, Session& session) {
-  v1::DeactivatePartitionRequest request;
-  request.set_allocation_id(arguments.allocation_id);
-  ASSIGN_OR_RETURN(const auto response, session.Change<v1::DeactivatePartitionResponse>(
-                                            request, "Deactivating " + arguments.allocation_id));
   const std::string& id = arguments.allocation_id;
+  const auto request = About<v1::DeactivatePartitionRequest>(id);
+  ASSIGN_OR_RETURN(const auto response, session.Change(request, "Deactivating " + id));
   return ReplyReleased(session, response,
                        response.released() ? "Deactivated " + id
                                            : "Nothing to deactivate: there is no allocation " + id,
@@ -88,18 +121,52 @@ Outcome RunDeactivate(const Arguments& arguments, Session& session) {
 
 Outcome RunAdopt(const Arguments& arguments, Session& session) {
   ASSIGN_OR_RETURN(const auto request, MakeAdoptRequest(arguments));
-  ASSIGN_OR_RETURN(const auto response, session.Change<v1::AdoptResponse>(
-                                            request, "Adopting " + arguments.allocation_id));
-  return Reply(session, response, RenderResult("Adopted", response.allocation()));
+  ASSIGN_OR_RETURN(const auto response,
+                   session.Change(request, "Adopting " + arguments.allocation_id));
+  return session.Reply(response, RenderResult("Adopted", response.allocation()));
 }
 
 Outcome RunRepair(const Arguments& arguments, Session& session) {
-  v1::RepairRequest request;
-  request.set_allocation_id(arguments.allocation_id);
+  auto request = About<v1::RepairRequest>(arguments.allocation_id);
   request.mutable_addresses()->Assign(arguments.devices.begin(), arguments.devices.end());
-  ASSIGN_OR_RETURN(const auto response, session.Change<v1::RepairResponse>(
-                                            request, "Repairing " + arguments.allocation_id));
-  return Reply(session, response, RenderResult("Repaired", response.allocation()));
+  ASSIGN_OR_RETURN(const auto response,
+                   session.Change(request, "Repairing " + arguments.allocation_id));
+  return session.Reply(response, RenderResult("Repaired", response.allocation()));
+}
+
+Outcome RunWait(const Arguments& arguments, Session& session) {
+  const std::string& id = arguments.allocation_id;
+  const auto request = About<v1::GetAllocationRequest>(id);
+  const absl::Time start = absl::Now();
+  std::string obstacle;
+  do {
+    const auto response = session.Read(request);
+    if (response.ok()) {
+      const v1::Allocation& allocation = response->allocation();
+      if (allocation.state() == v1::ALLOCATION_STATE_READY) {
+        return session.Reply(*response, id + " is ready.\n" + RenderConditions(allocation));
+      }
+      ASSIGN_OR_RETURN(obstacle, Obstacle(allocation));
+    } else if (!IsTransient(response.status())) {
+      return response.status();
+    } else if (obstacle.empty() || !absl::IsDeadlineExceeded(response.status())) {
+      // A poll that the time limit cuts short must not hide what the wait was for.
+      obstacle = std::string(response.status().message());
+    }
+    session.console().Progress(absl::StrCat("Waiting for ", id, ": ", obstacle),
+                               absl::Now() - start);
+    absl::SleepFor(kPollInterval);
+  } while (!session.Expired());
+  return TimedOutError(absl::StrCat(id, " was not ready in time: ", obstacle));
+}
+
+Outcome RunRender(const Arguments& arguments, Session& session) {
+  auto request = About<v1::RenderGuestRequest>(arguments.allocation_id);
+  ASSIGN_OR_RETURN(const v1::GuestFormat format, ParseFormat(arguments.format));
+  request.set_format(format);
+  ASSIGN_OR_RETURN(*request.mutable_domain_xml(), ReadDomain(arguments.domain_file));
+  ASSIGN_OR_RETURN(const auto response, session.Read(request));
+  return session.Reply(response, response.content());
 }
 
 }  // namespace gpupart::cli

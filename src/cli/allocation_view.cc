@@ -53,10 +53,6 @@ std::string Summarize(const v1::Allocation& allocation) {
   return summary;
 }
 
-void AddField(Table& fields, const char* name, const std::string& value) {
-  if (!value.empty()) fields.AddRow({name, value});
-}
-
 std::string DomainWords(const v1::Domain& domain) {
   const std::string state = Words(domain.state());
   return absl::StrCat(domain.name(), " (", state.empty() ? "state unknown" : state, ")");
@@ -71,28 +67,24 @@ std::string SchedulerWords(const v1::Scheduler& scheduler) {
 }
 
 void AddSliceFields(const v1::Slice& slice, Table& fields) {
-  AddField(fields, "Slice:",
-           absl::StrCat(slice.type(), " (", KindWords(slice.kind()), ") of ", slice.gpu_address()));
-  AddField(fields, "Memory:", MemoryWords(slice.memory_mib()));
+  fields.AddField("Slice:", absl::StrCat(slice.type(), " (", Words(slice.kind()), ") of ",
+                                         slice.gpu_address()));
+  fields.AddField("Memory:", MemoryWords(slice.memory_mib()));
   if (slice.has_mig_start()) {
-    AddField(fields, "MIG placement:",
-             absl::StrCat("start ", slice.mig_start(), ", size ", slice.mig_size()));
+    fields.AddField("MIG placement:",
+                    absl::StrCat("start ", slice.mig_start(), ", size ", slice.mig_size()));
   }
-  AddField(fields, "MIG UUID:", slice.mig_uuid());
-  AddField(fields, "Mediated device:", slice.mdev_uuid());
-  AddField(fields, "VF:", slice.vf_address());
-  AddField(fields, "IOMMU group:", NumberIf(slice.has_iommu_group(), slice.iommu_group()));
-  AddField(fields, "Scheduler:", SchedulerWords(slice.scheduler()));
-  AddField(fields, "Isolated:", absl::StrJoin(slice.isolated(), ", "));
-  AddField(fields, "Shared on the GPU:", absl::StrJoin(slice.shared(), ", "));
+  fields.AddField("MIG UUID:", slice.mig_uuid());
+  fields.AddField("Mediated device:", slice.mdev_uuid());
+  fields.AddField("VF:", slice.vf_address());
+  fields.AddField("IOMMU group:", NumberIf(slice.has_iommu_group(), slice.iommu_group()));
+  fields.AddField("Scheduler:", SchedulerWords(slice.scheduler()));
+  fields.AddField("Isolated:", absl::StrJoin(slice.isolated(), ", "));
+  fields.AddField("Shared on the GPU:", absl::StrJoin(slice.shared(), ", "));
 }
 
 std::string SharedWords(const v1::Shared& shared) {
-  std::string what = Words(shared.kind());
-  if (shared.kind() == v1::SHARED_KIND_NIC || shared.kind() == v1::SHARED_KIND_GPU) {
-    absl::AsciiStrToUpper(&what);
-  }
-  return absl::StrCat(what, " ", shared.name(), ", with ",
+  return absl::StrCat(Words(shared.kind()), " ", shared.name(), ", with ",
                       shared.allocation_ids().empty()
                           ? "a device that someone else set up"
                           : absl::StrJoin(shared.allocation_ids(), ", "));
@@ -102,15 +94,15 @@ std::string SharedWords(const v1::Shared& shared) {
 void AddUseFields(const v1::Allocation& allocation, Table& fields) {
   if (allocation.has_domain()) {
     const v1::Domain& domain = allocation.domain();
-    AddField(fields, "Domain:",
-             DomainWords(domain) +
-                 (domain.release_on_undefine() ? "; released when it is undefined" : ""));
+    fields.AddField("Domain:",
+                    DomainWords(domain) +
+                        (domain.release_on_undefine() ? "; released when it is undefined" : ""));
   }
   if (allocation.has_slice()) AddSliceFields(allocation.slice(), fields);
-  AddField(fields, "Network:", NetworkWords(allocation.network()));
-  if (allocation.exclusive_switches()) AddField(fields, "PCIe switches:", "exclusive");
+  fields.AddField("Network:", NetworkWords(allocation.network()));
+  if (allocation.exclusive_switches()) fields.AddField("PCIe switches:", "exclusive");
   for (const v1::Shared& shared : allocation.shared())
-    AddField(fields, "Shares:", SharedWords(shared));
+    fields.AddField("Shares:", SharedWords(shared));
 }
 
 std::string RenderParts(const v1::Allocation& allocation) {
@@ -122,9 +114,7 @@ std::string RenderParts(const v1::Allocation& allocation) {
   for (const v1::NetworkPort& port : allocation.network_ports()) {
     ports.AddRow({port.nic_address(), port.port_guid(), port.mac_address()});
   }
-  return absl::StrCat(RenderDevices(allocation.devices()),
-                      allocation.nic_pairs().empty() ? "" : "\n" + pairs.Render(),
-                      allocation.network_ports().empty() ? "" : "\n" + ports.Render());
+  return RenderDevices(allocation.devices()) + pairs.RenderSection() + ports.RenderSection();
 }
 
 }  // namespace
@@ -155,7 +145,7 @@ std::string RenderDevices(const google::protobuf::RepeatedPtrField<v1::Device>& 
   Table table({"ADDRESS", "KIND", "MODEL", "DRIVER", "GROUP", "NUMA", "MODULE", "RESET", "HEALTH"});
   std::string troubles;
   for (const v1::Device& device : devices) {
-    table.AddRow({device.address(), KindWords(device.kind()), ModelWords(device),
+    table.AddRow({device.address(), Words(device.kind()), ModelWords(device),
                   OrDash(device.driver()), NumberIf(device.has_iommu_group(), device.iommu_group()),
                   NumberIf(device.has_numa_node() && device.numa_node() >= 0, device.numa_node()),
                   NumberIf(device.has_module_id(), device.module_id()), device.reset_method(),
@@ -179,24 +169,24 @@ std::string RenderConditions(const v1::Allocation& allocation) {
 
 std::string RenderAllocation(const v1::Allocation& allocation) {
   Table fields;
-  const auto add = [&fields](const char* name, const std::string& value) {
-    AddField(fields, name, value);
-  };
-  add("Allocation:", allocation.allocation_id());
-  add("Tenant:", allocation.tenant());
-  add("State:", Words(allocation.state()));
+  fields.AddField("Allocation:", allocation.allocation_id());
+  fields.AddField("Tenant:", allocation.tenant());
+  fields.AddField("State:", Words(allocation.state()));
   for (const v1::Condition& condition : allocation.conditions()) {
-    add("Condition:", ConditionWords(condition));
+    fields.AddField("Condition:", ConditionWords(condition));
   }
-  add("Kind:", Words(allocation.kind()));
-  add("Isolation:", IsolationWords(allocation.isolation()));
-  add("Partition:", NumberIf(allocation.has_partition_id(), allocation.partition_id()));
-  add("Generation:", NumberIf(allocation.has_generation(), allocation.generation()));
-  add("Owner uid:", NumberIf(allocation.has_owner_uid(), allocation.owner_uid()));
-  if (allocation.has_create_time()) add("Created:", TimeWords(allocation.create_time()));
-  add("Requested by:", allocation.requested_by());
+  fields.AddField("Kind:", Words(allocation.kind()));
+  fields.AddField("Isolation:", Words(allocation.isolation()));
+  fields.AddField("Partition:", NumberIf(allocation.has_partition_id(), allocation.partition_id()));
+  fields.AddField("Generation:", NumberIf(allocation.has_generation(), allocation.generation()));
+  fields.AddField("Owner uid:", NumberIf(allocation.has_owner_uid(), allocation.owner_uid()));
+  if (allocation.has_create_time()) {
+    fields.AddField("Created:", TimeWords(allocation.create_time()));
+  }
+  fields.AddField("Requested by:", allocation.requested_by());
   if (allocation.has_expire_time()) {
-    add("Expires:", TimeWords(allocation.expire_time()) + ", unless a VM uses it first");
+    fields.AddField("Expires:",
+                    TimeWords(allocation.expire_time()) + ", unless a VM uses it first");
   }
   AddUseFields(allocation, fields);
   return absl::StrCat(fields.Render(), "\n", RenderParts(allocation));

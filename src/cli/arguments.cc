@@ -3,6 +3,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_replace.h>
 #include <pwd.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 #include <limits>
 #include <map>
 
+#include "gpupart/base/files.h"
 #include "gpupart/base/text.h"
 #include "gpupart/client/errors.h"
 
@@ -22,6 +24,9 @@ constexpr double kLargestMebibytes = 1 << 30;
 bool AllDigits(absl::string_view text) {
   return !text.empty() && std::all_of(text.begin(), text.end(), absl::ascii_isdigit);
 }
+
+// Past the daemon's own limit, so that the daemon is the one to explain that.
+constexpr size_t kMaxInputBytes = 3 << 20;
 
 }  // namespace
 
@@ -85,13 +90,33 @@ absl::StatusOr<uint64_t> ParseMebibytes(absl::string_view text) {
 absl::StatusOr<uint32_t> ParseUser(absl::string_view text) {
   if (AllDigits(text)) {
     // To chown, the largest value means "leave as it is".
-    ASSIGN_OR_RETURN(const uint64_t uid,
-                     ParseNumber(text, 0, std::numeric_limits<uint32_t>::max() - 1));
-    return static_cast<uint32_t>(uid);
+    return ParseNumber(text, 0, std::numeric_limits<uint32_t>::max() - 1);
   }
   const passwd* user = getpwnam(std::string(text).c_str());
   if (user == nullptr) return UsageError("there is no user named " + Quote(text));
   return user->pw_uid;
+}
+
+absl::StatusOr<std::string> ReadInput(const std::string& path) {
+  // Opening /dev/stdin would fail for a socket, or for another user's pipe.
+  absl::StatusOr<std::string> text = path == "-"
+                                         ? ReadToEnd(STDIN_FILENO, "standard input", kMaxInputBytes)
+                                         : ReadFile(path, kMaxInputBytes);
+  return text.ok() ? text : FileError(text.status().message());
+}
+
+absl::StatusOr<std::string> ReadDomain(const std::string& path) {
+  if (path.empty()) return "";
+  ASSIGN_OR_RETURN(std::string xml, ReadInput(path));
+  // To the daemon, empty means "make up a domain", which would hide a failed export.
+  if (absl::StripAsciiWhitespace(xml).empty()) {
+    return UsageError(path + " is empty; export the domain with \"virsh dumpxml --inactive NAME\"");
+  }
+  const std::string flat = absl::StrReplaceAll(xml, {{"\n", " "}, {"\r", " "}, {"\t", " "}});
+  if (Printable(flat) != flat) {
+    return UsageError(path + " has control characters or is not UTF-8; save it as UTF-8");
+  }
+  return xml;
 }
 
 }  // namespace gpupart::cli

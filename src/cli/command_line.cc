@@ -27,7 +27,7 @@ void DefineGlobalOptions(CLI::App& app, GlobalOptions& global) {
             absl::StrCat("unix:PATH or HOST:PORT; default $", kAddressVariable, ", else ",
                          kDefaultAddress));
   app.add_flag("--json", global.json, "Print the daemon's response, or the error, as JSON");
-  AddOption(app, "--timeout", "DURATION", Duration(global.timeout),
+  AddOption(app, "--timeout", "DURATION", Parsed(global.timeout, ParseDuration),
             "Give up after this long, such as 90s or 10m");
   AddOption(app, "--ca", "FILE", Path(connection.ca_file),
             "For TCP: the CA that signed the daemon's certificate");
@@ -45,13 +45,13 @@ class CommandGroup {
   CommandGroup(CLI::App& app, Invocation& invocation, std::string heading)
       : app_(app), invocation_(invocation), heading_(std::move(heading)) {}
 
-  CLI::App& Add(const std::string& name, Command command, const std::string& summary,
+  CLI::App& Add(const std::string& name, Command* command, const std::string& summary,
                 const std::string& details = "") {
     CLI::App* added = app_.add_subcommand(name, summary)->group(heading_)->footer(details);
     return *added->callback([&target = invocation_.command, command] { target = command; });
   }
 
-  CLI::App& AddWithId(const std::string& name, Command command, const std::string& summary,
+  CLI::App& AddWithId(const std::string& name, Command* command, const std::string& summary,
                       const std::string& details = "") {
     CLI::App& added = Add(name, command, summary, details);
     AddPositional(added, "ID", Text(invocation_.arguments.allocation_id), "The allocation's id");
@@ -75,7 +75,7 @@ void AddDevices(CLI::App& command, Arguments& arguments, const std::string& desc
 }
 
 void AddNetwork(CLI::App& command, Arguments& arguments) {
-  AddOption(command, "--pkey", "PKEY", Pkey(arguments.pkey),
+  AddOption(command, "--pkey", "PKEY", Parsed(arguments.pkey, ParsePkey),
             "The NICs' InfiniBand partition, such as 0x12 or 18");
   AddOption(command, "--vlan", "N", Number(arguments.vlan, 1U, 4094U), "For RoCE: the NICs' VLAN")
       ->excludes("--pkey");
@@ -118,7 +118,7 @@ void DefineHostCommands(CommandGroup group, Arguments& arguments) {
 void AddTerms(CLI::App& command, Arguments& arguments) {
   AddOption(command, "--owner", "USER", Path(arguments.owner),
             "Give the VFIO group nodes to this uid or user name");
-  AddOption(command, "--ttl", "DURATION", Duration(arguments.ttl),
+  AddOption(command, "--ttl", "DURATION", Parsed(arguments.ttl, ParseDuration),
             "Free it if no VM has used it within this time");
   AddOption(command, "--generation", "N", Number(arguments.generation),
             "Refuse if the id was released at this generation or a later one");
@@ -133,9 +133,9 @@ void AddSliceOptions(CLI::App& allocate, Arguments& arguments) {
             "A vGPU for a VM, such as L40S-12Q, or VF for plain SR-IOV");
   AddChoice(allocate, "--scheduler", "best-effort|equal-share|fixed-share", arguments.scheduler,
             "With --vgpu: how the GPU's vGPUs take turns");
-  AddOption(allocate, "--time-slice", "DURATION", Duration(arguments.time_slice),
+  AddOption(allocate, "--time-slice", "DURATION", Parsed(arguments.time_slice, ParseDuration),
             "With --scheduler: the length of a turn, such as 2ms");
-  AddOption(allocate, "--memory", "SIZE", Mebibytes(arguments.memory_mib),
+  AddOption(allocate, "--memory", "SIZE", Parsed(arguments.memory_mib, ParseMebibytes),
             "The smallest thing with this much GPU memory, such as 10G");
   AddChoice(allocate, "--isolation", "dedicated|hardware|time-shared", arguments.isolation,
             "With --memory: the least isolation that will do");
@@ -205,13 +205,12 @@ void DefineLibvirtHook(CommandGroup& group, Arguments& arguments) {
       "Reads the domain on standard input, and waits up to --timeout (default 5m) for its\n"
       "allocation. Put -- before the arguments from libvirt.");
   // Not through AddPositional: whatever libvirt passes is a value.
-  hook.add_option("DOMAIN", arguments.domain, "The domain's name")->type_name("")->required();
-  hook.add_option("OPERATION", arguments.hook_operation, "Such as prepare")
-      ->type_name("")
-      ->required();
-  hook.add_option("SUBOPERATION", arguments.hook_suboperation, "Such as begin")
-      ->type_name("")
-      ->required();
+  const auto add = [&hook](const char* name, std::string& target, const char* description) {
+    hook.add_option(name, target, description)->type_name("")->required();
+  };
+  add("DOMAIN", arguments.domain, "The domain's name");
+  add("OPERATION", arguments.hook_operation, "Such as prepare");
+  add("SUBOPERATION", arguments.hook_suboperation, "Such as begin");
   hook.add_option(
           "EXTRA", [](const CLI::results_t&) { return true; }, "Ignored")
       ->type_name("");
@@ -325,6 +324,9 @@ CommandManual DescribeCommand(const CLI::App& command) {
     if (option->get_items_expected_max() > 0) {
       entry.value_name = entry.positional() ? option->get_name() : option->get_type_name();
     }
+    if (absl::StrContains(entry.value_name, '|')) {
+      entry.choices = absl::StrReplaceAll(entry.value_name, {{"|", " "}});
+    }
     entry.description = option->get_description();
     entry.required = option->get_required();
     entry.repeatable = option->get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll;
@@ -385,7 +387,6 @@ absl::Status ExplainParseError(const CLI::App& app, const CLI::ParseError& error
 }  // namespace
 
 absl::Status ParseCommandLine(const std::vector<std::string>& words, Invocation& invocation) {
-  invocation.global.words = words;
   const char* address = std::getenv(kAddressVariable);
   invocation.global.connection.address =
       address != nullptr && *address != '\0' ? address : kDefaultAddress;
@@ -419,11 +420,10 @@ absl::Status ParseCommandLine(const std::vector<std::string>& words, Invocation&
     return ExplainParseError(app, error);
   }
 
-  if (!invocation.arguments.hosts_file.empty()) {
-    if (app.count("--address") > 0) return UsageError("give either --address or --hosts");
-    invocation.fleet_command =
-        app.got_subcommand("dashboard") ? LaunchDashboard : RunAllocateOnBestHost;
+  if (!invocation.arguments.hosts_file.empty() && app.count("--address") > 0) {
+    return UsageError("give either --address or --hosts");
   }
+  invocation.dashboard = app.got_subcommand("dashboard");
   // libvirt takes what a hook prints for a new domain.
   if (app.got_subcommand("libvirt-hook")) invocation.global.json = false;
   if (app.got_subcommand("man-page")) invocation.text = ManPage(Describe(app));

@@ -71,10 +71,9 @@ std::string ShellQuote(absl::string_view text) {
 }
 
 std::string CommandNames(const Manual& manual) {
-  std::vector<std::string> names;
-  names.reserve(manual.commands.size());
-  for (const CommandManual& command : manual.commands) names.push_back(command.name);
-  return absl::StrJoin(names, " ");
+  return absl::StrJoin(manual.commands, " ", [](std::string* out, const CommandManual& command) {
+    *out += command.name;
+  });
 }
 
 std::string OptionNames(const CommandManual& command) {
@@ -87,7 +86,7 @@ std::string OptionNames(const CommandManual& command) {
 
 std::string PositionalChoices(const CommandManual& command) {
   for (const OptionManual& option : command.options) {
-    if (option.positional()) return absl::StrJoin(option.Choices(), " ");
+    if (option.positional()) return option.choices;
   }
   return "";
 }
@@ -98,7 +97,7 @@ std::string BashValuePattern(const Manual& manual, bool files) {
   const auto collect = [&](const CommandManual& command) {
     for (const OptionManual& option : command.options) {
       if (option.value_name.empty() || option.takes_file() != files) continue;
-      if (!option.Choices().empty()) continue;
+      if (!option.choices.empty()) continue;
       names.insert(option.names.begin(), option.names.end());
     }
   };
@@ -111,10 +110,9 @@ std::string BashChoiceCases(const Manual& manual) {
   std::string cases;
   for (const CommandManual& command : manual.commands) {
     for (const OptionManual& option : command.options) {
-      if (option.positional() || option.Choices().empty()) continue;
+      if (option.positional() || option.choices.empty()) continue;
       absl::StrAppend(&cases, "    ", absl::StrJoin(option.names, " | "),
-                      ")\n      mapfile -t COMPREPLY < <(compgen -W ",
-                      ShellQuote(absl::StrJoin(option.Choices(), " ")),
+                      ")\n      mapfile -t COMPREPLY < <(compgen -W ", ShellQuote(option.choices),
                       " -- \"$current\")\n      return 0\n      ;;\n");
     }
   }
@@ -133,8 +131,7 @@ std::string ZshSpecifications(const CommandManual& command, absl::string_view se
   for (const OptionManual& option : command.options) {
     std::string value;
     if (!option.value_name.empty()) {
-      const std::vector<std::string> choices = option.Choices();
-      const std::string action = choices.empty() ? " " : "(" + absl::StrJoin(choices, " ") + ")";
+      const std::string action = option.choices.empty() ? " " : "(" + option.choices + ")";
       value = absl::StrCat(":", option.value_name, ":", option.takes_file() ? "_files" : action);
     }
     if (option.positional()) absl::StrAppend(&text, separator, ShellQuote(value));
@@ -153,8 +150,7 @@ std::string ZshSpecifications(const CommandManual& command, absl::string_view se
 std::string FishOptions(const CommandManual& command, absl::string_view condition) {
   std::string text;
   for (const OptionManual& option : command.options) {
-    const std::vector<std::string> choices = option.Choices();
-    if (option.positional() && choices.empty() && !option.takes_file()) continue;
+    if (option.positional() && option.choices.empty() && !option.takes_file()) continue;
     absl::StrAppend(&text, "complete -c gpupartctl", condition);
     for (const std::string& name : option.names) {
       const bool is_long = absl::StartsWith(name, "--");
@@ -164,18 +160,13 @@ std::string FishOptions(const CommandManual& command, absl::string_view conditio
       text += option.takes_file() ? " -r -F" : " -x";
     }
     if (option.positional() && option.takes_file()) text += " -F";
-    if (!choices.empty()) absl::StrAppend(&text, " -a ", ShellQuote(absl::StrJoin(choices, " ")));
+    if (!option.choices.empty()) absl::StrAppend(&text, " -a ", ShellQuote(option.choices));
     absl::StrAppend(&text, " -d ", ShellQuote(option.description), "\n");
   }
   return text;
 }
 
 }  // namespace
-
-std::vector<std::string> OptionManual::Choices() const {
-  if (!absl::StrContains(value_name, '|')) return {};
-  return absl::StrSplit(value_name, '|');
-}
 
 std::string BashCompletion(const Manual& manual) {
   std::string cases;

@@ -13,7 +13,7 @@ namespace gpupart::cli {
 namespace {
 
 absl::Status Serve(const Invocation& invocation) {
-  if (invocation.fleet_command != LaunchDashboard) return UsageError("run `gpupartctl dashboard`");
+  if (!invocation.dashboard) return UsageError("run `gpupartctl dashboard`");
   const Arguments& arguments = invocation.arguments;
   ASSIGN_OR_RETURN(const std::vector<Endpoint> hosts,
                    ReadHostsFile(arguments.hosts_file, invocation.global.connection));

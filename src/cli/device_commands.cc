@@ -2,7 +2,8 @@
 
 #include "gpupart/base/text.h"
 #include "gpupart/cli/allocation_view.h"
-#include "gpupart/cli/reply.h"
+#include "gpupart/cli/json.h"
+#include "gpupart/cli/session.h"
 #include "gpupart/cli/wording.h"
 
 namespace gpupart::cli {
@@ -32,42 +33,36 @@ Outcome RunCordon(const Arguments& arguments, Session& session) {
   ASSIGN_OR_RETURN(auto request, RequestForTarget<v1::CordonRequest>(arguments));
   request.set_reason(arguments.reason);
   const std::string target = TargetWords(arguments);
-  ASSIGN_OR_RETURN(const auto response,
-                   session.Change<v1::CordonResponse>(request, "Cordoning " + target));
-  return Reply(session, response,
-               absl::StrCat("Cordoned ", target, ": it gets no new allocations.\n"));
+  ASSIGN_OR_RETURN(const auto response, session.Change(request, "Cordoning " + target));
+  return session.Reply(response,
+                       absl::StrCat("Cordoned ", target, ": it gets no new allocations.\n"));
 }
 
 Outcome RunUncordon(const Arguments& arguments, Session& session) {
   ASSIGN_OR_RETURN(const auto request, RequestForTarget<v1::UncordonRequest>(arguments));
   const std::string target = TargetWords(arguments);
-  ASSIGN_OR_RETURN(const auto response,
-                   session.Change<v1::UncordonResponse>(request, "Uncordoning " + target));
-  return Reply(session, response, absl::StrCat("Uncordoned ", target, ".\n"));
+  ASSIGN_OR_RETURN(const auto response, session.Change(request, "Uncordoning " + target));
+  return session.Reply(response, absl::StrCat("Uncordoned ", target, ".\n"));
 }
 
 Outcome RunReset(const Arguments& arguments, Session& session) {
   v1::ResetDeviceRequest request;
   request.set_address(arguments.device);
-  ASSIGN_OR_RETURN(const auto response, session.Change<v1::ResetDeviceResponse>(
-                                            request, "Resetting " + arguments.device));
-  return Reply(
-      session, response,
-      absl::StrCat("Reset ", arguments.device, ".\n\n", RenderDevices(response.devices())));
+  ASSIGN_OR_RETURN(const auto response, session.Change(request, "Resetting " + arguments.device));
+  return session.Reply(response, absl::StrCat("Reset ", arguments.device, ".\n\n",
+                                              RenderDevices(response.devices())));
 }
 
 Outcome RunReportHealth(const Arguments& arguments, Session& session) {
-  v1::ReportHealthRequest request;
-  request.set_allocation_id(arguments.allocation_id);
+  auto request = About<v1::ReportHealthRequest>(arguments.allocation_id);
   request.set_gpu(arguments.gpu);
   request.set_xid(arguments.xid.value_or(0));
   request.set_message(arguments.message);
-  ASSIGN_OR_RETURN(const auto response,
-                   session.Change<v1::ReportHealthResponse>(request, "Reporting the Xid"));
-  return Reply(session, response,
-               Printable(absl::StrCat("Noted Xid ", request.xid(), " on ", response.address(),
-                                      ". Its health is ", HealthWords(response.health()))) +
-                   "\n");
+  ASSIGN_OR_RETURN(const auto response, session.Change(request, "Reporting the Xid"));
+  return session.Reply(
+      response, Printable(absl::StrCat("Noted Xid ", request.xid(), " on ", response.address(),
+                                       ". Its health is ", HealthWords(response.health()))) +
+                    "\n");
 }
 
 }  // namespace gpupart::cli

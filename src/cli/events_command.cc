@@ -2,7 +2,8 @@
 #include <absl/time/clock.h>
 
 #include "gpupart/base/text.h"
-#include "gpupart/cli/reply.h"
+#include "gpupart/cli/json.h"
+#include "gpupart/cli/session.h"
 #include "gpupart/cli/wording.h"
 
 namespace gpupart::cli {

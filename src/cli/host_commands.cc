@@ -8,7 +8,8 @@
 #include <set>
 
 #include "gpupart/base/text.h"
-#include "gpupart/cli/reply.h"
+#include "gpupart/cli/json.h"
+#include "gpupart/cli/session.h"
 #include "gpupart/cli/table.h"
 #include "gpupart/cli/topology_view.h"
 #include "gpupart/cli/wording.h"
@@ -18,8 +19,6 @@ namespace {
 
 std::string FabricWords(const v1::Fabric& fabric) {
   std::string words = Words(fabric.mode());
-  if (fabric.mode() == v1::FABRIC_MODE_SHARED) words += " NVSwitch";
-  if (fabric.mode() == v1::FABRIC_MODE_VGPU) words = "vGPU";
   if (fabric.experimental()) words += " (experimental on this board)";
   if (fabric.state() == v1::FABRIC_STATE_NOT_USED) return words;
   absl::StrAppend(&words, ", ", Words(fabric.state()));
@@ -45,41 +44,35 @@ std::string GpuCountWords(const v1::GpuCounts& gpus) {
   return words + ")";
 }
 
-std::string RenderSizes(const v1::Host& host) {
+std::string RenderCapacity(const v1::Host& host) {
   Table sizes({"SIZE", "FREE", "TOTAL"});
   for (const v1::Capacity& size : host.capacity()) {
     sizes.AddRow(
         {Count(size.gpu_count(), "GPU"), absl::StrCat(size.free()), absl::StrCat(size.total())});
   }
-  return host.capacity().empty() ? "" : "\n" + sizes.Render();
-}
-
-std::string RenderOffers(const v1::Host& host) {
   Table offers({"SLICE", "KIND", "MEMORY", "ISOLATION", "FREE"});
   for (const v1::Offer& offer : host.offers()) {
-    offers.AddRow({offer.type(), KindWords(offer.kind()), MemoryWords(offer.memory_mib()),
-                   IsolationWords(offer.isolation()), absl::StrCat(offer.free())});
+    offers.AddRow({offer.type(), Words(offer.kind()), MemoryWords(offer.memory_mib()),
+                   Words(offer.isolation()), absl::StrCat(offer.free())});
   }
-  return host.offers().empty() ? "" : "\n" + offers.Render();
+  const std::string text = sizes.RenderSection() + offers.RenderSection();
+  return text.empty() ? "\nThis host offers no allocations; `gpupartctl check` says why.\n" : text;
 }
 
 std::string RenderVersions(const v1::Versions& versions) {
   Table fields;
-  const auto add = [&](const char* name, const std::string& value) {
-    if (!value.empty()) fields.AddRow({name, value});
-  };
-  add("Kernel:", versions.kernel());
-  add("BIOS:", versions.bios());
+  fields.AddField("Kernel:", versions.kernel());
+  fields.AddField("BIOS:", versions.bios());
   const std::map<std::string, std::string> drivers(versions.drivers().begin(),
                                                    versions.drivers().end());
-  add("Drivers:", absl::StrJoin(drivers, ", ", absl::PairFormatter(" ")));
+  fields.AddField("Drivers:", absl::StrJoin(drivers, ", ", absl::PairFormatter(" ")));
   std::set<std::string> firmware;
   for (const v1::GpuFirmware& gpu : versions.gpus()) {
     if (gpu.vbios().empty()) continue;
     firmware.insert("VBIOS " + gpu.vbios() + (gpu.gsp().empty() ? "" : ", GSP " + gpu.gsp()));
   }
-  add("GPU firmware:", absl::StrJoin(firmware, "; "));
-  add("Fabric Manager:", versions.fabric_manager());
+  fields.AddField("GPU firmware:", absl::StrJoin(firmware, "; "));
+  fields.AddField("Fabric Manager:", versions.fabric_manager());
   return versions.kernel().empty() ? "" : "\n" + fields.Render();
 }
 
@@ -100,11 +93,7 @@ std::string RenderHost(const v1::Host& host) {
   if (host.cordoned()) {
     fields.AddRow({"Cordoned:", host.cordon_reason().empty() ? "yes" : host.cordon_reason()});
   }
-  if (host.capacity().empty() && host.offers().empty()) {
-    return fields.Render() + "\nThis host offers no allocations; `gpupartctl check` says why.\n" +
-           RenderVersions(host.versions());
-  }
-  return fields.Render() + RenderSizes(host) + RenderOffers(host) + RenderVersions(host.versions());
+  return fields.Render() + RenderCapacity(host) + RenderVersions(host.versions());
 }
 
 size_t CountResults(const v1::CheckHostResponse& response, v1::CheckResult result) {
@@ -156,42 +145,38 @@ std::string RenderModules(const v1::GetTopologyResponse& topology) {
   for (const auto& [module_id, address] : addresses) {
     modules.AddRow({absl::StrCat(module_id), address});
   }
-  return addresses.empty() ? "" : "\n" + modules.Render();
+  return modules.RenderSection();
 }
 
 }  // namespace
 
 Outcome RunStatus(const Arguments& /*arguments*/, Session& session) {
-  ASSIGN_OR_RETURN(const auto response, session.GetHostQuietly());
-  return Reply(session, response, RenderHost(response.host()));
+  ASSIGN_OR_RETURN(const auto response, session.ReadQuietly(v1::GetHostRequest()));
+  return session.Reply(response, RenderHost(response.host()));
 }
 
 Outcome RunCheck(const Arguments& /*arguments*/, Session& session) {
-  ASSIGN_OR_RETURN(const auto response,
-                   session.Read<v1::CheckHostResponse>(v1::CheckHostRequest()));
+  ASSIGN_OR_RETURN(const auto response, session.Read(v1::CheckHostRequest()));
   const bool failed = CountResults(response, v1::CHECK_RESULT_FAIL) > 0;
-  return Reply(session, response, RenderChecks(response),
-               failed ? ExitCode::kCheckFailed : ExitCode::kOk);
+  return session.Reply(response, RenderChecks(response),
+                       failed ? ExitCode::kCheckFailed : ExitCode::kOk);
 }
 
 Outcome RunTopology(const Arguments& arguments, Session& session) {
-  ASSIGN_OR_RETURN(const auto response,
-                   session.Read<v1::GetTopologyResponse>(v1::GetTopologyRequest()));
+  ASSIGN_OR_RETURN(const auto response, session.Read(v1::GetTopologyRequest()));
   const TreeStyle style = {.every_function = arguments.all, .unicode = Console::Unicode()};
-  return Reply(session, response, RenderTopology(response, style));
+  return session.Reply(response, RenderTopology(response, style));
 }
 
 Outcome RunPartitions(const Arguments& /*arguments*/, Session& session) {
   ASSIGN_OR_RETURN(const v1::Host host, session.GetHost());
-  ASSIGN_OR_RETURN(const auto response,
-                   session.Read<v1::ListPartitionsResponse>(v1::ListPartitionsRequest()));
+  ASSIGN_OR_RETURN(const auto response, session.Read(v1::ListPartitionsRequest()));
   std::string text = RenderPartitions(response, host);
   if (!session.console().json() && !response.partitions().empty()) {
-    ASSIGN_OR_RETURN(const auto topology,
-                     session.Read<v1::GetTopologyResponse>(v1::GetTopologyRequest()));
+    ASSIGN_OR_RETURN(const auto topology, session.Read(v1::GetTopologyRequest()));
     text += RenderModules(topology);
   }
-  return Reply(session, response, text);
+  return session.Reply(response, text);
 }
 
 Outcome RunModuleMap(const Arguments& /*arguments*/, Session& session) {
@@ -199,8 +184,7 @@ Outcome RunModuleMap(const Arguments& /*arguments*/, Session& session) {
   if (host.fabric().mode() == v1::FABRIC_MODE_NONE) {
     return Error(Reason::kNoFabric, "this host uses no NVSwitch, so it needs no module map");
   }
-  ASSIGN_OR_RETURN(const auto topology,
-                   session.Read<v1::GetTopologyResponse>(v1::GetTopologyRequest()));
+  ASSIGN_OR_RETURN(const auto topology, session.Read(v1::GetTopologyRequest()));
   std::map<PciAddress, uint32_t> module_ids;
   std::vector<PciAddress> unmapped;
   for (const v1::Device& device : topology.devices()) {
@@ -218,7 +202,10 @@ Outcome RunModuleMap(const Arguments& /*arguments*/, Session& session) {
                                   : "no module id is known for " + JoinAddresses(unmapped),
                  "; `gpupartctl check` gives the remedy");
   }
-  session.console().Print(ModuleMapJson(module_ids));
+  OrderedJson config;
+  OrderedJson& map = config["fabric"]["module_map"] = OrderedJson::object();
+  for (const auto& [address, module_id] : module_ids) map[address.ToString()] = module_id;
+  session.console().Print(Dump(config));
   return ExitCode::kOk;
 }
 

@@ -16,7 +16,7 @@
 #include "gpupart/base/files.h"
 #include "gpupart/base/host_port.h"
 #include "gpupart/base/text.h"
-#include "gpupart/cli/input.h"
+#include "gpupart/cli/arguments.h"
 #include "gpupart/client/errors.h"
 
 namespace gpupart::cli {

@@ -43,33 +43,17 @@ inline Store Name(std::string& target) {
   };
 }
 
-inline Store Mebibytes(std::optional<uint64_t>& target) {
-  return [&target](const std::string& value) -> absl::Status {
-    ASSIGN_OR_RETURN(target, ParseMebibytes(value));
+template <typename T, typename Parse>
+Store Parsed(std::optional<T>& target, Parse parse) {
+  return [&target, parse](const std::string& value) -> absl::Status {
+    ASSIGN_OR_RETURN(target, parse(value));
     return absl::OkStatus();
   };
 }
 
 template <typename T>
 Store Number(std::optional<T>& target, T min = 0, T max = std::numeric_limits<T>::max()) {
-  return [&target, min, max](const std::string& value) -> absl::Status {
-    ASSIGN_OR_RETURN(target, ParseNumber(value, min, max));
-    return absl::OkStatus();
-  };
-}
-
-inline Store Pkey(std::optional<uint32_t>& target) {
-  return [&target](const std::string& value) -> absl::Status {
-    ASSIGN_OR_RETURN(target, ParsePkey(value));
-    return absl::OkStatus();
-  };
-}
-
-inline Store Duration(std::optional<absl::Duration>& target) {
-  return [&target](const std::string& value) -> absl::Status {
-    ASSIGN_OR_RETURN(target, ParseDuration(value));
-    return absl::OkStatus();
-  };
+  return Parsed(target, [=](absl::string_view text) { return ParseNumber(text, min, max); });
 }
 
 inline Store Device(std::string& target) {

@@ -1,19 +1,34 @@
-#include "gpupart/cli/placement.h"
+// `allocate --hosts`: picks one daemon of many.
 
 #include <absl/strings/str_join.h>
 #include <absl/time/clock.h>
+#include <absl/time/time.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <chrono>
 #include <functional>
 #include <future>
 #include <map>
+#include <optional>
+#include <string>
+#include <vector>
 
+#include "gpupart/base/install_paths.h"
 #include "gpupart/base/parallel.h"
 #include "gpupart/base/text.h"
+#include "gpupart/cli/allocation_view.h"
+#include "gpupart/cli/commands.h"
+#include "gpupart/cli/console.h"
+#include "gpupart/cli/hosts_file.h"
+#include "gpupart/cli/json.h"
 #include "gpupart/cli/requests.h"
 #include "gpupart/cli/session.h"
+#include "gpupart/client/endpoint.h"
 #include "gpupart/client/errors.h"
+#include "gpupart/v1/host_service.pb.h"
 
 namespace gpupart::cli {
 namespace {
@@ -32,20 +47,9 @@ struct Candidate {
   std::optional<v1::Allocation> existing;
 
   std::string address() const { return connection.endpoint().ToString(); }
-
-  template <typename Response>
-  absl::StatusOr<Response> Ask(const google::protobuf::Message& request, absl::Time deadline) {
-    Response response;
-    RETURN_IF_ERROR(connection.Call(request, response, deadline, [] {}));
-    return response;
-  }
 };
 
 using Candidates = std::vector<Candidate*>;
-
-bool HasReason(const absl::Status& status, Reason reason) {
-  return !status.ok() && ReasonText(status) == ReasonName(reason);
-}
 
 // Such an error would be as true on any other host.
 bool IsAboutTheId(const absl::Status& status) { return ExitCodeOf(status) == ExitCode::kConflict; }
@@ -86,15 +90,18 @@ int Permanence(const Candidate* host) {
 class Placer {
  public:
   Placer(const v1::AllocateRequest& request, const std::vector<Endpoint>& endpoints,
-         const PlacementOptions& options, Console& console)
-      : request_(request), options_(options), console_(console) {
+         std::optional<absl::Duration> timeout, bool skip_unreachable, Console& console)
+      : request_(request),
+        timeout_(timeout),
+        skip_unreachable_(skip_unreachable),
+        console_(console) {
     all_.reserve(endpoints.size());
     for (const Endpoint& endpoint : endpoints) {
       hosts_.push_back(&all_.emplace_back(Candidate{.connection = Connection(endpoint)}));
     }
   }
 
-  absl::StatusOr<Placement> Run() {
+  Outcome Run() {
     AskAll([this](Candidate& host, absl::Time deadline) { host.silence = Survey(host, deadline); });
     RETURN_IF_ERROR(DropSilentHosts());
     ASSIGN_OR_RETURN(Candidate* const holder, FindHolder());
@@ -109,8 +116,8 @@ class Placer {
   const std::string& id() const { return request_.allocation_id(); }
 
   std::optional<absl::Duration> TimeLeft() const {
-    if (!options_.timeout) return std::nullopt;
-    return start_ + *options_.timeout - absl::Now();
+    if (!timeout_) return std::nullopt;
+    return start_ + *timeout_ - absl::Now();
   }
 
   // A host that hangs must leave time for the allocation.
@@ -131,9 +138,7 @@ class Placer {
   }
 
   absl::Status LookUp(Candidate& host, absl::Time deadline) const {
-    v1::GetAllocationRequest question;
-    question.set_allocation_id(id());
-    const auto answer = host.Ask<v1::GetAllocationResponse>(question, deadline);
+    const auto answer = host.connection.Call(About<v1::GetAllocationRequest>(id()), deadline);
     host.existing.reset();
     if (answer.ok()) host.existing = answer->allocation();
     const bool absent = HasReason(answer.status(), Reason::kAllocationNotFound);
@@ -143,12 +148,11 @@ class Placer {
   // An earlier run's call may still be looking at the hardware, and has no record until it is done.
   // A preview says so, which is why it goes before the look-up, and must be answered too.
   absl::Status Survey(Candidate& host, absl::Time deadline) const {
-    ASSIGN_OR_RETURN(const auto about,
-                     host.Ask<v1::GetHostResponse>(v1::GetHostRequest(), deadline));
+    ASSIGN_OR_RETURN(const auto about, host.connection.Call(v1::GetHostRequest(), deadline));
     host.host = about.host();
     v1::AllocateRequest preview = request_;
     preview.set_validate_only(true);
-    host.offer = host.Ask<v1::AllocateResponse>(preview, deadline);
+    host.offer = host.connection.Call(preview, deadline);
     const absl::Status verdict = host.offer.status();
     if (IsUnanswered(verdict) || HasReason(verdict, Reason::kTooManyCalls) ||
         HasReason(verdict, Reason::kAllocationWaiting)) {
@@ -165,7 +169,7 @@ class Placer {
     }
     if (silent.empty()) return absl::OkStatus();
     std::erase_if(hosts_, [](const Candidate* host) { return !host->silence.ok(); });
-    if (!options_.skip_unreachable || hosts_.empty()) {
+    if (!skip_unreachable_ || hosts_.empty()) {
       const Candidate& first = *silent.front();
       return Blame(first, first.silence,
                    absl::StrCat("cannot tell whether ", Quote(id()), " is on ",
@@ -204,12 +208,22 @@ class Placer {
       return TimedOutError("the time limit passed before it could be asked");
     }
     Session session(host.connection.endpoint(), TimeLeft(), console_);
-    return session.Change<v1::AllocateResponse>(
-        request_, absl::StrCat("Allocating ", id(), " on ", host.address()));
+    return session.Change(request_, absl::StrCat("Allocating ", id(), " on ", host.address()));
   }
 
-  Placement Placed(const Candidate& host, std::string why, v1::AllocateResponse response) const {
-    return {host.address(), host.host.name(), std::move(why), std::move(response), skipped_};
+  Outcome Report(const Candidate& host, const std::string& why,
+                 const v1::AllocateResponse& response) const {
+    if (console_.json()) {
+      ASSIGN_OR_RETURN(OrderedJson value, ToJson(response));
+      value["host"] = {{"address", host.address()}, {"name", host.host.name()}};
+      value["skippedHosts"] = skipped_;
+      console_.Print(Dump(value));
+    } else {
+      console_.Print(
+          Printable(absl::StrCat("Host: ", host.host.name(), " at ", host.address(), ", ", why)) +
+          ".\n" + RenderAllocated(response, request_.validate_only()));
+    }
+    return ExitCode::kOk;
   }
 
   absl::Status Stop(const Candidate& host, const absl::Status& error) const {
@@ -219,10 +233,10 @@ class Placer {
   }
 
   // In whatever state the allocation is there, only that daemon can say what a repeat means.
-  absl::StatusOr<Placement> Repeat(const Candidate& holder) {
-    absl::StatusOr<v1::AllocateResponse> response = Send(holder);
+  Outcome Repeat(const Candidate& holder) {
+    const auto response = Send(holder);
     if (!response.ok()) return Stop(holder, response.status());
-    return Placed(holder, "which has it already", *std::move(response));
+    return Report(holder, "which has it already", *response);
   }
 
   // OK if, after `error`, the host is known to be without the id; otherwise what ends the command.
@@ -258,17 +272,17 @@ class Placer {
     return FindHolder().status();
   }
 
-  absl::StatusOr<Placement> TakeBest() {
+  Outcome TakeBest() {
     Candidates able = hosts_;
     std::erase_if(able, [](const Candidate* host) { return !host->offer.ok(); });
     std::ranges::stable_sort(able, std::greater(),
                              [](const Candidate* host) { return host->offer->fit_score(); });
     size_t left = able.size();
     for (Candidate* host : able) {
-      absl::StatusOr<v1::AllocateResponse> response = Send(*host);
+      const auto response = Send(*host);
       if (response.ok()) {
         RETURN_IF_ERROR(RefuseIfAlsoElsewhere(*host, response->allocation()));
-        return Placed(*host, WhyBest(left), *std::move(response));
+        return Report(*host, WhyBest(left), *response);
       }
       const absl::Status& error = response.status();
       if (absl::IsDeadlineExceeded(error)) return Stop(*host, error);
@@ -298,7 +312,9 @@ class Placer {
   }
 
   const v1::AllocateRequest& request_;
-  const PlacementOptions& options_;
+  const std::optional<absl::Duration> timeout_;
+  // Goes on without the hosts that cannot say whether they have the id.
+  const bool skip_unreachable_;
   Console& console_;
   const absl::Time start_ = absl::Now();
   std::vector<Candidate> all_;
@@ -309,10 +325,18 @@ class Placer {
 
 }  // namespace
 
-absl::StatusOr<Placement> Place(const v1::AllocateRequest& request,
-                                const std::vector<Endpoint>& endpoints,
-                                const PlacementOptions& options, Console& console) {
-  return Placer(request, endpoints, options, console).Run();
+Outcome RunAllocateOnBestHost(const Arguments& arguments, const GlobalOptions& global,
+                              Console& console) {
+  // Each host takes a descriptor, and the usual soft limit is 1,024.
+  if (rlimit descriptors{}; getrlimit(RLIMIT_NOFILE, &descriptors) == 0) {
+    descriptors.rlim_cur = descriptors.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &descriptors);
+  }
+  ASSIGN_OR_RETURN(const auto hosts, ReadHostsFile(arguments.hosts_file, global.connection));
+  // What may be asked over TCP is the stricter.
+  ASSIGN_OR_RETURN(const auto request,
+                   MakeAllocateRequest(arguments, std::ranges::max(hosts, {}, &Endpoint::is_tcp)));
+  return Placer(request, hosts, global.timeout, arguments.skip_unreachable, console).Run();
 }
 
 }  // namespace gpupart::cli

@@ -6,9 +6,9 @@
 #include <random>
 #include <set>
 
-#include "gpupart/base/json.h"
 #include "gpupart/base/text.h"
 #include "gpupart/cli/commands.h"
+#include "gpupart/cli/json.h"
 #include "gpupart/cli/session.h"
 #include "gpupart/cli/table.h"
 #include "gpupart/topology/device.h"
@@ -54,17 +54,15 @@ void CatchInterruptions() {
 }
 
 absl::Status ReleaseTrial(Session& session, const std::string& id, const std::string& activity) {
-  v1::ReleaseRequest request;
-  request.set_allocation_id(id);
-  ASSIGN_OR_RETURN(const auto response, session.Change<v1::ReleaseResponse>(request, activity));
+  const auto request = About<v1::ReleaseRequest>(id);
+  ASSIGN_OR_RETURN(const auto response, session.Change(request, activity));
   if (response.quarantined_devices().empty()) return absl::OkStatus();
   const v1::Device& device = response.quarantined_devices(0);
   return Error(Reason::kHardwareFailed, device.address(), " is ", device.state_detail());
 }
 
 absl::Status ReleaseLeftovers(Session& session) {
-  ASSIGN_OR_RETURN(const auto all,
-                   session.Read<v1::ListAllocationsResponse>(v1::ListAllocationsRequest()));
+  ASSIGN_OR_RETURN(const auto all, session.Read(v1::ListAllocationsRequest()));
   for (const v1::Allocation& allocation : all.allocations()) {
     const std::string& id = allocation.allocation_id();
     if (allocation.tenant() != kQualifyTenant || !id.starts_with(kQualifyPrefix)) continue;
@@ -80,16 +78,15 @@ v1::GpuRequest SmallestRequestFor(Session& session, const v1::Device& gpu,
   const auto card = [](const v1::Device& each) {
     return each.address().substr(0, each.address().rfind('.'));
   };
-  v1::AllocateRequest preview;
-  preview.set_allocation_id(absl::StrCat(kQualifyPrefix, "preview"));
+  auto preview = About<v1::AllocateRequest>(absl::StrCat(kQualifyPrefix, "preview"));
   preview.set_validate_only(true);
   for (const v1::Device& other : free) {
     if (other.iommu_group() == gpu.iommu_group() || card(other) == card(gpu)) {
       preview.mutable_gpus()->add_addresses(other.address());
     }
   }
-  const absl::Status verdict = session.Read<v1::AllocateResponse>(preview).status();
-  if (ReasonText(verdict) != ReasonName(Reason::kIncompleteGroup)) return preview.gpus();
+  const absl::Status verdict = session.Read(preview).status();
+  if (!HasReason(verdict, Reason::kIncompleteGroup)) return preview.gpus();
   v1::GpuRequest board;
   for (const v1::Device& other : free) {
     if (other.model() == gpu.model()) board.add_addresses(other.address());
@@ -98,10 +95,8 @@ v1::GpuRequest SmallestRequestFor(Session& session, const v1::Device& gpu,
 }
 
 absl::StatusOr<std::vector<Trial>> PlanTrials(Session& session) {
-  ASSIGN_OR_RETURN(const auto table,
-                   session.Read<v1::ListPartitionsResponse>(v1::ListPartitionsRequest()));
-  ASSIGN_OR_RETURN(const auto topology,
-                   session.Read<v1::GetTopologyResponse>(v1::GetTopologyRequest()));
+  ASSIGN_OR_RETURN(const auto table, session.Read(v1::ListPartitionsRequest()));
+  ASSIGN_OR_RETURN(const auto topology, session.Read(v1::GetTopologyRequest()));
   std::vector<Trial> trials;
   std::set<std::string> covered;
   for (const v1::Partition& partition : table.partitions()) {
@@ -144,26 +139,22 @@ absl::Status VerifyDevices(const v1::Allocation& allocation, const std::vector<s
 }
 
 absl::Status VerifyTrial(Session& session, const std::string& id, const Trial& trial) {
-  v1::GetAllocationRequest get;
-  get.set_allocation_id(id);
-  ASSIGN_OR_RETURN(const auto got, session.Read<v1::GetAllocationResponse>(get));
+  ASSIGN_OR_RETURN(const auto got, session.Read(About<v1::GetAllocationRequest>(id)));
   const v1::Allocation& allocation = got.allocation();
   if (allocation.state() != v1::ALLOCATION_STATE_READY || !allocation.conditions().empty()) {
     return Error(Reason::kHardwareFailed, "the allocation is not ready",
                  allocation.conditions().empty() ? "" : ": " + allocation.conditions(0).message());
   }
   RETURN_IF_ERROR(VerifyDevices(allocation, trial.gpus));
-  ASSIGN_OR_RETURN(const auto table,
-                   session.Read<v1::ListPartitionsResponse>(v1::ListPartitionsRequest()));
+  ASSIGN_OR_RETURN(const auto table, session.Read(v1::ListPartitionsRequest()));
   for (const v1::Partition& partition : table.partitions()) {
     if (partition.allocation_id() == id && !partition.active()) {
       return Error(Reason::kFabricFailed, "Fabric Manager does not list the partition as active");
     }
   }
-  v1::RenderGuestRequest render;
-  render.set_allocation_id(id);
+  auto render = About<v1::RenderGuestRequest>(id);
   render.set_format(v1::GUEST_FORMAT_LIBVIRT);
-  return session.Read<v1::RenderGuestResponse>(render).status();
+  return session.Read(render).status();
 }
 
 void RunTrial(Session& session, Trial& trial, const std::string& place, absl::Time start) {
@@ -176,15 +167,14 @@ void RunTrial(Session& session, Trial& trial, const std::string& place, absl::Ti
     trial.steps.push_back({name, absl::Now() - before, status});
     return status;
   };
-  v1::AllocateRequest request;
-  request.set_allocation_id(id);
+  auto request = About<v1::AllocateRequest>(id);
   request.set_tenant(kQualifyTenant);
   *request.mutable_gpus() = trial.request;
   request.mutable_ttl()->set_seconds(kQualifyTtlSeconds);
   const absl::Status allocated = step("allocate", [&](const std::string& activity) {
-    return session.Change<v1::AllocateResponse>(request, activity).status();
+    return session.Change(request, activity).status();
   });
-  trial.skipped = ReasonText(allocated) == ReasonName(Reason::kDeviceUnavailable);
+  trial.skipped = HasReason(allocated, Reason::kDeviceUnavailable);
   if (allocated.ok()) {
     step("verify", [&](const std::string&) {
       return VerifyTrial(session, id, trial);
@@ -198,9 +188,9 @@ void RunTrial(Session& session, Trial& trial, const std::string& place, absl::Ti
 }
 
 std::string TrialsJson(const std::vector<Trial>& trials, bool passed) {
-  Json list = Json::array();
+  OrderedJson list = OrderedJson::array();
   for (const Trial& trial : trials) {
-    Json steps = Json::array();
+    OrderedJson steps = OrderedJson::array();
     for (const Trial::Step& step : trial.steps) {
       steps.push_back({{"name", step.name},
                        {"seconds", absl::ToDoubleSeconds(step.time)},
@@ -212,8 +202,7 @@ std::string TrialsJson(const std::vector<Trial>& trials, bool passed) {
                     {"result", absl::AsciiStrToLower(trial.Result())},
                     {"steps", steps}});
   }
-  const Json all = {{"trials", list}, {"interrupted", interrupted != 0}, {"passed", passed}};
-  return all.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + "\n";
+  return Dump({{"trials", list}, {"interrupted", interrupted != 0}, {"passed", passed}});
 }
 
 std::string TrialsTable(const std::vector<Trial>& trials) {

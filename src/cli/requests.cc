@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "gpupart/cli/input.h"
+#include "gpupart/cli/arguments.h"
 #include "gpupart/cli/json.h"
 #include "gpupart/client/errors.h"
 #include "gpupart/config/document.h"
@@ -157,9 +157,7 @@ absl::StatusOr<v1::ImportAllocationRequest> MakeImportRequest(const Arguments& a
   RETURN_IF_ERROR(SetCommonFields(arguments, endpoint, request));
   request.set_cold(arguments.cold);
   ASSIGN_OR_RETURN(*request.mutable_plan(), ReadPlan(arguments.plan_file));
-  if (!arguments.domain_file.empty()) {
-    ASSIGN_OR_RETURN(*request.mutable_domain_xml(), ReadDomain(arguments.domain_file));
-  }
+  ASSIGN_OR_RETURN(*request.mutable_domain_xml(), ReadDomain(arguments.domain_file));
   return request;
 }
 
@@ -167,8 +165,7 @@ absl::StatusOr<v1::AdoptRequest> MakeAdoptRequest(const Arguments& arguments) {
   if (arguments.devices.empty() && !arguments.partition_id) {
     return UsageError("say which GPUs to adopt, with --device or --partition");
   }
-  v1::AdoptRequest request;
-  request.set_allocation_id(arguments.allocation_id);
+  auto request = About<v1::AdoptRequest>(arguments.allocation_id);
   request.set_tenant(arguments.tenant);
   request.mutable_addresses()->Assign(arguments.devices.begin(), arguments.devices.end());
   if (arguments.partition_id) request.set_partition_id(*arguments.partition_id);

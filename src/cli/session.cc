@@ -2,14 +2,10 @@
 
 #include <absl/time/clock.h>
 
+#include "gpupart/cli/json.h"
 #include "gpupart/client/errors.h"
 
 namespace gpupart::cli {
-namespace {
-
-using google::protobuf::Message;
-
-}  // namespace
 
 std::string SimulatedNote(const v1::Host& host) {
   return absl::StrCat("note: ", host.name(), " is a simulated host");
@@ -28,12 +24,8 @@ absl::Time Session::Deadline(absl::Duration default_limit) const {
   return deadline_.value_or(absl::Now() + default_limit);
 }
 
-absl::StatusOr<v1::GetHostResponse> Session::GetHostQuietly() {
-  return ReadQuietly<v1::GetHostResponse>(v1::GetHostRequest());
-}
-
 absl::StatusOr<v1::Host> Session::GetHost() {
-  ASSIGN_OR_RETURN(const v1::GetHostResponse response, GetHostQuietly());
+  ASSIGN_OR_RETURN(const v1::GetHostResponse response, ReadQuietly(v1::GetHostRequest()));
   if (!greeted_ && response.host().simulated()) console_.Note(SimulatedNote(response.host()));
   greeted_ = true;
   return response.host();
@@ -41,25 +33,14 @@ absl::StatusOr<v1::Host> Session::GetHost() {
 
 absl::Status Session::Greet() { return greeted_ ? absl::OkStatus() : GetHost().status(); }
 
-absl::Status Session::CallWithProgress(const Message& request, Message& response,
-                                       absl::Duration default_limit, const std::string& activity) {
-  const absl::Time start = absl::Now();
-  return connection_.Call(request, response, Deadline(default_limit), [&] {
+std::function<void()> Session::Progress(const std::string& activity) {
+  return [this, activity, start = absl::Now()] {
     const absl::Duration elapsed = absl::Now() - start;
     if (elapsed >= kProgressDelay) console_.Progress(activity, elapsed);
-  });
+  };
 }
 
-absl::Status Session::ReadInto(const Message& request, Message& response) {
-  return CallWithProgress(request, response, kReadLimit, "Waiting for gpupartd to answer");
-}
-
-absl::Status Session::ChangeInto(const Message& request, Message& response,
-                                 const std::string& activity) {
-  // A daemon that cannot be reached fails here, where it is certain that nothing has changed.
-  RETURN_IF_ERROR(Greet());
-  const absl::Status status = CallWithProgress(request, response, kChangeLimit, activity);
-  if (!IsUnanswered(status)) return status;
+absl::Status Session::OutcomeUnknown(const absl::Status& status) const {
   return OutcomeUnknownError(
       status.code(),
       absl::StrCat(
@@ -74,6 +55,15 @@ absl::Status Session::WatchEvents(const v1::WatchEventsRequest& request,
   RETURN_IF_ERROR(Greet());
   // No default limit: the stream goes only as fast as its reader, which may be a pager.
   return connection_.WatchEvents(request, Deadline(absl::InfiniteDuration()), on_event);
+}
+
+Outcome Session::Reply(const google::protobuf::Message& response, std::string text,
+                       ExitCode exit_code) {
+  if (console_.json()) {
+    ASSIGN_OR_RETURN(text, MessageJson(response));
+  }
+  console_.Print(text);
+  return exit_code;
 }
 
 }  // namespace gpupart::cli

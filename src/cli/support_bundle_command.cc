@@ -23,14 +23,14 @@ class Bundle {
   explicit Bundle(Session& session) : session_(session) {}
 
   void Collect() {
-    Ask<v1::GetHostResponse>("host.json", v1::GetHostRequest());
-    Ask<v1::CheckHostResponse>("checks.json", v1::CheckHostRequest());
-    Ask<v1::GetTopologyResponse>("devices-and-health.json", v1::GetTopologyRequest());
-    Ask<v1::ListPartitionsResponse>("partitions.json", v1::ListPartitionsRequest());
-    const auto all =
-        Ask<v1::ListAllocationsResponse>("allocations.json", v1::ListAllocationsRequest());
+    Ask("host.json", v1::GetHostRequest());
+    Ask("checks.json", v1::CheckHostRequest());
+    Ask("devices-and-health.json", v1::GetTopologyRequest());
+    Ask("partitions.json", v1::ListPartitionsRequest());
+    const auto all = Ask("allocations.json", v1::ListAllocationsRequest());
     for (const v1::Allocation& allocation : all.allocations()) tenants_.Add(allocation.tenant());
-    Note("snapshot.pci", CollectSnapshot());
+    snapshot_ = TakeSnapshot(session_);
+    Note("snapshot.pci", snapshot_.status());
     Note("events.json", CollectEvents());
     Note("config.json and gpupartd.log", CollectDiagnostics());
   }
@@ -42,7 +42,7 @@ class Bundle {
     const Pseudonyms nobody;
     const Pseudonyms& names = keep_tenant_names ? nobody : tenants_;
     std::map<std::string, std::string> files = {{"client-version.txt", Version() + "\n"}};
-    if (!snapshot_.empty()) files["snapshot.pci"] = snapshot_;
+    if (snapshot_.ok()) files["snapshot.pci"] = snapshot_->text;
     for (const auto& [name, document] : documents_) {
       files[name] =
           Renamed(document, names).dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
@@ -75,18 +75,12 @@ class Bundle {
     if (!status.ok()) gaps_.push_back(absl::StrCat(file, ": ", Printable(status.message())));
   }
 
-  template <typename Response>
-  Response Ask(const std::string& file, const google::protobuf::Message& request) {
-    const absl::StatusOr<Response> response = session_.Read<Response>(request);
+  template <typename Request>
+  ResponseTo<Request> Ask(const std::string& file, const Request& request) {
+    const auto response = session_.Read(request);
     Note(file, response.status());
     if (response.ok()) documents_[file] = AsJson(*response);
-    return response.value_or(Response());
-  }
-
-  absl::Status CollectSnapshot() {
-    ASSIGN_OR_RETURN(const Snapshot snapshot, TakeSnapshot(session_));
-    snapshot_ = snapshot.text;
-    return absl::OkStatus();
+    return response.value_or(ResponseTo<Request>());
   }
 
   absl::Status CollectEvents() {
@@ -102,8 +96,7 @@ class Bundle {
   }
 
   absl::Status CollectDiagnostics() {
-    ASSIGN_OR_RETURN(const auto diagnostics,
-                     session_.Read<v1::GetDiagnosticsResponse>(v1::GetDiagnosticsRequest()));
+    ASSIGN_OR_RETURN(const auto diagnostics, session_.Read(v1::GetDiagnosticsRequest()));
     Json config = Json::parse(diagnostics.config(), nullptr, /*allow_exceptions=*/false);
     if (const Json::json_pointer tenants("/network/tenants"); config.contains(tenants)) {
       for (const auto& entry : config.at(tenants).items()) tenants_.Add(entry.key());
@@ -117,7 +110,7 @@ class Bundle {
   Session& session_;
   Pseudonyms tenants_;
   std::map<std::string, Json> documents_;
-  std::string snapshot_;
+  absl::StatusOr<Snapshot> snapshot_;
   std::vector<std::string> log_;
   std::vector<std::string> gaps_;
 };
@@ -160,8 +153,7 @@ Outcome RunSupportBundle(const Arguments& arguments, Session& session) {
       absl::StrCat("Wrote ", Count(files.size(), "file"), " to ", path, ", a .tar.gz, with ",
                    arguments.keep_tenant_names ? "tenants' names" : "tenants' names replaced"));
   if (console.json() && path != "-") {
-    console.Print(Json{{"file", Printable(path)}, {"missing", bundle.gaps()}}.dump(2, ' ', true) +
-                  "\n");
+    console.Print(Dump({{"file", Printable(path)}, {"missing", bundle.gaps()}}));
   }
   return ExitCode::kOk;
 }

@@ -62,16 +62,9 @@ std::vector<const v1::Device*> DevicesToShow(const v1::GetTopologyResponse& topo
 }
 
 std::string RoleWords(const v1::Device& device) {
-  switch (device.pci().port_type()) {
-    case v1::PORT_TYPE_ROOT:
-      return "root port";
-    case v1::PORT_TYPE_SWITCH_UPSTREAM:
-      return "switch";
-    case v1::PORT_TYPE_SWITCH_DOWNSTREAM:
-      return "port";
-    default:
-      return KindWords(device.kind());
-  }
+  const v1::PortType port = device.pci().port_type();
+  const bool is_port = port != v1::PORT_TYPE_UNSPECIFIED && v1::PortType_IsValid(port);
+  return is_port ? Words(port) : Words(device.kind());
 }
 
 // An NVSwitch or the host's own NIC has blockers on a healthy host, so they get no alarming words.

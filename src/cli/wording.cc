@@ -5,48 +5,35 @@
 #include <absl/strings/strip.h>
 #include <absl/time/time.h>
 
+#include <map>
+
 namespace gpupart::cli {
 
 std::string EnumWords(const google::protobuf::EnumDescriptor& type, int number) {
   if (number == 0) return "";
   const google::protobuf::EnumValueDescriptor* value = type.FindValueByNumber(number);
   if (value == nullptr) return absl::StrCat("unknown (", number, ")");
+  static const std::map<std::string, std::string> kIrregular = {
+      {"DEVICE_KIND_GPU", "GPU"},
+      {"DEVICE_KIND_NIC", "NIC"},
+      {"DEVICE_KIND_NVSWITCH", "NVSwitch"},
+      {"DEVICE_KIND_NVLINK_MANAGEMENT", "NVLink management"},
+      {"PORT_TYPE_ROOT", "root port"},
+      {"PORT_TYPE_SWITCH_UPSTREAM", "switch"},
+      {"PORT_TYPE_SWITCH_DOWNSTREAM", "port"},
+      {"SLICE_KIND_MIG", "MIG"},
+      {"SLICE_KIND_TIME_SLICED_VGPU", "time-sliced vGPU"},
+      {"SLICE_KIND_MIG_BACKED_VGPU", "MIG-backed vGPU"},
+      {"SHARED_KIND_GPU", "GPU"},
+      {"SHARED_KIND_NIC", "NIC"},
+      {"ISOLATION_TIME_SHARED", "time-shared"},
+      {"ISOLATION_DEDICATED_GPU", "dedicated GPU"},
+      {"FABRIC_MODE_SHARED", "shared NVSwitch"},
+      {"FABRIC_MODE_VGPU", "vGPU"}};
+  if (kIrregular.contains(value->name())) return kIrregular.at(value->name());
   const absl::string_view prefix = absl::StripSuffix(type.value(0)->name(), "UNSPECIFIED");
   return absl::StrReplaceAll(absl::AsciiStrToLower(absl::StripPrefix(value->name(), prefix)),
                              {{"_", " "}, {"numa", "NUMA"}});
-}
-
-std::string KindWords(v1::DeviceKind kind) {
-  switch (kind) {
-    case v1::DEVICE_KIND_GPU:
-      return "GPU";
-    case v1::DEVICE_KIND_NIC:
-      return "NIC";
-    case v1::DEVICE_KIND_NVSWITCH:
-      return "NVSwitch";
-    case v1::DEVICE_KIND_NVLINK_MANAGEMENT:
-      return "NVLink management";
-    default:
-      return Words(kind);
-  }
-}
-
-std::string KindWords(v1::SliceKind kind) {
-  switch (kind) {
-    case v1::SLICE_KIND_MIG:
-      return "MIG";
-    case v1::SLICE_KIND_TIME_SLICED_VGPU:
-      return "time-sliced vGPU";
-    case v1::SLICE_KIND_MIG_BACKED_VGPU:
-      return "MIG-backed vGPU";
-    default:
-      return Words(kind);
-  }
-}
-
-std::string IsolationWords(v1::Isolation isolation) {
-  if (isolation == v1::ISOLATION_TIME_SHARED) return "time-shared";
-  return isolation == v1::ISOLATION_DEDICATED_GPU ? "dedicated GPU" : Words(isolation);
 }
 
 std::string MemoryWords(uint64_t mebibytes) {

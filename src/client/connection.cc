@@ -31,32 +31,22 @@ constexpr int kKeepaliveMilliseconds = 6 * 60 * 1000;
 constexpr int kMaxBackoffMilliseconds = 5000;
 
 // gRPC tells why a TLS handshake failed only in its log, so the log is kept for the error message.
-class GrpcLog {
- public:
-  static void Capture() {
-    if (std::getenv("GRPC_VERBOSITY") == nullptr) gpr_set_log_function(Record);
-  }
-
-  static std::string TakeFirstLine() {
-    const MutexLock lock(Instance().mutex_);
-    return std::exchange(Instance().first_line_, "");
-  }
-
- private:
-  // Never destroyed, since gRPC's threads may log while the program exits.
-  static GrpcLog& Instance() {
-    static auto* const log = new GrpcLog;
-    return *log;
-  }
-
-  static void Record(gpr_log_func_args* entry) {
-    const MutexLock lock(Instance().mutex_);
-    if (Instance().first_line_.empty()) Instance().first_line_ = entry->message;
-  }
-
-  Mutex mutex_;
-  std::string first_line_ ABSL_GUARDED_BY(mutex_);
+struct GrpcLog {
+  Mutex mutex;
+  std::string first_line ABSL_GUARDED_BY(mutex);
 };
+// Never destroyed, since gRPC's threads may log while the program exits.
+GrpcLog& grpc_log = *new GrpcLog;
+
+void RecordLine(gpr_log_func_args* entry) {
+  const MutexLock lock(grpc_log.mutex);
+  if (grpc_log.first_line.empty()) grpc_log.first_line = entry->message;
+}
+
+std::string TakeFirstLine() {
+  const MutexLock lock(grpc_log.mutex);
+  return std::exchange(grpc_log.first_line, "");
+}
 
 // gRPC reads its target as a URI.
 std::string PercentEncode(absl::string_view path) {
@@ -94,7 +84,7 @@ void SetDeadline(grpc::ClientContext& context, absl::Time deadline) {
 }  // namespace
 
 std::shared_ptr<grpc::Channel> OpenChannel(const Endpoint& endpoint) {
-  GrpcLog::Capture();
+  if (std::getenv("GRPC_VERBOSITY") == nullptr) gpr_set_log_function(RecordLine);
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
@@ -119,15 +109,13 @@ std::shared_ptr<grpc::Channel> OpenChannel(const Endpoint& endpoint) {
       arguments);
 }
 
-Connection::Connection(Endpoint endpoint) : endpoint_(std::move(endpoint)) {}
-
 const std::shared_ptr<grpc::Channel>& Connection::channel() {
   if (channel_ == nullptr) channel_ = OpenChannel(endpoint_);
   return channel_;
 }
 
-absl::Status Connection::Call(const Message& request, Message& response, absl::Time deadline,
-                              const std::function<void()>& while_waiting) {
+absl::Status Connection::CallInto(const Message& request, Message& response, absl::Time deadline,
+                                  const std::function<void()>& while_waiting) {
   grpc::CompletionQueue queue;
   grpc::ClientContext context;
   SetDeadline(context, deadline);
@@ -178,7 +166,7 @@ absl::Status Connection::Interpret(const grpc::Status& status) {
                  " does not know this call; it is an older gpupartd, or another program");
   }
   if (!endpoint_.is_tcp()) RETURN_IF_ERROR(DiagnoseSocket(endpoint_.socket_path));
-  const std::string logged = GrpcLog::TakeFirstLine();
+  const std::string logged = TakeFirstLine();
   return UnreachableError(absl::StrCat(
       "no answer from ", address, " (", logged.empty() ? status.error_message() : logged, ")",
       endpoint_.is_tcp() ? "; check that gpupartd listens there, that its certificate matches --ca "

@@ -2,6 +2,8 @@
 
 #include <absl/strings/cord.h>
 
+#include <map>
+
 namespace gpupart {
 namespace {
 
@@ -41,30 +43,19 @@ ExitCode ExitCodeOf(const absl::Status& status) {
   if (reason == kOutcomeUnknown) return ExitCode::kOutcomeUnknown;
   // It shares its status code with failures of the hardware.
   if (reason == ReasonName(Reason::kInternal)) return ExitCode::kOther;
-  switch (status.code()) {
-    case Code::kInvalidArgument:
-      return ExitCode::kUsage;
-    case Code::kNotFound:
-      return ExitCode::kNotFound;
-    case Code::kAlreadyExists:
-    case Code::kAborted:
-      return ExitCode::kConflict;
-    case Code::kResourceExhausted:
-      return ExitCode::kNoCapacity;
-    case Code::kFailedPrecondition:
-      return ExitCode::kFailedPrecondition;
-    case Code::kUnavailable:
-      return ExitCode::kUnavailable;
-    case Code::kInternal:
-      return ExitCode::kHardwareFailed;
-    case Code::kPermissionDenied:
-    case Code::kUnauthenticated:
-      return ExitCode::kPermissionDenied;
-    case Code::kDeadlineExceeded:
-      return ExitCode::kTimedOut;
-    default:
-      return ExitCode::kOther;
-  }
+  const std::map<Code, ExitCode> exit_codes = {
+      {Code::kInvalidArgument, ExitCode::kUsage},
+      {Code::kNotFound, ExitCode::kNotFound},
+      {Code::kAlreadyExists, ExitCode::kConflict},
+      {Code::kAborted, ExitCode::kConflict},
+      {Code::kResourceExhausted, ExitCode::kNoCapacity},
+      {Code::kFailedPrecondition, ExitCode::kFailedPrecondition},
+      {Code::kUnavailable, ExitCode::kUnavailable},
+      {Code::kInternal, ExitCode::kHardwareFailed},
+      {Code::kPermissionDenied, ExitCode::kPermissionDenied},
+      {Code::kUnauthenticated, ExitCode::kPermissionDenied},
+      {Code::kDeadlineExceeded, ExitCode::kTimedOut}};
+  return exit_codes.contains(status.code()) ? exit_codes.at(status.code()) : ExitCode::kOther;
 }
 
 absl::Status NamedError(Code code, absl::string_view reason, absl::string_view message) {

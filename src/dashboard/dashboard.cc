@@ -91,12 +91,11 @@ absl::Status RunDashboard(const DashboardOptions& options, std::ostream& out) {
 
   const StopSignals signals;
   const Fleet fleet(options.hosts, query_url);
-  const dashboard::DataSource source = {
-      .fleet = [&](uint64_t since) { return fleet.Overview(since); },
-      .host = [&](uint64_t index) { return fleet.Detail(index); }};
-  ASSIGN_OR_RETURN(const auto server, dashboard::WebServer::Start(options.listen, source));
-  out << "Showing " << Count(options.hosts.size(), "host") << " at " << server->url() << '\n';
-  if (!server->on_loopback()) {
+  dashboard::WebServer server({.fleet = [&](uint64_t since) { return fleet.Overview(since); },
+                               .host = [&](uint64_t index) { return fleet.Detail(index); }});
+  RETURN_IF_ERROR(server.Start(options.listen));
+  out << "Showing " << Count(options.hosts.size(), "host") << " at " << server.url() << '\n';
+  if (!server.on_loopback()) {
     out << "It asks for no password: whoever reaches this port sees every host and tenant.\n";
   }
   out.flush();

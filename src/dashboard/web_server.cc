@@ -87,18 +87,7 @@ WebServer::WebServer(DataSource source)
 
 WebServer::~WebServer() { server_->stop(); }
 
-absl::StatusOr<std::unique_ptr<WebServer>> WebServer::Start(const std::string& listen,
-                                                            DataSource source) {
-  std::unique_ptr<WebServer> web(new WebServer(std::move(source)));
-  RETURN_IF_ERROR(web->Bind(listen));
-  httplib::Server& server = *web->server_;
-  web->thread_ = std::jthread([&server] { server.listen_after_bind(); });
-  // Until then, it would not notice being stopped.
-  while (!server.is_running()) std::this_thread::yield();
-  return web;
-}
-
-absl::Status WebServer::Bind(const std::string& listen) {
+absl::Status WebServer::Start(const std::string& listen) {
   const HostAndPort parts = SplitHostAndPort(listen);
   const std::string host(parts.host);
   const std::string name = WithoutBrackets(host);
@@ -130,6 +119,9 @@ absl::Status WebServer::Bind(const std::string& listen) {
   host_ = host;
   url_ = absl::StrCat("http://", host, ":", port, "/");
   on_loopback_ = IsLoopback(BoundAddress(listener));
+  thread_ = std::jthread([this] { server_->listen_after_bind(); });
+  // Until then, it would not notice being stopped.
+  while (!server_->is_running()) std::this_thread::yield();
   return absl::OkStatus();
 }
 

@@ -27,17 +27,16 @@ struct DataSource {
 // Serves the page and its data until it is destroyed, to GET requests only.
 class WebServer {
  public:
-  // `listen` is HOST:PORT.
-  static absl::StatusOr<std::unique_ptr<WebServer>> Start(const std::string& listen,
-                                                          DataSource source);
+  explicit WebServer(DataSource source);
   ~WebServer();
+
+  // `listen` is HOST:PORT.
+  absl::Status Start(const std::string& listen);
 
   const std::string& url() const { return url_; }
   bool on_loopback() const { return on_loopback_; }
 
  private:
-  explicit WebServer(DataSource source);
-  absl::Status Bind(const std::string& listen);
   void Answer(const httplib::Request& request, httplib::Response& response) const;
 
   const DataSource source_;

@@ -139,20 +139,15 @@ class PartitionFile::Parser {
     Grant rule{.pkey = static_cast<Pkey>(*number & kDefaultPkey), .line = line_};
     const std::string name(title.name);
     if (rule.pkey == 0) {
-      const auto known = keys_by_name_.find(name);
-      if (known == keys_by_name_.end()) {
+      if (keys_by_name_.contains(name)) rule.pkey = keys_by_name_[name];
+      if (rule.pkey == 0) {
         return Flaw(
             "the rule has no key, so OpenSM would pick one, perhaps a tenant's; give it "
             "one, as in storage=0x0010");
       }
-      rule.pkey = known->second;
     } else if (keys_.insert(rule.pkey).second && !name.empty() && name.size() <= kMaxNameBytes) {
       // A name that two keys share stands for neither of them.
-      if (!names_.insert(name).second) {
-        keys_by_name_.erase(name);
-      } else {
-        keys_by_name_[name] = rule.pkey;
-      }
+      if (!keys_by_name_.emplace(name, rule.pkey).second) keys_by_name_[name] = 0;
     }
 
     for (size_t index = 1; index < items.size(); ++index) {
@@ -218,7 +213,6 @@ class PartitionFile::Parser {
   size_t members_on_line_ = 0;
   Guid last_port_ = 0;
   std::set<Pkey> keys_ = {kDefaultPkey};
-  std::set<std::string> names_ = {"Default"};
   std::map<std::string, Pkey> keys_by_name_ = {{"Default", kDefaultPkey}};
 };
 

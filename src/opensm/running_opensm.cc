@@ -57,14 +57,11 @@ absl::Status Silent() {
       "since it ignores a query with the wrong sa_key");
 }
 
-const std::map<std::string, uint64_t>& UnsafeDefaults() {
-  static const std::map<std::string, uint64_t> kDefaults = {
-      {"m_key", 0}, {"m_key_protection_level", 0}, {"sa_key", 1}, {"sm_key", 1}};
-  return kDefaults;
-}
+const std::map<std::string, uint64_t> kUnsafeDefaults = {
+    {"m_key", 0}, {"m_key_protection_level", 0}, {"sa_key", 1}, {"sm_key", 1}};
 
 absl::StatusOr<std::map<std::string, uint64_t>> ReadKeys(const std::string& options_file) {
-  std::map<std::string, uint64_t> keys = UnsafeDefaults();
+  std::map<std::string, uint64_t> keys = kUnsafeDefaults;
   const absl::StatusOr<std::string> text = ReadFile(options_file);
   // OpenSM runs without one too.
   if (ErrnoOf(text.status()) == ENOENT) return keys;
@@ -288,7 +285,7 @@ absl::StatusOr<Guid> RunningOpenSm::Check(Instant deadline) {
 absl::StatusOr<std::vector<std::string>> RunningOpenSm::DefaultKeys() const {
   ASSIGN_OR_RETURN(const auto keys, ReadKeys(place_.options_file));
   std::vector<std::string> names;
-  for (const auto& [name, unsafe] : UnsafeDefaults()) {
+  for (const auto& [name, unsafe] : kUnsafeDefaults) {
     if (keys.at(name) == unsafe) names.push_back(name);
   }
   return names;

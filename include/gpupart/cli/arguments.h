@@ -17,8 +17,6 @@ struct GlobalOptions {
   ConnectionOptions connection;
   bool json = false;
   std::optional<absl::Duration> timeout;
-  // The whole command line, without the program's name.
-  std::vector<std::string> words;
 };
 
 // The options of single commands. Each command reads those that it declares.
@@ -89,5 +87,11 @@ absl::StatusOr<uint64_t> ParseMebibytes(absl::string_view text);
 
 // A uid, or the name of a user of this machine.
 absl::StatusOr<uint32_t> ParseUser(absl::string_view text);
+
+// The content of a file that an option names. The path "-" is standard input.
+absl::StatusOr<std::string> ReadInput(const std::string& path);
+
+// A libvirt domain; refuses one that is empty or is not UTF-8. Empty for an empty `path`.
+absl::StatusOr<std::string> ReadDomain(const std::string& path);
 
 }  // namespace gpupart::cli

@@ -13,9 +13,9 @@ struct Invocation {
   GlobalOptions global;
   Arguments arguments;
   // Null if all there is to do is to print `text`: help, the version or a completion script.
-  Command command = nullptr;
-  // If set, it runs instead.
-  FleetCommand fleet_command = nullptr;
+  Command* command = nullptr;
+  // If set, the dashboard runs instead.
+  bool dashboard = false;
   std::string text;
 };
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <string>
 
 #include "gpupart/base/pci_address.h"
@@ -11,27 +12,24 @@ namespace google::protobuf {
 class Message;
 }
 
-// Each result is ASCII, so it is safe on a terminal, and ends with a newline.
+// Each text is ASCII, so it is safe on a terminal, and ends with a newline.
 namespace gpupart::cli {
 
-struct Placement;
+using OrderedJson = nlohmann::ordered_json;
 
 enum class JsonLayout { kIndented, kOneLine };
 
+std::string Dump(const OrderedJson& value, JsonLayout layout = JsonLayout::kIndented);
+
 // Standard proto3 JSON, with default values included.
+absl::StatusOr<OrderedJson> ToJson(const google::protobuf::Message& message);
 absl::StatusOr<std::string> MessageJson(const google::protobuf::Message& message,
                                         JsonLayout layout = JsonLayout::kIndented);
 
 // The reverse. A field that this program does not know is an error.
 absl::Status ParseMessageJson(const std::string& text, google::protobuf::Message& message);
 
-// The daemon's response, with "host" and "skippedHosts" added.
-absl::StatusOr<std::string> PlacementJson(const Placement& placement);
-
 // {"error": {"code", "reason", "message"}} on one line, and "host" if the error has one.
 std::string ErrorJson(const absl::Status& status);
-
-// The fragment of the daemon's config that holds the module map.
-std::string ModuleMapJson(const std::map<PciAddress, uint32_t>& module_ids);
 
 }  // namespace gpupart::cli

@@ -11,14 +11,14 @@ struct OptionManual {
   std::vector<std::string> names;
   // Such as "FILE". Empty for a flag.
   std::string value_name;
+  // For a value name such as "bash|zsh|fish", "bash zsh fish"; otherwise empty.
+  std::string choices;
   std::string description;
   bool required = false;
   bool repeatable = false;
 
   bool positional() const { return names.empty(); }
   bool takes_file() const { return value_name.ends_with("FILE"); }
-  // The words of a value name such as "bash|zsh|fish"; otherwise empty.
-  std::vector<std::string> Choices() const;
 };
 
 struct CommandManual {

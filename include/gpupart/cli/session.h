@@ -6,6 +6,7 @@
 #include <string>
 
 #include "gpupart/cli/arguments.h"
+#include "gpupart/cli/commands.h"
 #include "gpupart/cli/console.h"
 #include "gpupart/client/connection.h"
 
@@ -31,48 +32,44 @@ class Session {
   // Whether --timeout has passed, or without one `default_limit`.
   bool Expired(absl::Duration default_limit = absl::InfiniteDuration()) const;
 
-  // Gives no notice of a simulated host, for a caller that shows it in its own way.
-  absl::StatusOr<v1::GetHostResponse> GetHostQuietly();
   absl::StatusOr<v1::Host> GetHost();
 
   // A call that changes nothing.
-  template <typename Response>
-  absl::StatusOr<Response> Read(const google::protobuf::Message& request) {
+  template <typename Request>
+  absl::StatusOr<ResponseTo<Request>> Read(const Request& request) {
     RETURN_IF_ERROR(Greet());
-    return ReadQuietly<Response>(request);
+    return ReadQuietly(request);
   }
 
   // The same as one call alone, with no notice of a simulated host.
-  template <typename Response>
-  absl::StatusOr<Response> ReadQuietly(const google::protobuf::Message& request) {
-    Response response;
-    RETURN_IF_ERROR(ReadInto(request, response));
-    return response;
+  template <typename Request>
+  absl::StatusOr<ResponseTo<Request>> ReadQuietly(const Request& request) {
+    return connection_.Call(request, Deadline(kReadLimit),
+                            Progress("Waiting for gpupartd to answer"));
   }
 
   // A call that changes the host; `activity` is its progress text. If it may have reached the
   // daemon but got no answer, the error is an OutcomeUnknownError.
-  template <typename Response>
-  absl::StatusOr<Response> Change(const google::protobuf::Message& request,
-                                  const std::string& activity) {
-    Response response;
-    RETURN_IF_ERROR(ChangeInto(request, response, activity));
-    return response;
+  template <typename Request>
+  absl::StatusOr<ResponseTo<Request>> Change(const Request& request, const std::string& activity) {
+    // A daemon that cannot be reached fails here, where it is certain that nothing has changed.
+    RETURN_IF_ERROR(Greet());
+    auto answer = connection_.Call(request, Deadline(kChangeLimit), Progress(activity));
+    return IsUnanswered(answer.status()) ? OutcomeUnknown(answer.status()) : answer;
   }
 
   absl::Status WatchEvents(const v1::WatchEventsRequest& request,
                            const Connection::EventHandler& on_event);
 
+  // Ends a command: prints `response` with --json, and otherwise `text`, which must be printable.
+  Outcome Reply(const google::protobuf::Message& response, std::string text,
+                ExitCode exit_code = ExitCode::kOk);
+
  private:
   absl::Status Greet();
   absl::Time Deadline(absl::Duration default_limit) const;
-  absl::Status ReadInto(const google::protobuf::Message& request,
-                        google::protobuf::Message& response);
-  absl::Status ChangeInto(const google::protobuf::Message& request,
-                          google::protobuf::Message& response, const std::string& activity);
-  absl::Status CallWithProgress(const google::protobuf::Message& request,
-                                google::protobuf::Message& response, absl::Duration default_limit,
-                                const std::string& activity);
+  std::function<void()> Progress(const std::string& activity);
+  absl::Status OutcomeUnknown(const absl::Status& status) const;
 
   Connection connection_;
   const absl::Time start_;

@@ -6,12 +6,6 @@
 
 namespace gpupart::cli {
 
-// The host as it would boot with nothing allocated. The result holds nothing that identifies the
-// machine or its tenants: no host name, serial number, UUID or MAC address.
-absl::StatusOr<sim::HostDescription> DescribeHost(const v1::Host& host,
-                                                  const v1::GetTopologyResponse& topology,
-                                                  const v1::ListPartitionsResponse& partitions);
-
 class Session;
 
 struct Snapshot {
@@ -19,7 +13,8 @@ struct Snapshot {
   std::string text;
 };
 
-// Asks the daemon for those three, and notes on the console what the result lacks.
+// The host as it would boot with nothing allocated, and with nothing that identifies it or its
+// tenants: no host name, serial number, UUID or MAC address. Notes its gaps on the console.
 absl::StatusOr<Snapshot> TakeSnapshot(Session& session);
 
 }  // namespace gpupart::cli

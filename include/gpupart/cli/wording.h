@@ -12,21 +12,12 @@ namespace gpupart::cli {
 
 std::string EnumWords(const google::protobuf::EnumDescriptor& type, int number);
 
-// FABRIC_STATE_WRONG_MODE as "wrong mode". Empty if unspecified, and "unknown (9)" for a value that
-// only a newer daemon knows.
+// FABRIC_STATE_WRONG_MODE as "wrong mode", and DEVICE_KIND_NVSWITCH as "NVSwitch". Empty if
+// unspecified, and "unknown (9)" for a value that only a newer daemon knows.
 template <typename Enum>
 std::string Words(Enum value) {
   return EnumWords(*google::protobuf::GetEnumDescriptor<Enum>(), value);
 }
-
-// "GPU", "NVSwitch", "storage".
-std::string KindWords(v1::DeviceKind kind);
-
-// "MIG", "time-sliced vGPU".
-std::string KindWords(v1::SliceKind kind);
-
-// "dedicated GPU", "time-shared".
-std::string IsolationWords(v1::Isolation isolation);
 
 // "12 GiB", or "9984 MiB" where that is exact. Empty for 0.
 std::string MemoryWords(uint64_t mebibytes);

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 
+#include "gpupart/base/fields.h"
 #include "gpupart/base/status.h"
 #include "gpupart/client/endpoint.h"
 #include "gpupart/v1/host_service.pb.h"
@@ -16,6 +17,26 @@ class Status;
 
 namespace gpupart {
 
+// Pairs each request with its response. These are never defined or called.
+#define GPUPART_RPC(name) v1::name##Response Answer(const v1::name##Request&);
+namespace rpc {
+GPUPART_EACH(GPUPART_RPC, GetHost, CheckHost, GetTopology, ListPartitions, Allocate, Release,
+             GetAllocation, ListAllocations, RenderGuest, AttachDomain, DetachDomain, CheckDomain)
+GPUPART_EACH(GPUPART_RPC, ExportAllocation, ImportAllocation, ActivatePartition,
+             DeactivatePartition, Adopt, Repair, Cordon, Uncordon, ResetDevice, ReportHealth,
+             TrackContainer, GetDiagnostics)
+}  // namespace rpc
+template <typename Request>
+using ResponseTo = decltype(rpc::Answer(Request()));
+
+// A request about one allocation.
+template <typename Request>
+Request About(const std::string& allocation_id) {
+  Request request;
+  request.set_allocation_id(allocation_id);
+  return request;
+}
+
 // A channel that connects on first use.
 std::shared_ptr<grpc::Channel> OpenChannel(const Endpoint& endpoint);
 
@@ -25,13 +46,19 @@ std::shared_ptr<grpc::Channel> OpenChannel(const Endpoint& endpoint);
 // UnreachableError or a TimedOutError, or says that the socket is not permitted.
 class Connection {
  public:
-  explicit Connection(Endpoint endpoint);
+  explicit Connection(Endpoint endpoint) : endpoint_(std::move(endpoint)) {}
 
   const Endpoint& endpoint() const { return endpoint_; }
 
   // Makes the call that takes `request`, and runs `while_waiting` a few times a second.
-  absl::Status Call(const google::protobuf::Message& request, google::protobuf::Message& response,
-                    absl::Time deadline, const std::function<void()>& while_waiting);
+  template <typename Request>
+  absl::StatusOr<ResponseTo<Request>> Call(
+      const Request& request, absl::Time deadline,
+      const std::function<void()>& while_waiting = [] {}) {
+    ResponseTo<Request> response;
+    RETURN_IF_ERROR(CallInto(request, response, deadline, while_waiting));
+    return response;
+  }
 
   // Passes on each event until the stream ends or `on_event` returns an error.
   using EventHandler = std::function<absl::Status(const v1::WatchEventsResponse&)>;
@@ -40,6 +67,9 @@ class Connection {
 
  private:
   const std::shared_ptr<grpc::Channel>& channel();
+  absl::Status CallInto(const google::protobuf::Message& request,
+                        google::protobuf::Message& response, absl::Time deadline,
+                        const std::function<void()>& while_waiting);
   absl::Status Interpret(const grpc::Status& status);
 
   Endpoint endpoint_;

@@ -40,6 +40,9 @@ absl::Status NamedError(absl::StatusCode code, absl::string_view reason, absl::s
 
 // The reason of an error made by NamedError or by Error.
 std::string ReasonText(const absl::Status& status);
+inline bool HasReason(const absl::Status& status, Reason reason) {
+  return !status.ok() && ReasonText(status) == ReasonName(reason);
+}
 
 // Notes which daemon of a hosts file an error is from. HostOf is empty without that note.
 absl::Status WithHost(absl::Status status, absl::string_view address);

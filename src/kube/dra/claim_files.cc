@@ -21,6 +21,10 @@ std::string CdiName(const Claim& claim, const std::string& request) {
   return claim.uid + "_" + request;
 }
 
+std::string SpecPath(const std::string& cdi_dir, const std::string& uid) {
+  return absl::StrCat(cdi_dir, "/", kDriverName, "-vfio_", uid, ".json");
+}
+
 // What one request is given.
 struct Share {
   Json devices = Json::array();
@@ -59,10 +63,6 @@ std::string ClaimFiles::CdiDeviceId(const Claim& claim, const std::string& reque
   return CdiKind() + "=" + CdiName(claim, request);
 }
 
-std::string ClaimFiles::SpecPath(const std::string& uid) const {
-  return absl::StrCat(cdi_dir_, "/", kDriverName, "-vfio_", uid, ".json");
-}
-
 absl::Status ClaimFiles::Write(const Claim& claim, const v1::Allocation& allocation) const {
   ASSIGN_OR_RETURN(const std::vector<v1::Device> functions, FunctionsFor(claim, allocation));
   // Such as a GPU's audio function: no request names it, but a bus reset needs its group.
@@ -83,15 +83,15 @@ absl::Status ClaimFiles::Write(const Claim& claim, const v1::Allocation& allocat
     other_groups.erase(function.iommu_group());
   }
 
-  const std::string folder = metadata_dir_ + "/" + claim.uid;
+  const std::string folder = metadata_dir + "/" + claim.uid;
   RETURN_IF_ERROR(MakeDirectories(folder));
   Json spec = {{"cdiVersion", kCdiVersion}, {"kind", CdiKind()}};
   Json& common_nodes = spec["containerEdits"]["deviceNodes"] = GroupNodes(other_groups);
   common_nodes.push_back({{"path", "/dev/vfio/vfio"}});
   spec["containerEdits"]["hooks"].push_back(
       {{"hookName", "createRuntime"},
-       {"path", client_program_},
-       {"args", Json::array({"gpupartctl", "--address", daemon_address_, "container-hook",
+       {"path", client_program},
+       {"args", Json::array({"gpupartctl", "--address", daemon_address, "container-hook",
                              allocation.allocation_id()})}});
   for (const auto& [request, share] : shares) {
     const std::string path = absl::StrCat(folder, "/", request, ".json");
@@ -102,12 +102,12 @@ absl::Status ClaimFiles::Write(const Claim& claim, const v1::Allocation& allocat
                                {"options", Json::array({"ro", "bind"})}});
     spec["devices"].push_back({{"name", CdiName(claim, request)}, {"containerEdits", edits}});
   }
-  RETURN_IF_ERROR(MakeDirectories(cdi_dir_));
-  return ReplaceFile(SpecPath(claim.uid), Serialize(spec) + "\n");
+  RETURN_IF_ERROR(MakeDirectories(cdi_dir));
+  return ReplaceFile(SpecPath(cdi_dir, claim.uid), Serialize(spec) + "\n");
 }
 
 absl::Status ClaimFiles::Remove(const std::string& uid) const {
-  for (const std::string& path : {SpecPath(uid), metadata_dir_ + "/" + uid}) {
+  for (const std::string& path : {SpecPath(cdi_dir, uid), metadata_dir + "/" + uid}) {
     std::error_code error;
     std::filesystem::remove_all(path, error);
     if (error) return ErrnoError(error.value(), "remove " + path);

@@ -106,10 +106,9 @@ absl::Status RunDriver(const DriverOptions& options) {
   ASSIGN_OR_RETURN(const UniqueFd lock, TakePluginDir(plugin_dir));
 
   Publisher publisher(api, daemon, options.node, options.interval);
-  Plugin plugin(
-      api, daemon, options.node,
-      ClaimFiles(options.cdi_dir, plugin_dir + "/claims", options.client_program, options.address),
-      publisher);
+  const ClaimFiles files = {options.cdi_dir, plugin_dir + "/claims", options.client_program,
+                            options.address};
+  Plugin plugin(api, daemon, options.node, files, publisher);
   Registration registration(plugin_socket, publisher);
   grpc::ServerBuilder builder;
   builder.RegisterService(&plugin).RegisterService(&registration);

@@ -32,38 +32,31 @@ grpc::Status TooManyClaims() {
 }
 
 // The daemon's reason comes first, for those who search events.
-absl::Status Ask(Connection& daemon, const google::protobuf::Message& request,
-                 google::protobuf::Message& response, absl::Time deadline) {
-  const absl::Status status = daemon.Call(request, response, deadline, [] {});
-  if (status.ok()) return status;
-  return {status.code(),
-          absl::StrCat(ReasonText(status), ": ", status.message(),
-                       absl::IsDeadlineExceeded(status)
-                           ? "; it carries on, and the kubelet's next try gets the result"
-                           : "")};
+template <typename Request>
+absl::StatusOr<ResponseTo<Request>> Ask(Connection& daemon, const Request& request,
+                                        absl::Time deadline) {
+  auto answer = daemon.Call(request, deadline);
+  if (answer.ok()) return answer;
+  const absl::Status& status = answer.status();
+  return absl::Status{
+      status.code(),
+      absl::StrCat(ReasonText(status), ": ", status.message(),
+                   absl::IsDeadlineExceeded(status)
+                       ? "; it carries on, and the kubelet's next try gets the result"
+                       : "")};
 }
 
 // A claim that lacks a board's switches is refused before the board is reset for nothing.
 absl::Status CheckWholeBoard(Connection& daemon, const Claim& claim, v1::AllocateRequest request,
                              absl::Time deadline) {
-  v1::GetHostResponse host;
-  RETURN_IF_ERROR(Ask(daemon, v1::GetHostRequest(), host, deadline));
+  ASSIGN_OR_RETURN(const auto host, Ask(daemon, v1::GetHostRequest(), deadline));
   if (host.host().fabric().mode() != v1::FABRIC_MODE_WHOLE_BOARD) return absl::OkStatus();
   request.set_validate_only(true);
-  v1::AllocateResponse plan;
-  RETURN_IF_ERROR(Ask(daemon, request, plan, deadline));
+  ASSIGN_OR_RETURN(const auto plan, Ask(daemon, request, deadline));
   return FunctionsFor(claim, plan.allocation()).status();
 }
 
 }  // namespace
-
-Plugin::Plugin(const ApiClient& api, Endpoint daemon, std::string node, ClaimFiles files,
-               Publisher& publisher)
-    : api_(api),
-      daemon_(std::move(daemon)),
-      node_(std::move(node)),
-      files_(std::move(files)),
-      publisher_(publisher) {}
 
 grpc::Status Plugin::NodePrepareResources(grpc::ServerContext* context,
                                           const dra::NodePrepareResourcesRequest* request,
@@ -140,14 +133,13 @@ absl::Status Plugin::Prepare(const dra::Claim& asked, absl::Time deadline,
   ASSIGN_OR_RETURN(const v1::AllocateRequest request, RequestFor(claim));
 
   Connection daemon(daemon_);
-  v1::AllocateResponse response;
-  absl::Status status = CheckWholeBoard(daemon, claim, request, deadline);
-  if (status.ok()) status = Ask(daemon, request, response, deadline);
-  if (absl::IsResourceExhausted(status)) {
+  const absl::Status board = CheckWholeBoard(daemon, claim, request, deadline);
+  const auto response = board.ok() ? Ask(daemon, request, deadline) : board;
+  if (absl::IsResourceExhausted(response.status())) {
     for (const std::string& gpu : request.gpus().addresses()) publisher_.NoteContested(gpu);
   }
-  RETURN_IF_ERROR(status);
-  RETURN_IF_ERROR(files_.Write(claim, response.allocation()));
+  RETURN_IF_ERROR(response.status());
+  RETURN_IF_ERROR(files_.Write(claim, response->allocation()));
   for (const Claim::Device& device : claim.devices) {
     dra::Device& prepared = *result.add_devices();
     prepared.add_request_names(device.request);
@@ -159,11 +151,9 @@ absl::Status Plugin::Prepare(const dra::Claim& asked, absl::Time deadline,
 }
 
 absl::Status Plugin::Unprepare(const dra::Claim& claim, absl::Time deadline) const {
-  v1::ReleaseRequest request;
-  request.set_allocation_id(AllocationIdOf(claim.uid()));
+  const auto request = About<v1::ReleaseRequest>(AllocationIdOf(claim.uid()));
   Connection daemon(daemon_);
-  v1::ReleaseResponse response;
-  RETURN_IF_ERROR(Ask(daemon, request, response, deadline));
+  ASSIGN_OR_RETURN(const auto response, Ask(daemon, request, deadline));
   for (const v1::Device& device : response.quarantined_devices()) {
     Log(LogLevel::kWarning, device.address() + " is " + device.state_detail(),
         request.allocation_id());

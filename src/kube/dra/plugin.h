@@ -22,8 +22,10 @@ namespace dra = ::k8s::io::kubelet::pkg::apis::dra::v1;
 // the next try.
 class Plugin final : public dra::DRAPlugin::Service {
  public:
-  Plugin(const ApiClient& api, Endpoint daemon, std::string node, ClaimFiles files,
-         Publisher& publisher);
+  // All of these must outlive it.
+  Plugin(const ApiClient& api, const Endpoint& daemon, const std::string& node,
+         const ClaimFiles& files, Publisher& publisher)
+      : api_(api), daemon_(daemon), node_(node), files_(files), publisher_(publisher) {}
 
   grpc::Status NodePrepareResources(grpc::ServerContext* context,
                                     const dra::NodePrepareResourcesRequest* request,
@@ -42,9 +44,9 @@ class Plugin final : public dra::DRAPlugin::Service {
   absl::Status Unprepare(const dra::Claim& claim, absl::Time deadline) const;
 
   const ApiClient& api_;
-  const Endpoint daemon_;
-  const std::string node_;
-  const ClaimFiles files_;
+  const Endpoint& daemon_;
+  const std::string& node_;
+  const ClaimFiles& files_;
   Publisher& publisher_;
 
   Mutex mutex_;

@@ -76,10 +76,10 @@ absl::StatusOr<Json> Publisher::AskDaemon(Connection& daemon) {
   lock.Unlock();
 
   HostState state;
-  RETURN_IF_ERROR(daemon.Call(v1::GetHostRequest(), state.host, deadline, [] {}));
-  RETURN_IF_ERROR(daemon.Call(v1::GetTopologyRequest(), state.topology, deadline, [] {}));
-  RETURN_IF_ERROR(daemon.Call(v1::ListPartitionsRequest(), state.partitions, deadline, [] {}));
-  RETURN_IF_ERROR(daemon.Call(v1::ListAllocationsRequest(), state.allocations, deadline, [] {}));
+  ASSIGN_OR_RETURN(state.host, daemon.Call(v1::GetHostRequest(), deadline));
+  ASSIGN_OR_RETURN(state.topology, daemon.Call(v1::GetTopologyRequest(), deadline));
+  ASSIGN_OR_RETURN(state.partitions, daemon.Call(v1::ListPartitionsRequest(), deadline));
+  ASSIGN_OR_RETURN(state.allocations, daemon.Call(v1::ListAllocationsRequest(), deadline));
 
   lock.Relock();
   for (v1::Device& device : *state.topology.mutable_devices()) {

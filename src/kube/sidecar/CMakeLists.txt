@@ -6,7 +6,7 @@ add_library(gpupart_kubevirt_proto STATIC ${generated})
 target_include_directories(gpupart_kubevirt_proto SYSTEM PUBLIC ${out})
 target_link_libraries(gpupart_kubevirt_proto PUBLIC PkgConfig::GRPC protobuf::libprotobuf)
 
-add_executable(gpupart-kubevirt-hook hook_server.cc main.cc)
+add_executable(gpupart-kubevirt-hook main.cc)
 target_link_libraries(gpupart-kubevirt-hook PRIVATE
   gpupart_discovery gpupart_guest gpupart_kubevirt_proto gpupart_log CLI11::CLI11)
 
