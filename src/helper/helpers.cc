@@ -19,10 +19,6 @@ absl::StatusOr<std::unique_ptr<Helpers>> Helpers::Start(HelperCommand command,
   return std::unique_ptr<Helpers>(new Helpers(lock_folder, device_limit, std::move(client)));
 }
 
-Helpers::Helpers(const std::string& lock_folder, Milliseconds device_limit,
-                 std::unique_ptr<HelperClient> client)
-    : locks_(lock_folder), device_limit_(device_limit), client_(std::move(client)) {}
-
 Job Helpers::DeviceJob(absl::string_view doing, const std::vector<PciAddress>& devices,
                        const Hold* hold) const {
   Job job{.what = absl::StrCat(doing, " ", JoinAddresses(devices)),
@@ -42,7 +38,7 @@ absl::Status Helpers::WaitUntilIdle(const std::vector<PciAddress>& devices) cons
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> Helpers::Send(const Job& job, const Handler& handler,
+absl::StatusOr<std::string> Helpers::Send(const Job& job, const std::string& function,
                                           std::string call) {
   const auto explain = [&](const absl::Status& status) {
     const Reason reason =
@@ -69,7 +65,7 @@ absl::StatusOr<std::string> Helpers::Send(const Job& job, const Handler& handler
   }
 
   wire::HelperRequest request;
-  request.set_type(handler.type());
+  request.set_type(function);
   request.set_call(std::move(call));
   const Instant deadline = Clock::now() + job.limit;
   wire::HelperReply reply;
@@ -90,21 +86,18 @@ absl::StatusOr<std::string> Helpers::Send(const Job& job, const Handler& handler
   return failure.ToStatus();
 }
 
-std::vector<Helpers::Handler>& Helpers::Handlers() {
-  static std::vector<Handler> handlers;
+std::map<std::string, Helpers::Handler>& Helpers::Handlers() {
+  static std::map<std::string, Handler> handlers;
   return handlers;
 }
 
 void Helpers::Serve(Kernel& kernel) {
-  std::map<std::string, Handler> by_type;
-  for (const Handler& handler : Handlers()) by_type.emplace(handler.type(), handler);
-
   ServeHelperCalls([&](const std::string& bytes) {
     const FailedLooks looks;
     wire::HelperRequest request;
     absl::StatusOr<std::string> answer =
-        request.ParseFromString(bytes) && by_type.contains(request.type())
-            ? by_type.at(request.type()).run(kernel, request.call())
+        request.ParseFromString(bytes) && Handlers().contains(request.type())
+            ? Handlers().at(request.type())(kernel, request.call())
             : Error(Reason::kInternal, "the helper does not know the call ", Quote(request.type()));
     if (!looks.status().ok()) answer = looks.status();
 

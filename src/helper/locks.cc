@@ -10,18 +10,20 @@
 // be tested without being taken.
 namespace gpupart {
 
+absl::StatusOr<UniqueFd> OpenLockFile(const std::string& path) {
+  absl::StatusOr<UniqueFd> fd = OpenFile(path, O_RDWR | O_CREAT);
+  if (fd.ok() || FailedLooks::Note(ErrnoOf(fd.status()))) return fd;
+  return Error(Reason::kStateUnwritable, fd.status().message(),
+               "; make room on the disk of the state directory");
+}
+
 absl::StatusOr<UniqueFd> HelperLocks::TakeAny(const std::vector<std::string>& names,
                                               Instant deadline) const {
   for (Milliseconds pause(1);; pause = std::min(pause * 2, Milliseconds(16))) {
     for (const std::string& name : names) {
-      absl::StatusOr<UniqueFd> fd = OpenFile(folder_ + "/" + name, O_RDWR | O_CREAT);
-      if (FailedLooks::Note(ErrnoOf(fd.status()))) return fd;
-      if (!fd.ok()) {
-        return Error(Reason::kStateUnwritable, fd.status().message(),
-                     "; make room on the disk of the state directory");
-      }
+      ASSIGN_OR_RETURN(UniqueFd fd, OpenLockFile(folder_ + "/" + name));
       struct flock whole_file = {.l_type = F_WRLCK};
-      if (fcntl(fd->get(), F_OFD_SETLK, &whole_file) == 0) return fd;
+      if (fcntl(fd.get(), F_OFD_SETLK, &whole_file) == 0) return fd;
     }
     if (Clock::now() >= deadline) {
       return Error(Reason::kHardwareHung,

@@ -5,8 +5,10 @@
 #include <absl/strings/string_view.h>
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -57,13 +59,38 @@ struct Job {
   bool resumes = true;
 };
 
+// The arguments of a call of `function` in a helper. GPUPART_HELPER_CALL defines it.
+template <auto function>
+struct HelperCall;
+
+template <typename Result, typename... Parameters>
+std::tuple<std::decay_t<Parameters>...> ArgumentsOf(Result (*)(Kernel&, Parameters...));
+template <typename Result, typename... Parameters>
+std::tuple<std::decay_t<Parameters>...> ArgumentsOf(Result (*)(Parameters...));
+
+// Lets Helpers run `function`. Its parameters, other than a Kernel that comes first, travel in the
+// named fields of the protobuf message `Wire`, and a value that it returns in the field `result`.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define GPUPART_HELPER_CALL(function, Wire, ...)     \
+  template <>                                        \
+  struct HelperCall<function> {                      \
+    using Message = Wire;                            \
+    static constexpr char kName[] = #function;       \
+    void WriteTo(auto& to) const {                   \
+      const auto& [__VA_ARGS__] = arguments;         \
+      GPUPART_EACH(GPUPART_WRITE_FIELD, __VA_ARGS__) \
+    }                                                \
+    void ReadFrom(const auto& from) {                \
+      auto& [__VA_ARGS__] = arguments;               \
+      GPUPART_EACH(GPUPART_READ_FIELD, __VA_ARGS__)  \
+    }                                                \
+    decltype(ArgumentsOf(function)) arguments;       \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
 // Runs calls that can block for ever in helper processes, each under a time limit and with the
-// locks of what it acts on. Thread-safe.
-//
-// A call is a struct with GPUPART_FIELDS, its protobuf message as `Message`, and a method
-// `Run(Kernel&) const` that returns a Status or a StatusOr. The value of the latter travels in the
-// message's field `result`. The helper program is linked with the same code, and so knows each call
-// that the daemon can make.
+// locks of what it acts on. The helper program is linked with the same code, and so knows each call
+// that the daemon can make. Thread-safe.
 class Helpers {
  public:
   static absl::StatusOr<std::unique_ptr<Helpers>> Start(HelperCommand command,
@@ -80,10 +107,13 @@ class Helpers {
   bool IsBusy(const PciAddress& device) const { return locks_.IsTaken(device.ToString()); }
   absl::Status WaitUntilIdle(const std::vector<PciAddress>& devices) const;
 
-  template <typename Call>
-  auto Run(const Job& job, const Call& call) {
-    using Result = decltype(call.Run(std::declval<Kernel&>()));
-    const absl::StatusOr<std::string> bytes = Send(job, kHandler<Call>, Encode(call));
+  // Returns the function's Status, or else a StatusOr of its value.
+  template <auto function, typename... Arguments>
+  auto Run(const Job& job, const Arguments&... arguments) {
+    using Call = HelperCall<function>;
+    using Result = decltype(Invoke<function>(std::declval<Kernel&>(), {}));
+    const absl::StatusOr<std::string> bytes =
+        Send(job, kName<function>, Encode(Call{{arguments...}}));
     if constexpr (std::is_same_v<Result, absl::Status>) {
       return bytes.status();
     } else {
@@ -105,16 +135,31 @@ class Helpers {
     GPUPART_FIELDS(result)
   };
 
-  struct Handler {
-    std::string (*type)();
-    absl::StatusOr<std::string> (*run)(Kernel&, const std::string&);
-  };
-  static std::vector<Handler>& Handlers();
+  template <auto function>
+  static auto Invoke(Kernel& kernel, const HelperCall<function>& call) {
+    const auto invoke = [&](const auto&... arguments) {
+      if constexpr (requires { function(arguments...); }) {
+        return function(arguments...);
+      } else {
+        return function(kernel, arguments...);
+      }
+    };
+    auto result = std::apply(invoke, call.arguments);
+    if constexpr (requires { result.ok(); }) {
+      return result;
+    } else {
+      return absl::StatusOr<decltype(result)>(std::move(result));
+    }
+  }
 
-  template <typename Call>
+  using Handler = absl::StatusOr<std::string> (*)(Kernel&, const std::string&);
+  static std::map<std::string, Handler>& Handlers();
+
+  template <auto function>
   static absl::StatusOr<std::string> Handle(Kernel& kernel, const std::string& bytes) {
+    using Call = HelperCall<function>;
     ASSIGN_OR_RETURN(const Call call, Decode<Call>(bytes));
-    auto result = call.Run(kernel);
+    auto result = Invoke(kernel, call);
     if constexpr (std::is_same_v<decltype(result), absl::Status>) {
       RETURN_IF_ERROR(result);
       return "";
@@ -125,14 +170,15 @@ class Helpers {
     }
   }
 
-  // Is added to Handlers() before main starts.
-  template <typename Call>
-  static inline const Handler kHandler = Handlers().emplace_back(Handler{
-      [] { return std::string(Call::Message::descriptor()->full_name()); }, &Handle<Call>});
+  // Adds the function to Handlers() before main starts.
+  template <auto function>
+  static inline const std::string& kName =
+      Handlers().emplace(HelperCall<function>::kName, &Handle<function>).first->first;
 
   Helpers(const std::string& lock_folder, Milliseconds device_limit,
-          std::unique_ptr<HelperClient> client);
-  absl::StatusOr<std::string> Send(const Job& job, const Handler& handler, std::string call);
+          std::unique_ptr<HelperClient> client)
+      : locks_(lock_folder), device_limit_(device_limit), client_(std::move(client)) {}
+  absl::StatusOr<std::string> Send(const Job& job, const std::string& function, std::string call);
 
   const HelperLocks locks_;
   const Milliseconds device_limit_;

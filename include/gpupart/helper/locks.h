@@ -11,6 +11,9 @@
 
 namespace gpupart {
 
+// Makes the file if need be, and takes no lock.
+absl::StatusOr<UniqueFd> OpenLockFile(const std::string& path);
+
 // Named locks that outlive the daemon: files in a folder, locked through descriptors that are
 // handed to a helper. While a helper might still act on something, from this daemon or from one
 // that was killed long ago, its lock is held.

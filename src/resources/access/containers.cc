@@ -42,10 +42,8 @@ bool Lives(const std::string& root, const Container& container) {
   struct stat info {};
   if (stat(folder.c_str(), &info) != 0) return errno != ENOENT;
   if (info.st_ino != container.inode) return false;
-  const absl::StatusOr<std::string> events = ReadFile(folder + "/cgroup.events");
-  if (events.ok()) return !absl::StrContains(*events, "populated 0");
   // Version 1 has no such file, and a runtime removes the group with the container.
-  return true;
+  return !absl::StrContains(ReadFile(folder + "/cgroup.events").value_or(""), "populated 0");
 }
 
 // Lines read "0::/PATH" in version 2, and "5:devices:/PATH" in version 1.

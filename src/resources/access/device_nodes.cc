@@ -12,6 +12,7 @@
 #include "gpupart/base/status.h"
 #include "gpupart/resources/kernel/sysfs.h"
 #include "gpupart/topology/slice.h"
+#include "resources/plain_step.h"
 
 namespace gpupart {
 namespace {
@@ -32,23 +33,22 @@ std::set<int> GroupsOf(const Kernel& kernel, const UnitRecord& unit) {
   return groups;
 }
 
-class GrantAccessStep : public Step {
- public:
-  GrantAccessStep(Kernel& kernel, Slices& slices) : kernel_(kernel), slices_(slices) {}
+}  // namespace
 
-  const StepTraits& traits() const override { return kTraits; }
-  bool IsNeeded(const Subject& subject) const override {
+std::vector<std::unique_ptr<Step>> DeviceNodes::MakeSteps() {
+  PlainStep grant({.name = "grant_access", .stage = Stage::kGrant, .safe_under_vm = true});
+  grant.is_needed = [](const Subject& subject) {
     const SliceRecord* slice = SliceOf(subject.record);
     return subject.allocation != nullptr &&
            (slice == nullptr || slice->plan.kind != Slice::Kind::kMig);
-  }
-  absl::Status Apply(const Target& target) override {
+  };
+  grant.apply = [this](const Target& target) {
     return SetOwner(*target.unit, target.allocation->terms.Get<Owner>().uid, /*must_exist=*/true);
-  }
-  absl::Status Undo(const Target& target) override {
+  };
+  grant.undo = [this](const Target& target) {
     return SetOwner(*target.unit, kRoot, /*must_exist=*/false);
-  }
-  absl::StatusOr<bool> Observe(const Subject& subject) const override {
+  };
+  grant.holds = [this](const Subject& subject) {
     const auto* owner = subject.allocation->terms.Find<Owner>();
     if (owner == nullptr ||
         (SliceOf(subject.record) != nullptr && !slices_.IsPresent(*subject.unit)))
@@ -56,45 +56,34 @@ class GrantAccessStep : public Step {
     return std::ranges::all_of(GroupsOf(kernel_, *subject.unit), [&](int group) {
       return kernel_.GroupOwner(group).value_or(owner->uid) == owner->uid;
     });
-  }
+  };
   // The nodes of a warm unit belong to root.
-  bool IsDoneWhenWarm(const Subject& subject) const override {
+  grant.is_done_when_warm = [](const Subject& subject) {
     return subject.allocation->terms.Find<Owner>() == nullptr;
+  };
+  return StepList(std::move(grant));
+}
+
+absl::Status DeviceNodes::SetOwner(UnitRecord unit, uid_t owner, bool must_exist) {
+  // A slice's group goes with it, and its number may be another tenant's by now.
+  if (unit.notes.Find<SliceRecord>() != nullptr) {
+    SliceRecord& slice = unit.notes.Edit<SliceRecord>();
+    ASSIGN_OR_RETURN(const std::optional<SliceAccess> access,
+                     slices_.driver().FindSlice(unit.Lead().address, slice.plan));
+    slice.access = access.value_or(SliceAccess());
   }
-
- private:
-  absl::Status SetOwner(UnitRecord unit, uid_t owner, bool must_exist) {
-    // A slice's group goes with it, and its number may be another tenant's by now.
-    if (unit.notes.Find<SliceRecord>() != nullptr) {
-      SliceRecord& slice = unit.notes.Edit<SliceRecord>();
-      ASSIGN_OR_RETURN(const std::optional<SliceAccess> access,
-                       slices_.driver().FindSlice(unit.Lead().address, slice.plan));
-      slice.access = access.value_or(SliceAccess());
-    }
-    for (const int group : GroupsOf(kernel_, unit)) {
-      const absl::StatusOr<uid_t> before = kernel_.GroupOwner(group);
-      if (before.ok() ? *before == owner : !must_exist && ErrnoOf(before.status()) == ENOENT)
-        continue;
-      const absl::Status answer = kernel_.SetGroupOwner(group, owner);
-      const absl::StatusOr<uid_t> after = kernel_.GroupOwner(group);
-      if (after.ok() && *after == owner) continue;
-      return Error(Reason::kDriverUnavailable, "cannot give /dev/vfio/", group, " to uid ", owner,
-                   " (", answer.ok() ? "it did not change" : answer.message(),
-                   "); the daemon needs CAP_CHOWN");
-    }
-    return absl::OkStatus();
+  for (const int group : GroupsOf(kernel_, unit)) {
+    const absl::StatusOr<uid_t> before = kernel_.GroupOwner(group);
+    if (before.ok() ? *before == owner : !must_exist && ErrnoOf(before.status()) == ENOENT)
+      continue;
+    const absl::Status answer = kernel_.SetGroupOwner(group, owner);
+    const absl::StatusOr<uid_t> after = kernel_.GroupOwner(group);
+    if (after.ok() && *after == owner) continue;
+    return Error(Reason::kDriverUnavailable, "cannot give /dev/vfio/", group, " to uid ", owner,
+                 " (", answer.ok() ? "it did not change" : answer.message(),
+                 "); the daemon needs CAP_CHOWN");
   }
-
-  static constexpr StepTraits kTraits{
-      .name = "grant_access", .stage = Stage::kGrant, .safe_under_vm = true};
-  Kernel& kernel_;
-  Slices& slices_;
-};
-
-}  // namespace
-
-std::vector<std::unique_ptr<Step>> DeviceNodes::MakeSteps() {
-  return StepList(GrantAccessStep(kernel_, slices_));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<UniqueFd> DeviceNodes::WatchOpens(const Record& record) const {

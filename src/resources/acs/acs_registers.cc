@@ -6,7 +6,7 @@
 
 #include "gpupart/base/files.h"
 #include "gpupart/resources/kernel/sysfs.h"
-#include "resources/vfio/vfio_shared.h"
+#include "gpupart/resources/vfio/binding.h"
 
 namespace gpupart {
 namespace {

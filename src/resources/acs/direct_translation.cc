@@ -11,24 +11,14 @@
 #include "gpupart/resources/nic/nics.h"
 #include "gpupart/topology/device.h"
 #include "gpupart/topology/topology.h"
+#include "resources/plain_step.h"
 
 namespace gpupart {
+
+GPUPART_HELPER_CALL(ReadPortAcs, wire::AcsCall, port);
+GPUPART_HELPER_CALL(SetPortDirectTranslation, wire::AcsCall, port, on);
+
 namespace {
-
-struct ReadAcsCall {
-  PciAddress port;
-  GPUPART_FIELDS(port)
-  using Message = wire::ReadAcs;
-  absl::StatusOr<std::optional<Acs>> Run(Kernel& kernel) const { return ReadPortAcs(kernel, port); }
-};
-
-struct SetDirectTranslationCall {
-  PciAddress port;
-  bool on = false;
-  GPUPART_FIELDS(port, on)
-  using Message = wire::SetDirectTranslation;
-  absl::Status Run(Kernel& kernel) const { return SetPortDirectTranslation(kernel, port, on); }
-};
 
 // One that is being repaired is first taken apart, and has no `former` until it is put together.
 bool IsStaying(const Allocation& allocation) {
@@ -75,21 +65,19 @@ std::set<PciAddress> PortsAbove(const Topology& topology, const Record& record,
   return ports;
 }
 
-class DirectTranslationStep : public Step {
- public:
-  DirectTranslationStep(Helpers& helpers, PciBus& bus, const Ledger& ledger)
-      : helpers_(helpers), bus_(bus), ledger_(ledger) {}
+}  // namespace
 
-  const StepTraits& traits() const override { return kTraits; }
-  bool IsNeeded(const Subject& subject) const override {
+std::vector<std::unique_ptr<Step>> DirectTranslation::MakeSteps() {
+  PlainStep step({.name = "direct_translation", .stage = Stage::kSetUp});
+  step.is_needed = [](const Subject& subject) {
     return !subject.unit->notes.Get<AcsPorts>().ports.empty();
-  }
-  absl::Status Apply(const Target& target) override {
+  };
+  step.apply = [this](const Target& target) {
     for (const PciAddress& port : target.unit->notes.Get<AcsPorts>().ports)
       RETURN_IF_ERROR(Set(port, true));
     return absl::OkStatus();
-  }
-  absl::Status Undo(const Target& target) override {
+  };
+  step.undo = [this](const Target& target) {
     for (const PciAddress& port : target.unit->notes.Get<AcsPorts>().ports) {
       // A newcomer commits and then sets the port. Reading the ledger again after each write
       // ensures that the last write is the right one.
@@ -100,48 +88,36 @@ class DirectTranslationStep : public Step {
       }
     }
     return absl::OkStatus();
-  }
+  };
+  return StepList(std::move(step));
+}
 
- private:
-  absl::Status Set(const PciAddress& port, bool on) {
-    absl::Status status = helpers_.Run(helpers_.DeviceJob("changing the ACS settings of", {port}),
-                                       SetDirectTranslationCall{port, on});
-    bus_.MarkStale({port});
-    return status;
-  }
-
-  static constexpr StepTraits kTraits{.name = "direct_translation", .stage = Stage::kSetUp};
-  Helpers& helpers_;
-  PciBus& bus_;
-  const Ledger& ledger_;
-};
-
-}  // namespace
-
-std::vector<std::unique_ptr<Step>> DirectTranslation::MakeSteps() {
-  return StepList(DirectTranslationStep(helpers_, bus_, ledger_));
+absl::Status DirectTranslation::Set(const PciAddress& port, bool on) {
+  absl::Status status = helpers_.Run<SetPortDirectTranslation>(
+      helpers_.DeviceJob("changing the ACS settings of", {port}), port, on);
+  bus_.MarkStale({port});
+  return status;
 }
 
 void DirectTranslation::Inspect(Work& work) {
   // An adoption changes no hardware, so it has nothing on the switches to undo.
   if (!enabled_ || work.occasion == Occasion::kAdoption || NicPairsOf(work.record).empty()) return;
-  work.ForEachUnit(
-      [](const UnitRecord&) { return true; },
-      [&](UnitRecord& unit) {
-        for (const PciAddress& port : PortsAbove(*bus_.topology(), work.record, unit)) {
-          // Another allocation may come or go meanwhile, so the ledger is read before and after.
-          const bool listed = IsListed(ledger_.Snapshot(), port, Users::kPresent, unit);
-          ASSIGN_OR_RETURN(const std::optional<Acs> acs,
-                           helpers_.Run(helpers_.DeviceJob("reading the ACS settings of", {port}),
-                                        ReadAcsCall{port}));
-          if (!acs || (acs->capability & kAcsDirectTranslation) == 0) continue;
-          if ((acs->control & kAcsDirectTranslation) == 0 || listed ||
-              IsListed(ledger_.Snapshot(), port, Users::kPresent, unit)) {
-            unit.notes.Edit<AcsPorts>().ports.push_back(port);
-          }
-        }
-        return absl::OkStatus();
-      });
+  const auto every_unit = [](const UnitRecord&) { return true; };
+  work.ForEachUnit(every_unit, [&](UnitRecord& unit) {
+    for (const PciAddress& port : PortsAbove(*bus_.topology(), work.record, unit)) {
+      // Another allocation may come or go meanwhile, so the ledger is read before and after.
+      const bool listed = IsListed(ledger_.Snapshot(), port, Users::kPresent, unit);
+      ASSIGN_OR_RETURN(const std::optional<Acs> acs,
+                       helpers_.Run<ReadPortAcs>(
+                           helpers_.DeviceJob("reading the ACS settings of", {port}), port));
+      if (!acs || (acs->capability & kAcsDirectTranslation) == 0) continue;
+      if ((acs->control & kAcsDirectTranslation) == 0 || listed ||
+          IsListed(ledger_.Snapshot(), port, Users::kPresent, unit)) {
+        unit.notes.Edit<AcsPorts>().ports.push_back(port);
+      }
+    }
+    return absl::OkStatus();
+  });
 }
 
 }  // namespace gpupart

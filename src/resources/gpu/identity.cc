@@ -10,7 +10,7 @@ namespace {
 using Source = GpuNote::Source;
 
 bool OnBoard(const Topology& topology, const PciAddress& gpu) {
-  return std::binary_search(topology.board_gpus().begin(), topology.board_gpus().end(), gpu);
+  return std::ranges::binary_search(topology.board_gpus(), gpu);
 }
 
 // A serial number that several GPUs share identifies none of them.
@@ -41,9 +41,8 @@ bool SameLayout(const std::vector<GpuNote>& before, const std::vector<GpuNote>& 
 
 std::string ConfigProblem(const std::map<PciAddress, uint32_t>& configured,
                           const std::map<PciAddress, uint32_t>& learnt, const Topology& topology) {
-  const std::vector<PciAddress>& board = topology.board_gpus();
-  const bool covers_board = std::all_of(
-      board.begin(), board.end(), [&](const PciAddress& gpu) { return configured.contains(gpu); });
+  const bool covers_board = std::ranges::all_of(
+      topology.board_gpus(), [&](const PciAddress& gpu) { return configured.contains(gpu); });
   for (const auto& [gpu, id] : configured) {
     // An entry for a GPU that has merely gone missing leaves the others right.
     if (!OnBoard(topology, gpu) && !covers_board) {
@@ -76,9 +75,7 @@ GpuNotes AlignNotes(const GpuNotes& known, const Topology& topology, const std::
   GpuNotes notes{boot_id, BlankNotes(topology)};
   const bool same_layout = SameLayout(known.gpus, notes.gpus);
   for (GpuNote& note : notes.gpus) {
-    const auto old = std::find_if(known.gpus.begin(), known.gpus.end(), [&](const GpuNote& each) {
-      return each.address == note.address;
-    });
+    const auto old = std::ranges::find(known.gpus, note.address, &GpuNote::address);
     if (old == known.gpus.end()) continue;
     const PartMatch match = ComparePart(old->part, note.part);
     if (known.boot_id == boot_id && match != PartMatch::kDifferent) {

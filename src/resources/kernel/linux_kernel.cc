@@ -19,9 +19,8 @@
 #include "gpupart/base/processes.h"
 #include "gpupart/base/text.h"
 #include "gpupart/resources/kernel/kernel.h"
-#include "persistence_rpc.h"
-#include "program.h"
-#include "vf_netlink.h"
+#include "gpupart/resources/kernel/sysfs.h"
+#include "linux_calls.h"
 
 namespace gpupart {
 namespace {
@@ -69,7 +68,7 @@ class LinuxKernel final : public Kernel {
   }
 
   absl::Status WriteConfigWord(const PciAddress& address, size_t offset, uint16_t value) override {
-    const std::string path = absl::StrCat("/sys/bus/pci/devices/", address.ToString(), "/config");
+    const std::string path = DevicePath(address) + "/config";
     ASSIGN_OR_RETURN(const UniqueFd fd, OpenFile(root_ + path, O_WRONLY));
     const uint16_t word = htole16(value);
     if (pwrite(fd.get(), &word, sizeof word, static_cast<off_t>(offset)) >= 0) {

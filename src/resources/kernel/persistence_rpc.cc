@@ -1,5 +1,3 @@
-#include "persistence_rpc.h"
-
 #include <arpa/inet.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -9,6 +7,7 @@
 #include <span>
 
 #include "gpupart/base/unique_fd.h"
+#include "linux_calls.h"
 
 namespace gpupart {
 namespace {

@@ -1,5 +1,3 @@
-#include "program.h"
-
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/mman.h>
@@ -7,6 +5,8 @@
 
 #include <cerrno>
 #include <csignal>
+
+#include "linux_calls.h"
 
 namespace gpupart {
 namespace {

@@ -1,8 +1,6 @@
 // Built on libnl's messages and attributes. Its link objects cannot read a VF's GUIDs back, and
 // they lose the kernel's errno.
 
-#include "vf_netlink.h"
-
 #include <arpa/inet.h>
 #include <linux/if_ether.h>
 #include <linux/if_link.h>
@@ -18,6 +16,8 @@
 #include <functional>
 #include <memory>
 #include <optional>
+
+#include "linux_calls.h"
 
 namespace gpupart {
 namespace {

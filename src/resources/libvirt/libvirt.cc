@@ -77,7 +77,7 @@ class Libvirt::State : public std::enable_shared_from_this<State> {
     MutexLock lock(mutex_);
     while (connecting_ && !call.given_up) lock.Wait(changed_);
     if (call.given_up) return Silent();
-    connecting_ ABSL_GUARDED_BY(mutex_) = true;
+    connecting_ = true;
     lock.Unlock();
 
     absl::StatusOr<std::shared_ptr<LibvirtSession>> session = std::move(session_);
@@ -110,7 +110,7 @@ class Libvirt::State : public std::enable_shared_from_this<State> {
 
   Mutex mutex_;
   std::condition_variable changed_;
-  bool connecting_ = false;
+  bool connecting_ ABSL_GUARDED_BY(mutex_) = false;
   std::atomic<bool> hurried_ = false;
   int overdue_ ABSL_GUARDED_BY(mutex_) = 0;
   int overdue_changes_ ABSL_GUARDED_BY(mutex_) = 0;
@@ -128,9 +128,7 @@ const LibvirtOptions& Libvirt::options() const { return state_->options(); }
 bool Libvirt::Present() const {
   const std::vector<std::string>& sockets = options().sockets;
   return !options().uri.empty() &&
-         (sockets.empty() || state_->ever_connected() ||
-          std::any_of(sockets.begin(), sockets.end(),
-                      [](const std::string& path) { return PathExists(path); }));
+         (sockets.empty() || state_->ever_connected() || std::ranges::any_of(sockets, PathExists));
 }
 
 uint64_t Libvirt::Changes() const { return LibvirtSession::Changes(); }

@@ -12,41 +12,16 @@
 #include "gpupart/resources/kernel/kernel.h"
 #include "gpupart/resources/nic/nic_ports.h"
 #include "gpupart/topology/device.h"
+#include "resources/plain_step.h"
 
 namespace gpupart {
+
+GPUPART_HELPER_CALL(ReadNicPorts, wire::ReadNicPorts, function);
+GPUPART_HELPER_CALL(ConfigureVf, wire::VfCall, port, vlan);
+GPUPART_HELPER_CALL(VfIsConfigured, wire::VfCall, port, vlan);
+GPUPART_HELPER_CALL(ClearVf, wire::VfCall, port);
+
 namespace {
-
-struct ReadNicPortsCall {
-  PciAddress function;
-  GPUPART_FIELDS(function)
-  using Message = wire::ReadNicPorts;
-  absl::StatusOr<std::vector<NicPort>> Run(Kernel& kernel) const {
-    return ReadNicPorts(kernel, function);
-  }
-};
-
-struct ConfigureVfCall {
-  NicPort port;
-  uint16_t vlan = 0;
-  GPUPART_FIELDS(port, vlan)
-  using Message = wire::ConfigureVf;
-  absl::Status Run(Kernel& kernel) const { return ConfigureVf(kernel, port, vlan); }
-};
-
-struct VfIsConfiguredCall {
-  NicPort port;
-  uint16_t vlan = 0;
-  GPUPART_FIELDS(port, vlan)
-  using Message = wire::VfIsConfigured;
-  absl::StatusOr<bool> Run(Kernel& kernel) const { return VfIsConfigured(kernel, port, vlan); }
-};
-
-struct ClearVfCall {
-  NicPort port;
-  GPUPART_FIELDS(port)
-  using Message = wire::ClearVf;
-  absl::Status Run(Kernel& kernel) const { return ClearVf(kernel, port); }
-};
 
 uint16_t VlanOf(const Membership& membership) {
   return membership.network.link == LinkLayer::kEthernet ? membership.network.key : 0;
@@ -92,49 +67,36 @@ absl::Status NotInNetwork(const UnitRecord& unit) {
                " as gpupart would have put it there; adopt it with no network");
 }
 
-class Nics::ConfigureVfStep : public Step {
- public:
-  explicit ConfigureVfStep(Nics& nics) : nics_(nics) {}
-
-  const StepTraits& traits() const override { return kTraits; }
-  bool IsNeeded(const Subject& subject) const override {
+std::vector<std::unique_ptr<Step>> Nics::MakeSteps() {
+  PlainStep configure({.name = "configure_vf", .stage = Stage::kSetUp, .safe_under_vm = true});
+  configure.is_needed = [](const Subject& subject) {
     return subject.allocation != nullptr &&
            std::ranges::any_of(subject.unit->notes.Get<Membership>().ports, &NicPort::is_vf);
-  }
-  absl::Status Apply(const Target& target) override {
+  };
+  configure.apply = [this](const Target& target) {
     const auto& membership = target.unit->notes.Get<Membership>();
     for (const NicPort& port : membership.ports) {
       if (!port.is_vf) continue;
-      RETURN_IF_ERROR(
-          nics_.helpers_.Run(nics_.helpers_.DeviceJob("setting up the VF", {port.function}),
-                             ConfigureVfCall{port, VlanOf(membership)}));
-      nics_.NoteVf(port.function, true, Clock::now());
+      RETURN_IF_ERROR(helpers_.Run<ConfigureVf>(
+          helpers_.DeviceJob("setting up the VF", {port.function}), port, VlanOf(membership)));
+      NoteVf(port.function, true, Clock::now());
     }
     return absl::OkStatus();
-  }
-  absl::Status Undo(const Target& target) override {
+  };
+  configure.undo = [this](const Target& target) {
     for (const NicPort& port : target.unit->notes.Get<Membership>().ports) {
       if (!port.is_vf) continue;
-      RETURN_IF_ERROR(nics_.helpers_.Run(
-          nics_.helpers_.DeviceJob("clearing the settings of the VF", {port.function}),
-          ClearVfCall{port}));
+      RETURN_IF_ERROR(helpers_.Run<ClearVf>(
+          helpers_.DeviceJob("clearing the settings of the VF", {port.function}), port));
     }
     return absl::OkStatus();
-  }
-  absl::StatusOr<bool> Observe(const Subject& subject) const override {
-    return nics_.VfsAreConfigured(subject.unit->notes.Get<Membership>());
-  }
-  std::optional<Condition> IfLost(const Subject& subject) const override {
-    return NetworkChanged(*subject.unit);
-  }
-
- private:
-  static constexpr StepTraits kTraits{
-      .name = "configure_vf", .stage = Stage::kSetUp, .safe_under_vm = true};
-  Nics& nics_;
-};
-
-std::vector<std::unique_ptr<Step>> Nics::MakeSteps() { return StepList(ConfigureVfStep(*this)); }
+  };
+  configure.holds = [this](const Subject& subject) {
+    return VfsAreConfigured(subject.unit->notes.Get<Membership>());
+  };
+  configure.if_lost = [](const Subject& subject) { return NetworkChanged(*subject.unit); };
+  return StepList(std::move(configure));
+}
 
 // It has a lock of its own, so that a reading does not make the device count as busy.
 Job Nics::ReadingJob(absl::string_view doing, const PciAddress& function) const {
@@ -144,10 +106,12 @@ Job Nics::ReadingJob(absl::string_view doing, const PciAddress& function) const 
           .overdue = Reason::kDriverUnavailable};
 }
 
+absl::StatusOr<std::vector<NicPort>> Nics::ReadOwnPorts(const PciAddress& function) {
+  return helpers_.Run<ReadNicPorts>(ReadingJob("reading the ports of", function), function);
+}
+
 absl::StatusOr<std::vector<NicPort>> Nics::ReadPorts(const PciAddress& function) {
-  ASSIGN_OR_RETURN(
-      std::vector<NicPort> ports,
-      helpers_.Run(ReadingJob("reading the ports of", function), ReadNicPortsCall{function}));
+  ASSIGN_OR_RETURN(std::vector<NicPort> ports, ReadOwnPorts(function));
   const auto listed = port_guids_.find(function);
   if (listed == port_guids_.end()) return ports;
   if (ports.empty()) return std::vector<NicPort>{{.function = function, .guid = listed->second}};
@@ -165,7 +129,9 @@ void Nics::Inspect(Work& work) {
                      RETURN_IF_ERROR(InspectPorts(unit));
                      if (work.occasion != Occasion::kAdoption) return absl::OkStatus();
                      const auto& membership = unit.notes.Get<Membership>();
+                     const FailedLooks looks;
                      ObserveVfs(membership);
+                     RETURN_IF_ERROR(looks.status());
                      return VfsAreConfigured(membership) ? absl::OkStatus() : NotInNetwork(unit);
                    });
 }
@@ -231,9 +197,7 @@ absl::Status Nics::CheckReturned(const Work& /*work*/, const UnitRecord& unit) {
     if (function.kind != DeviceKind::kNic || device == nullptr ||
         ComparePart(function.part, parts->PartAt(*device)) == PartMatch::kDifferent)
       continue;
-    ASSIGN_OR_RETURN(const std::vector<NicPort> ports,
-                     helpers_.Run(ReadingJob("reading the ports of", function.address),
-                                  ReadNicPortsCall{function.address}));
+    ASSIGN_OR_RETURN(const std::vector<NicPort> ports, ReadOwnPorts(function.address));
     const absl::Status same = RefuseIfGuidChanged(unit, ports);
     if (!same.ok())
       return ErrorWith(ReasonOf(same),
@@ -261,10 +225,9 @@ void Nics::ObserveVfs(const Membership& membership) {
     const Instant start = Clock::now();
     const FailedLooks looks;
     // One that cannot be read is not known to be isolated, unless the trouble is the daemon's own.
-    const bool configured = helpers_
-                                .Run(ReadingJob("reading the settings of the VF", port.function),
-                                     VfIsConfiguredCall{port, VlanOf(membership)})
-                                .value_or(false);
+    const Job job = ReadingJob("reading the settings of the VF", port.function);
+    const bool configured =
+        helpers_.Run<VfIsConfigured>(job, port, VlanOf(membership)).value_or(false);
     if (looks.status().ok()) NoteVf(port.function, configured, start);
   }
 }
@@ -276,11 +239,11 @@ void Nics::NoteVf(const PciAddress& vf, bool configured, Instant time) {
 
 bool Nics::VfsAreConfigured(const Membership& membership) const {
   const MutexLock lock(mutex_);
-  return std::ranges::all_of(membership.ports,
-                             [&](const NicPort& port) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-                               const auto known = vfs_.find(port.function);
-                               return !port.is_vf || known == vfs_.end() || known->second.value;
-                             });
+  for (const NicPort& port : membership.ports) {
+    const auto known = vfs_.find(port.function);
+    if (port.is_vf && known != vfs_.end() && !known->second.value) return false;
+  }
+  return true;
 }
 
 }  // namespace gpupart

@@ -8,6 +8,7 @@
 
 #include "gpupart/base/clock.h"
 #include "gpupart/base/files.h"
+#include "gpupart/helper/locks.h"
 
 // The whole state is in byte locks, so it needs no clean-up after a kill or a reboot. Each use has
 // one range of the file for those who wait and one for those inside. A process locks the byte of
@@ -85,13 +86,8 @@ bool AnUnbindIsWaiting(const UniqueFd& turn) {
 }
 
 absl::StatusOr<UniqueFd> PassDriverGate(const DriverGate& gate, DriverUse use) {
-  absl::StatusOr<UniqueFd> fd = OpenFile(gate.path, O_RDWR | O_CREAT);
-  if (!fd.ok()) {
-    if (FailedLooks::Note(ErrnoOf(fd.status()))) return fd;
-    return Error(Reason::kStateUnwritable, fd.status().message(),
-                 "; make room on the disk of the state directory");
-  }
-  const GateVisitor visitor(gate, use, fd->get());
+  ASSIGN_OR_RETURN(UniqueFd fd, OpenLockFile(gate.path));
+  const GateVisitor visitor(gate, use, fd.get());
   if (!visitor.Queue()) return ErrnoError(errno, "lock " + gate.path);
   const Instant deadline = Clock::now() + Milliseconds(gate.patience_ms);
   for (Milliseconds pause(1); !visitor.TryToEnter(); pause = std::min(pause * 2, Milliseconds(8))) {

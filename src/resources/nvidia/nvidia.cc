@@ -11,6 +11,7 @@
 #include "gpupart/resources/kernel/kernel.h"
 #include "gpupart/resources/nvidia/driver_gate.h"
 #include "resources/nvidia/nvidia.pb.h"
+#include "resources/plain_step.h"
 
 namespace gpupart {
 namespace {
@@ -24,70 +25,17 @@ struct GpuAnswer {
   GPUPART_FIELDS(gpu, report, failure)
 };
 
-struct QueryGpusCall {
-  NvmlAccess nvml;
-  std::vector<PciAddress> gpus;
-  GPUPART_FIELDS(nvml, gpus)
-  using Message = wire::QueryGpus;
-  absl::StatusOr<std::vector<GpuAnswer>> Run(Kernel& kernel) const {
-    std::vector<GpuAnswer> answers;
-    for (const auto& [gpu, report] : QueryNvml(kernel, nvml, gpus)) {
-      answers.push_back(report.ok() ? GpuAnswer{gpu, *report}
-                                    : GpuAnswer{gpu, {}, Failure::From(report.status())});
-    }
-    return answers;
+std::vector<GpuAnswer> QueryGpus(Kernel& kernel, const NvmlAccess& nvml,
+                                 const std::vector<PciAddress>& gpus) {
+  std::vector<GpuAnswer> answers;
+  for (const auto& [gpu, report] : QueryNvml(kernel, nvml, gpus)) {
+    answers.push_back(report.ok() ? GpuAnswer{gpu, *report}
+                                  : GpuAnswer{gpu, {}, Failure::From(report.status())});
   }
-};
-
-struct CountGpusCall {
-  NvmlAccess nvml;
-  GPUPART_FIELDS(nvml)
-  using Message = wire::CountGpus;
-  absl::StatusOr<uint32_t> Run(Kernel& kernel) const { return CountNvmlGpus(kernel, nvml); }
-};
-
-struct SetPersistenceCall {
-  NvmlAccess nvml;
-  PciAddress gpu;
-  bool enabled = false;
-  GPUPART_FIELDS(nvml, gpu, enabled)
-  using Message = wire::SetPersistence;
-  absl::Status Run(Kernel& kernel) const { return SetPersistenceMode(kernel, nvml, gpu, enabled); }
-};
+  return answers;
+}
 
 absl::Status NvmlIsOff() { return Error(Reason::kUnsupported, "NVML is turned off under --root"); }
-
-class PersistenceOffStep : public Step {
- public:
-  explicit PersistenceOffStep(Nvidia& nvidia) : nvidia_(nvidia) {}
-
-  const StepTraits& traits() const override { return kTraits; }
-  bool IsNeeded(const Subject& subject) const override {
-    return subject.record.extent == Record::Extent::kWhole &&
-           std::ranges::any_of(subject.unit->functions, [](const FunctionRecord& each) {
-             return each.notes.Get<GpuSettings>().persistence_mode;
-           });
-  }
-  absl::Status Apply(const Target& target) override {
-    return nvidia_.SetPersistence(*target.unit, false);
-  }
-  absl::Status Undo(const Target& target) override {
-    const FailedLooks looks;
-    absl::Status status = nvidia_.SetPersistence(*target.unit, true);
-    // Nothing comes back to it later, so a passing failure gets a second try.
-    if (!status.ok() && !IsHardwareFault(status))
-      status = nvidia_.SetPersistence(*target.unit, true);
-    if (status.ok() || IsHardwareFault(status) || !looks.status().ok()) return status;
-    // A sound GPU works without it, and only opens more slowly.
-    Log(LogLevel::kWarning, status.message());
-    return absl::OkStatus();
-  }
-
- private:
-  static constexpr StepTraits kTraits{
-      .name = "persistence_off", .stage = Stage::kQuiesce, .stays_warm = true};
-  Nvidia& nvidia_;
-};
 
 // Whole GPUs can be handed out without NVML, if nothing needs their module ids.
 HostCheck FailedCall(std::string name, const absl::Status& error) {
@@ -107,8 +55,30 @@ HostCheck LookupOf(const PciAddress& gpu, const absl::StatusOr<GpuReport>& repor
 
 }  // namespace
 
+GPUPART_HELPER_CALL(QueryGpus, wire::QueryGpus, nvml, gpus);
+GPUPART_HELPER_CALL(CountNvmlGpus, wire::CountGpus, nvml);
+GPUPART_HELPER_CALL(SetPersistenceMode, wire::SetPersistence, nvml, gpu, enabled);
+
 std::vector<std::unique_ptr<Step>> Nvidia::MakeSteps() {
-  return StepList(PersistenceOffStep(*this));
+  PlainStep off({.name = "persistence_off", .stage = Stage::kQuiesce, .stays_warm = true});
+  off.is_needed = [](const Subject& subject) {
+    return subject.record.extent == Record::Extent::kWhole &&
+           std::ranges::any_of(subject.unit->functions, [](const FunctionRecord& each) {
+             return each.notes.Get<GpuSettings>().persistence_mode;
+           });
+  };
+  off.apply = [this](const Target& target) { return SetPersistence(*target.unit, false); };
+  off.undo = [this](const Target& target) {
+    const FailedLooks looks;
+    absl::Status status = SetPersistence(*target.unit, true);
+    // Nothing comes back to it later, so a passing failure gets a second try.
+    if (!status.ok() && !IsHardwareFault(status)) status = SetPersistence(*target.unit, true);
+    if (status.ok() || IsHardwareFault(status) || !looks.status().ok()) return status;
+    // A sound GPU works without it, and only opens more slowly.
+    Log(LogLevel::kWarning, status.message());
+    return absl::OkStatus();
+  };
+  return StepList(std::move(off));
 }
 
 // NVML may leave a GPU open until its process ends, and that would block an unbind.
@@ -148,7 +118,7 @@ NvmlAccess Nvidia::ReadingAccessFor(const Job& job) const {
 absl::StatusOr<GpuReports> Nvidia::Query(const Job& job, const std::vector<PciAddress>& gpus) {
   if (options_.library.empty()) return NvmlIsOff();
   ASSIGN_OR_RETURN(const std::vector<GpuAnswer> answers,
-                   helpers_.Run(job, QueryGpusCall{ReadingAccessFor(job), gpus}));
+                   helpers_.Run<QueryGpus>(job, ReadingAccessFor(job), gpus));
   GpuReports reports;
   for (const GpuAnswer& answer : answers) {
     reports[answer.gpu] =
@@ -177,7 +147,7 @@ absl::Status Nvidia::SetPersistence(const UnitRecord& unit, bool enabled) {
     if (options_.library.empty()) return NvmlIsOff();
     const Job job = GpuJob("setting the persistence mode of", function.address);
     RETURN_IF_ERROR(
-        helpers_.Run(job, SetPersistenceCall{AccessFor(job), function.address, enabled}));
+        helpers_.Run<SetPersistenceMode>(job, AccessFor(job), function.address, enabled));
   }
   return absl::OkStatus();
 }
@@ -205,7 +175,7 @@ std::vector<HostCheck> Nvidia::TryTools(const GpuReports& reports) {
     return {{"nvml_count", HostCheck::kPass, "not asked: no GPU is on the nvidia driver"}};
   const Job job = HostWideJob("counting the GPUs");
   const absl::StatusOr<uint32_t> count =
-      options_.library.empty() ? NvmlIsOff() : helpers_.Run(job, CountGpusCall{AccessFor(job)});
+      options_.library.empty() ? NvmlIsOff() : helpers_.Run<CountNvmlGpus>(job, AccessFor(job));
 
   std::vector<HostCheck> checks = {FailedCall("nvml_count", count.status())};
   if (checks[0].result == HostCheck::kWarn) return checks;

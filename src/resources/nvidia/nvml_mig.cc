@@ -65,20 +65,17 @@ std::string DerivedName(uint32_t index, const nvml::GpuProfile& profile, uint64_
 
 absl::StatusOr<std::string> DriverName(const NvmlSession& session, uint32_t index) {
   nvml::NamedGpuProfile named{.version = nvml::kNamedGpuProfileVersion};
-  RETURN_IF_ERROR(session
-                      .Supported(NVML_CALL(session, nvmlDeviceGetGpuInstanceProfileInfoV,
-                                           session.device(), index, &named),
-                                 "name the MIG profiles of")
-                      .status());
+  RETURN_IF_ERROR(NVML_TRY(session, "name the MIG profiles of",
+                           nvmlDeviceGetGpuInstanceProfileInfoV, session.device(), index, &named));
   return Printable(absl::StripPrefix({named.name, strnlen(named.name, sizeof named.name)}, "MIG "));
 }
 
 absl::StatusOr<std::vector<MigSpot>> SpotsOf(const NvmlSession& session, uint32_t profile_id) {
   uint32_t count = 0;
   const auto ask = [&](nvml::Placement* into) {
-    return session.Check(NVML_CALL(session, nvmlDeviceGetGpuInstancePossiblePlacements_v2,
-                                   session.device(), profile_id, into, &count),
-                         "list the MIG placements of");
+    return NVML_CHECK(session, "list the MIG placements of",
+                      nvmlDeviceGetGpuInstancePossiblePlacements_v2, session.device(), profile_id,
+                      into, &count);
   };
   RETURN_IF_ERROR(ask(nullptr));
   std::vector<nvml::Placement> placements(count);
@@ -98,9 +95,9 @@ absl::StatusOr<std::vector<nvml::ComputeInstance>> ComputeInstances(const NvmlSe
   for (const auto& [index, profile] : profiles) {
     std::vector<nvml::ComputeInstance> handles(profile.instance_count);
     uint32_t count = 0;
-    RETURN_IF_ERROR(session.Check(NVML_CALL(session, nvmlGpuInstanceGetComputeInstances,
-                                            instance.handle, profile.id, handles.data(), &count),
-                                  "list the compute instances of"));
+    RETURN_IF_ERROR(NVML_CHECK(session, "list the compute instances of",
+                               nvmlGpuInstanceGetComputeInstances, instance.handle, profile.id,
+                               handles.data(), &count));
     handles.resize(std::min<size_t>(count, handles.size()));
     all.insert(all.end(), handles.begin(), handles.end());
   }
@@ -113,9 +110,8 @@ absl::StatusOr<MigMode> ReadMigMode(const NvmlSession& session) {
   uint32_t current = 0;
   uint32_t pending = 0;
   ASSIGN_OR_RETURN(const bool supported,
-                   session.Supported(NVML_CALL(session, nvmlDeviceGetMigMode, session.device(),
-                                               &current, &pending),
-                                     "read the MIG mode of"));
+                   NVML_SUPPORTED(session, "read the MIG mode of", nvmlDeviceGetMigMode,
+                                  session.device(), &current, &pending));
   return supported ? MigMode{true, current != 0, pending != 0} : MigMode();
 }
 
@@ -161,14 +157,12 @@ absl::StatusOr<std::vector<MigInstance>> ListMigInstances(const NvmlSession& ses
   for (const auto& [index, profile] : profiles) {
     std::vector<nvml::GpuInstance> handles(profile.instance_count);
     uint32_t count = 0;
-    RETURN_IF_ERROR(session.Check(NVML_CALL(session, nvmlDeviceGetGpuInstances, session.device(),
-                                            profile.id, handles.data(), &count),
-                                  kOperation));
+    RETURN_IF_ERROR(NVML_CHECK(session, kOperation, nvmlDeviceGetGpuInstances, session.device(),
+                               profile.id, handles.data(), &count));
     handles.resize(std::min<size_t>(count, handles.size()));
     for (nvml::GpuInstance handle : handles) {
       nvml::GpuInstanceInfo info{};
-      RETURN_IF_ERROR(
-          session.Check(NVML_CALL(session, nvmlGpuInstanceGetInfo, handle, &info), kOperation));
+      RETURN_IF_ERROR(NVML_CHECK(session, kOperation, nvmlGpuInstanceGetInfo, handle, &info));
       instances.push_back(
           {handle, info.id, {info.profile_id, info.placement.start, info.placement.size}});
     }
@@ -239,8 +233,7 @@ absl::StatusOr<std::optional<MigDevice>> FindMigDevice(const NvmlSession& sessio
     if (code == nvml::kNotFound) continue;
     RETURN_IF_ERROR(session.Check(code, kOperation));
     uint32_t id = nvml::kNoId;
-    RETURN_IF_ERROR(
-        session.Check(NVML_CALL(session, nvmlDeviceGetGpuInstanceId, handle, &id), kOperation));
+    RETURN_IF_ERROR(NVML_CHECK(session, kOperation, nvmlDeviceGetGpuInstanceId, handle, &id));
     if (id != instance.id) continue;
     MigDevice device;
     RETURN_IF_ERROR(session.Check(
@@ -256,10 +249,9 @@ absl::StatusOr<std::vector<int>> ProcessesIn(const NvmlSession& session,
                                              const MigInstance& instance) {
   std::vector<nvml::ProcessInfo> processes(kMaxProcesses);
   uint32_t count = kMaxProcesses;
-  ASSIGN_OR_RETURN(const bool known,
-                   session.Supported(NVML_CALL(session, nvmlDeviceGetComputeRunningProcesses_v3,
-                                               session.device(), &count, processes.data()),
-                                     "list the processes on"));
+  ASSIGN_OR_RETURN(const bool known, NVML_SUPPORTED(session, "list the processes on",
+                                                    nvmlDeviceGetComputeRunningProcesses_v3,
+                                                    session.device(), &count, processes.data()));
   // Where the driver does not tell, it still refuses to destroy an instance that is in use.
   processes.resize(known ? std::min(count, kMaxProcesses) : 0);
   std::vector<int> pids;

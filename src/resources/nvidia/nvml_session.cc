@@ -174,7 +174,7 @@ absl::Status NvmlSession::NotTaken(nvml::Code answer, absl::string_view operatio
 absl::StatusOr<std::string> NvmlSession::Uuid(nvml::Device device) const {
   char uuid[nvml::kUuidBufferSize + 1] = {};
   RETURN_IF_ERROR(
-      Check(NVML_CALL(*this, nvmlDeviceGetUUID, device, uuid, nvml::kUuidBufferSize), "identify"));
+      NVML_CHECK(*this, "identify", nvmlDeviceGetUUID, device, uuid, nvml::kUuidBufferSize));
   return Printable(uuid);
 }
 
@@ -196,8 +196,8 @@ void NvmlSession::AskDaemonForPersistence(bool enabled) const {
 absl::StatusOr<bool> NvmlSession::Persistence() const {
   uint32_t enabled = 0;
   ASSIGN_OR_RETURN(const bool known,
-                   Supported(NVML_CALL(*this, nvmlDeviceGetPersistenceMode, device_, &enabled),
-                             "read the persistence mode of"));
+                   NVML_SUPPORTED(*this, "read the persistence mode of",
+                                  nvmlDeviceGetPersistenceMode, device_, &enabled));
   return (known && enabled != 0) || DaemonPersistence() == true;
 }
 

@@ -13,6 +13,13 @@
 // Calls a function of nvml_abi.h. One that an older library lacks gives kFunctionNotFound.
 #define NVML_CALL(session, function, ...) \
   (session).Call<decltype(nvml::function)>(#function, __VA_ARGS__)
+// The same, with its answer judged by the session's Check or Supported.
+#define NVML_CHECK(session, operation, ...) \
+  (session).Check(NVML_CALL(session, __VA_ARGS__), operation)
+#define NVML_SUPPORTED(session, operation, ...) \
+  (session).Supported(NVML_CALL(session, __VA_ARGS__), operation)
+// Succeeds, with no output written, where the feature is lacking.
+#define NVML_TRY(...) NVML_SUPPORTED(__VA_ARGS__).status()
 
 namespace gpupart {
 

@@ -23,10 +23,8 @@ absl::StatusOr<VgpuType> DescribeType(const NvmlSession& session, uint32_t id, b
   char name[nvml::kVgpuNameBufferSize + 1] = {};
   uint32_t size = nvml::kVgpuNameBufferSize;
   uint64_t bytes = 0;
-  RETURN_IF_ERROR(
-      session.Check(NVML_CALL(session, nvmlVgpuTypeGetName, id, name, &size), kListTypes));
-  RETURN_IF_ERROR(
-      session.Check(NVML_CALL(session, nvmlVgpuTypeGetFramebufferSize, id, &bytes), kListTypes));
+  RETURN_IF_ERROR(NVML_CHECK(session, kListTypes, nvmlVgpuTypeGetName, id, name, &size));
+  RETURN_IF_ERROR(NVML_CHECK(session, kListTypes, nvmlVgpuTypeGetFramebufferSize, id, &bytes));
   VgpuType type{.name = Printable(name), .id = absl::StrCat(id), .memory_mib = bytes >> 20};
   RETURN_IF_ERROR(session.Check(
       NVML_CALL(session, nvmlVgpuTypeGetMaxInstances, session.device(), id, &type.max_instances),
@@ -34,10 +32,7 @@ absl::StatusOr<VgpuType> DescribeType(const NvmlSession& session, uint32_t id, b
 
   uint32_t profile_id = nvml::kNoId;
   RETURN_IF_ERROR(
-      session
-          .Supported(NVML_CALL(session, nvmlVgpuTypeGetGpuInstanceProfileId, id, &profile_id),
-                     kListTypes)
-          .status());
+      NVML_TRY(session, kListTypes, nvmlVgpuTypeGetGpuInstanceProfileId, id, &profile_id));
   if (profile_id != nvml::kNoId) {
     type.mig_profile_id = profile_id;
   } else if (mixed_sizes) {
@@ -47,9 +42,8 @@ absl::StatusOr<VgpuType> DescribeType(const NvmlSession& session, uint32_t id, b
                                  .ids = ids,
                                  .mode = nvml::kMixedPlacements};
     ASSIGN_OR_RETURN(const bool placed,
-                     session.Supported(NVML_CALL(session, nvmlDeviceGetVgpuTypeSupportedPlacements,
-                                                 session.device(), id, &list),
-                                       kListTypes));
+                     NVML_SUPPORTED(session, kListTypes, nvmlDeviceGetVgpuTypeSupportedPlacements,
+                                    session.device(), id, &list));
     if (placed) type.max_instances_mixed = std::min(list.count, type.max_instances);
   }
   return type;
@@ -57,11 +51,9 @@ absl::StatusOr<VgpuType> DescribeType(const NvmlSession& session, uint32_t id, b
 
 absl::StatusOr<std::optional<SchedulerLimits>> ReadSchedulerLimits(const NvmlSession& session) {
   nvml::SchedulerCapabilities capabilities{};
-  RETURN_IF_ERROR(session
-                      .Supported(NVML_CALL(session, nvmlDeviceGetVgpuSchedulerCapabilities,
-                                           session.device(), &capabilities),
-                                 "list the vGPU schedulers of")
-                      .status());
+  RETURN_IF_ERROR(NVML_TRY(session, "list the vGPU schedulers of",
+                           nvmlDeviceGetVgpuSchedulerCapabilities, session.device(),
+                           &capabilities));
   SchedulerLimits limits{.shortest_slice_ns = capabilities.shortest_slice_ns,
                          .longest_slice_ns = capabilities.longest_slice_ns};
   for (const uint32_t number : capabilities.policies) {
@@ -101,18 +93,14 @@ absl::Status AddVgpuCatalog(const NvmlSession& session, uint32_t total_vfs, Slic
   std::vector<uint32_t> ids(kMaxTypes);
   uint32_t count = kMaxTypes;
   ASSIGN_OR_RETURN(const bool offered,
-                   session.Supported(NVML_CALL(session, nvmlDeviceGetSupportedVgpus,
-                                               session.device(), &count, ids.data()),
-                                     kListTypes));
+                   NVML_SUPPORTED(session, kListTypes, nvmlDeviceGetSupportedVgpus,
+                                  session.device(), &count, ids.data()));
   if (!offered || count == 0) return absl::OkStatus();
   ids.resize(std::min(count, kMaxTypes));
 
   uint32_t mode = 0;
   RETURN_IF_ERROR(
-      session
-          .Supported(NVML_CALL(session, nvmlDeviceGetHostVgpuMode, session.device(), &mode),
-                     kListTypes)
-          .status());
+      NVML_TRY(session, kListTypes, nvmlDeviceGetHostVgpuMode, session.device(), &mode));
   if (mode == nvml::kHostModeSriov) {
     if (total_vfs == 0) return absl::OkStatus();
     catalog.vgpu_vfs = total_vfs;
@@ -138,19 +126,15 @@ absl::Status AddVgpuCatalog(const NvmlSession& session, uint32_t total_vfs, Slic
 absl::StatusOr<std::optional<bool>> ReadMixedSizes(const NvmlSession& session) {
   nvml::MixedMode mode{.version = nvml::kMixedModeVersion};
   ASSIGN_OR_RETURN(const bool offered,
-                   session.Supported(NVML_CALL(session, nvmlDeviceGetVgpuHeterogeneousMode,
-                                               session.device(), &mode),
-                                     "read the mixed-size mode of"));
+                   NVML_SUPPORTED(session, "read the mixed-size mode of",
+                                  nvmlDeviceGetVgpuHeterogeneousMode, session.device(), &mode));
   return offered ? std::optional(mode.enabled != 0) : std::nullopt;
 }
 
 absl::StatusOr<std::optional<Scheduler>> ReadScheduler(const NvmlSession& session) {
   nvml::SchedulerState state{};
-  RETURN_IF_ERROR(
-      session
-          .Supported(NVML_CALL(session, nvmlDeviceGetVgpuSchedulerState, session.device(), &state),
-                     "read the vGPU scheduler of")
-          .status());
+  RETURN_IF_ERROR(NVML_TRY(session, "read the vGPU scheduler of", nvmlDeviceGetVgpuSchedulerState,
+                           session.device(), &state));
   const std::optional<Scheduler::Policy> policy = PolicyOf(state.policy);
   if (!policy) return std::nullopt;
   Scheduler scheduler{*policy};

@@ -17,51 +17,14 @@
 #include "gpupart/topology/topology.h"
 
 namespace gpupart {
-namespace {
 
-struct ListPartitionsCall {
-  FabricEndpoint endpoint;
-  GPUPART_FIELDS(endpoint)
-  using Message = wire::ListPartitions;
-  absl::StatusOr<FabricListing> Run(Kernel& /*kernel*/) const {
-    return ListFabricPartitions(endpoint);
-  }
-};
-
-struct SetPartitionActiveCall {
-  FabricEndpoint endpoint;
-  uint32_t id = 0;
-  bool active = false;
-  std::vector<PciAddress> vfs;
-  GPUPART_FIELDS(endpoint, id, active, vfs)
-  using Message = wire::SetPartitionActive;
-  absl::Status Run(Kernel& /*kernel*/) const {
-    return SetFabricPartitionActive(endpoint, id, active, vfs);
-  }
-};
-
-struct RestorePartitionsCall {
-  FabricEndpoint endpoint;
-  std::vector<uint32_t> ids;
-  GPUPART_FIELDS(endpoint, ids)
-  using Message = wire::RestorePartitions;
-  absl::Status Run(Kernel& /*kernel*/) const { return RestoreFabricPartitions(endpoint, ids); }
-};
-
-struct ReadFabricVersionCall {
-  std::string program;
-  GPUPART_FIELDS(program)
-  using Message = wire::ReadFabricVersion;
-  absl::StatusOr<std::string> Run(Kernel& kernel) const {
-    return ReadFabricManagerVersion(kernel, program);
-  }
-};
-
-}  // namespace
+GPUPART_HELPER_CALL(ListFabricPartitions, wire::FabricCall, endpoint);
+GPUPART_HELPER_CALL(SetFabricPartitionActive, wire::FabricCall, endpoint, id, active, vfs);
+GPUPART_HELPER_CALL(RestoreFabricPartitions, wire::FabricCall, endpoint, ids);
+GPUPART_HELPER_CALL(ReadFabricManagerVersion, wire::ReadFabricVersion, program);
 
 const FabricPartition* FabricObservation::Find(uint32_t id) const {
-  const auto found = std::find_if(table.begin(), table.end(),
-                                  [&](const FabricPartition& row) { return row.id == id; });
+  const auto found = std::ranges::find(table, id, &FabricPartition::id);
   return found == table.end() ? nullptr : &*found;
 }
 
@@ -101,7 +64,7 @@ Job Fabric::FabricJob(absl::string_view doing) const {
 FabricObservation Fabric::List() {
   if (bus_.topology()->fabric_mode() != FabricMode::kShared) return {};
   absl::StatusOr<FabricListing> listing =
-      helpers_.Run(FabricJob("listing the partitions of"), ListPartitionsCall{options_.endpoint});
+      helpers_.Run<ListFabricPartitions>(FabricJob("listing the partitions of"), options_.endpoint);
   if (!listing.ok()) {
     const bool wrong_mode = ReasonOf(listing.status()) == Reason::kFabricWrongMode;
     return {Error(wrong_mode ? Reason::kFabricWrongMode : Reason::kFabricUnavailable,
@@ -183,10 +146,11 @@ absl::Status Fabric::SetPartition(const Record& record, bool active) {
                                                active ? kStillCurrent : Milliseconds(0)));
   if (before == active) return absl::OkStatus();
 
-  SetPartitionActiveCall call{options_.endpoint, id, active};
+  std::vector<PciAddress> vfs;
   if (const SliceRecord* slice = SliceOf(record); active && slice != nullptr && slice->access.vf)
-    call.vfs = {*slice->access.vf};
-  const absl::Status answer = helpers_.Run(job, call);
+    vfs = {*slice->access.vf};
+  const absl::Status answer =
+      helpers_.Run<SetFabricPartitionActive>(job, options_.endpoint, id, active, vfs);
   ASSIGN_OR_RETURN(const bool after, IsActive(record, /*must_exist=*/active));
   if (after == active) return absl::OkStatus();
   return Error(answer.ok() ? Reason::kFabricFailed : ReasonOf(answer), "partition ", id,
@@ -196,13 +160,13 @@ absl::Status Fabric::SetPartition(const Record& record, bool active) {
 }
 
 absl::Status Fabric::RestorePartitions(const std::vector<uint32_t>& ids) {
-  return helpers_.Run(FabricJob("giving the active set to"),
-                      RestorePartitionsCall{options_.endpoint, ids});
+  return helpers_.Run<RestoreFabricPartitions>(FabricJob("giving the active set to"),
+                                               options_.endpoint, ids);
 }
 
 absl::StatusOr<std::string> Fabric::ReadVersion() {
-  return helpers_.Run(FabricJob("asking for the version of"),
-                      ReadFabricVersionCall{options_.program});
+  return helpers_.Run<ReadFabricManagerVersion>(FabricJob("asking for the version of"),
+                                                options_.program);
 }
 
 }  // namespace gpupart

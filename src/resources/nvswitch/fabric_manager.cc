@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <memory>
 
 #include "gpupart/base/text.h"
@@ -52,43 +53,15 @@ std::optional<nvfm::ConnectParams> ConnectParamsFor(absl::string_view address) {
 }
 
 std::string Describe(nvfm::Code code) {
-  const char* meaning = "an error";
-  switch (code) {
-    case nvfm::kBadParameter:
-      meaning = "bad parameter";
-      break;
-    case nvfm::kNotSupported:
-      meaning = "not supported";
-      break;
-    case nvfm::kUninitialized:
-      meaning = "uninitialised";
-      break;
-    case nvfm::kTimeout:
-      meaning = "timeout";
-      break;
-    case nvfm::kVersionMismatch:
-      meaning = "version mismatch";
-      break;
-    case nvfm::kInUse:
-    case nvfm::kPartitionIdInUse:
-      meaning = "in use";
-      break;
-    case nvfm::kPartitionIdNotInUse:
-      meaning = "not in use";
-      break;
-    case nvfm::kNotConfigured:
-    case nvfm::kNotReady:
-      meaning = "not ready";
-      break;
-    case nvfm::kConnectionNotValid:
-      meaning = "no connection";
-      break;
-    case nvfm::kNvlinkError:
-      meaning = "NVLink error";
-      break;
-    default:
-      break;
-  }
+  static const std::map<nvfm::Code, const char*> kMeanings = {
+      {nvfm::kBadParameter, "bad parameter"},       {nvfm::kNotSupported, "not supported"},
+      {nvfm::kUninitialized, "uninitialised"},      {nvfm::kTimeout, "timeout"},
+      {nvfm::kVersionMismatch, "version mismatch"}, {nvfm::kInUse, "in use"},
+      {nvfm::kPartitionIdInUse, "in use"},          {nvfm::kPartitionIdNotInUse, "not in use"},
+      {nvfm::kNotConfigured, "not ready"},          {nvfm::kNotReady, "not ready"},
+      {nvfm::kConnectionNotValid, "no connection"}, {nvfm::kNvlinkError, "NVLink error"},
+  };
+  const char* meaning = kMeanings.contains(code) ? kMeanings.at(code) : "an error";
   return absl::StrCat(meaning, " (", static_cast<int>(code), ")");
 }
 
@@ -110,7 +83,6 @@ absl::StatusOr<nvfm::Code> Invoke(const FabricEndpoint& endpoint, const char* na
   }
   SharedLibrary library(endpoint.library);
   const auto init = library.Required<decltype(nvfm::fmLibInit)>("fmLibInit");
-
   const auto connect = library.Required<decltype(nvfm::fmConnect)>("fmConnect");
   const auto disconnect = library.Required<decltype(nvfm::fmDisconnect)>("fmDisconnect");
   const auto function = library.Required<Function>(name);
@@ -131,28 +103,24 @@ absl::StatusOr<nvfm::Code> Invoke(const FabricEndpoint& endpoint, const char* na
     params.version = nvfm::kConnectParamsV1;
     code = connect(&params, &handle);
   }
-  const bool connected = code == nvfm::kSuccess;
-  if (connected) {
-    code = function(handle, arguments...);
-    disconnect(handle);
-  }
-
-  if (!connected || code == nvfm::kConnectionNotValid) return Unreachable(endpoint, code);
+  if (code != nvfm::kSuccess) return Unreachable(endpoint, code);
+  code = function(handle, arguments...);
+  disconnect(handle);
+  if (code == nvfm::kConnectionNotValid) return Unreachable(endpoint, code);
   return code;
 }
 
+#define NVFM_CALL(endpoint, function, ...) \
+  Invoke<decltype(nvfm::function)>(endpoint, #function, __VA_ARGS__)
+
 absl::StatusOr<nvfm::Code> Activate(const FabricEndpoint& endpoint, uint32_t id,
                                     const std::vector<PciAddress>& vfs) {
-  if (vfs.empty()) {
-    return Invoke<decltype(nvfm::fmActivateFabricPartition)>(endpoint, "fmActivateFabricPartition",
-                                                             id);
-  }
+  if (vfs.empty()) return NVFM_CALL(endpoint, fmActivateFabricPartition, id);
   std::vector<nvfm::PciDevice> devices;
   devices.reserve(vfs.size());
   for (const PciAddress& vf : vfs) devices.push_back({vf.domain, vf.bus, vf.device, vf.function});
-  return Invoke<decltype(nvfm::fmActivateFabricPartitionWithVFs)>(
-      endpoint, "fmActivateFabricPartitionWithVFs", id, devices.data(),
-      static_cast<uint32_t>(devices.size()));
+  return NVFM_CALL(endpoint, fmActivateFabricPartitionWithVFs, id, devices.data(),
+                   static_cast<uint32_t>(devices.size()));
 }
 
 template <size_t N>
@@ -187,8 +155,7 @@ absl::StatusOr<FabricListing> ListFabricPartitions(const FabricEndpoint& endpoin
   const auto list = std::make_unique<nvfm::PartitionList>();
   list->version = nvfm::kPartitionListVersion;
   ASSIGN_OR_RETURN(const nvfm::Code code,
-                   Invoke<decltype(nvfm::fmGetSupportedFabricPartitions)>(
-                       endpoint, "fmGetSupportedFabricPartitions", list.get()));
+                   NVFM_CALL(endpoint, fmGetSupportedFabricPartitions, list.get()));
   if (code == nvfm::kNotSupported) {
     return Error(Reason::kFabricWrongMode,
                  "Fabric Manager is not in shared NVSwitch mode; set FABRIC_MODE=1 in "
@@ -213,17 +180,15 @@ absl::StatusOr<FabricListing> ListFabricPartitions(const FabricEndpoint& endpoin
     std::transform(info.gpus, info.gpus + info.gpu_count,
                    std::back_inserter(listing.partitions.back().gpus), Convert);
   }
-  std::sort(listing.partitions.begin(), listing.partitions.end(),
-            [](const FabricPartition& a, const FabricPartition& b) { return a.id < b.id; });
+  std::ranges::sort(listing.partitions, {}, &FabricPartition::id);
   return listing;
 }
 
 absl::Status SetFabricPartitionActive(const FabricEndpoint& endpoint, uint32_t id, bool active,
                                       const std::vector<PciAddress>& vfs) {
-  ASSIGN_OR_RETURN(const nvfm::Code code, active
-                                              ? Activate(endpoint, id, vfs)
-                                              : Invoke<decltype(nvfm::fmDeactivateFabricPartition)>(
-                                                    endpoint, "fmDeactivateFabricPartition", id));
+  ASSIGN_OR_RETURN(
+      const nvfm::Code code,
+      active ? Activate(endpoint, id, vfs) : NVFM_CALL(endpoint, fmDeactivateFabricPartition, id));
   if (code == nvfm::kSuccess) return absl::OkStatus();
   if (active && code == nvfm::kNvlinkError) {
     return Error(Reason::kHardwareFailed, "Fabric Manager answered: ", Describe(code));
@@ -239,8 +204,8 @@ absl::Status RestoreFabricPartitions(const FabricEndpoint& endpoint,
   nvfm::ActivatedList list{nvfm::kActivatedListVersion, static_cast<uint32_t>(ids.size())};
   if (ids.size() > nvfm::kMaxPartitions) return ErrnoError(E2BIG, "restore the active partitions");
   std::copy(ids.begin(), ids.end(), list.ids);
-  ASSIGN_OR_RETURN(const nvfm::Code code, Invoke<decltype(nvfm::fmSetActivatedFabricPartitions)>(
-                                              endpoint, "fmSetActivatedFabricPartitions", &list));
+  ASSIGN_OR_RETURN(const nvfm::Code code,
+                   NVFM_CALL(endpoint, fmSetActivatedFabricPartitions, &list));
   if (code == nvfm::kSuccess) return absl::OkStatus();
   return Error(Reason::kFabricUnavailable, "Fabric Manager answered: ", Describe(code));
 }

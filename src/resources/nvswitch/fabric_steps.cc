@@ -16,6 +16,7 @@
 #include "gpupart/resources/vfio/vfio.h"
 #include "gpupart/topology/device.h"
 #include "gpupart/topology/topology.h"
+#include "resources/plain_step.h"
 
 namespace gpupart {
 namespace {
@@ -25,53 +26,6 @@ bool ResetsBeforeActivation(const Topology& topology) {
   return topology.fabric_mode() == FabricMode::kShared && !topology.vgpu_fabric() &&
          topology.board_generation() == HgxGeneration::kAmpereOrOlder;
 }
-
-// Binds to VFIO, resets, and gives the GPU back to its driver.
-class ResetOnHostStep : public Step {
- public:
-  ResetOnHostStep(const PciBus& bus, Vfio& vfio) : bus_(bus), vfio_(vfio) {}
-
-  const StepTraits& traits() const override { return kTraits; }
-  bool IsNeeded(const Subject& subject) const override {
-    return subject.record.extent == Record::Extent::kWhole &&
-           subject.unit->Lead().kind == DeviceKind::kGpu &&
-           ResetsBeforeActivation(*bus_.topology());
-  }
-  absl::Status Apply(const Target& target) override {
-    RETURN_IF_ERROR(vfio_.Bind(*target.unit));
-    ASSIGN_OR_RETURN(const Hold hold, vfio_.ResetForHandOver(*target.unit));
-    return vfio_.Restore(*target.unit, hold);
-  }
-  absl::Status Undo(const Target& target) override {
-    return vfio_.Reset(*target.unit, target.hold);
-  }
-
- private:
-  static constexpr StepTraits kTraits{.name = kResetOnHostStep,
-                                      .stage = Stage::kCleanOnHost,
-                                      .undo_stage = Stage::kClean,
-                                      .cleans = true};
-  const PciBus& bus_;
-  Vfio& vfio_;
-};
-
-// Keeps vfio-pci from resetting such a GPU when the VM opens it.
-class SuppressResetsStep : public Step {
- public:
-  explicit SuppressResetsStep(Vfio& vfio) : vfio_(vfio) {}
-
-  const StepTraits& traits() const override { return kTraits; }
-  bool IsNeeded(const Subject& subject) const override {
-    return subject.unit->Has(kResetOnHostStep);
-  }
-  absl::Status Apply(const Target& target) override { return vfio_.SuppressResets(*target.unit); }
-  // The reset that follows brings the methods back.
-  absl::Status Undo(const Target& /*target*/) override { return absl::OkStatus(); }
-
- private:
-  static constexpr StepTraits kTraits{.name = "suppress_resets", .stage = Stage::kSetUp};
-  Vfio& vfio_;
-};
 
 class ActivatePartitionStep : public Step {
  public:
@@ -119,8 +73,29 @@ class ActivatePartitionStep : public Step {
 }  // namespace
 
 std::vector<std::unique_ptr<Step>> Fabric::MakeSteps() {
-  return StepList(ResetOnHostStep(bus_, vfio_), SuppressResetsStep(vfio_),
-                  ActivatePartitionStep(bus_, *this));
+  // Binds to VFIO, resets, and gives the GPU back to its driver.
+  PlainStep reset({.name = kResetOnHostStep,
+                   .stage = Stage::kCleanOnHost,
+                   .undo_stage = Stage::kClean,
+                   .cleans = true});
+  reset.is_needed = [this](const Subject& subject) {
+    return subject.record.extent == Record::Extent::kWhole &&
+           subject.unit->Lead().kind == DeviceKind::kGpu &&
+           ResetsBeforeActivation(*bus_.topology());
+  };
+  reset.apply = [this](const Target& target) {
+    RETURN_IF_ERROR(vfio_.Bind(*target.unit));
+    ASSIGN_OR_RETURN(const Hold hold, vfio_.ResetForHandOver(*target.unit));
+    return vfio_.Restore(*target.unit, hold);
+  };
+  reset.undo = [this](const Target& target) { return vfio_.Reset(*target.unit, target.hold); };
+
+  // Keeps vfio-pci from resetting such a GPU when the VM opens it. The reset that follows
+  // brings the methods back, so there is nothing to undo.
+  PlainStep suppress({.name = "suppress_resets", .stage = Stage::kSetUp});
+  suppress.is_needed = [](const Subject& subject) { return subject.unit->Has(kResetOnHostStep); };
+  suppress.apply = [this](const Target& target) { return vfio_.SuppressResets(*target.unit); };
+  return StepList(std::move(reset), std::move(suppress), ActivatePartitionStep(bus_, *this));
 }
 
 void Fabric::Inspect(Work& work) {

@@ -127,8 +127,7 @@ std::vector<NumaNode> ReadNumaNodes(const std::string& root) {
       nodes.push_back({id, ReadAttribute(folder + name + "/cpulist").value_or("")});
     }
   }
-  std::sort(nodes.begin(), nodes.end(),
-            [](const NumaNode& a, const NumaNode& b) { return a.id < b.id; });
+  std::ranges::sort(nodes, {}, &NumaNode::id);
   return nodes;
 }
 
@@ -146,9 +145,8 @@ Topology Discover(const DiscoveryOptions& options) {
     // A reset locks the configuration space of the bridge above too.
     busy.insert({address, function.parent.value_or(address)});
   }
-  const VfioLimits vfio_limits(options.root);
+  DescribeVfioLimits(options.root, functions);
   for (PciFunction& function : functions) {
-    vfio_limits.Describe(function);
     function.model = libpci.ModelName(function);
     const Device* known = FindEarlier(options, function);
     function.rdma_seen = !function.rdma_devices.empty() || (known != nullptr && known->rdma_seen);
@@ -164,13 +162,8 @@ Topology Discover(const DiscoveryOptions& options) {
 }
 
 bool TopologyChanged(const std::string& root, const Topology& topology) {
-  const std::vector<PciAddress> addresses = ListPciAddresses(root);
-  if (!std::equal(addresses.begin(), addresses.end(), topology.devices().begin(),
-                  topology.devices().end(), [](const PciAddress& address, const Device& device) {
-                    return address == device.address;
-                  })) {
+  if (!std::ranges::equal(ListPciAddresses(root), topology.devices(), {}, {}, &Device::address))
     return true;
-  }
   const RoutedInterfaces routed = FindRoutedInterfaces(root);
   for (const Unit& unit : topology.units()) {
     for (const PciAddress& address : unit.functions) {

@@ -17,18 +17,8 @@
 #include "resources/pci/pci.pb.h"
 
 namespace gpupart {
-namespace {
 
-struct ReadLinksCall {
-  std::vector<PciAddress> devices;
-  GPUPART_FIELDS(devices)
-  using Message = wire::ReadLinks;
-  absl::StatusOr<std::vector<LinkReading>> Run(Kernel& kernel) const {
-    return ReadLinkStates(kernel.root(), devices);
-  }
-};
-
-}  // namespace
+GPUPART_HELPER_CALL(ReadLinkStates, wire::ReadLinks, devices);
 
 PciBus::PciBus(std::string root, Helpers& helpers, HostPolicy policy, Milliseconds pause)
     : root_(std::move(root)), helpers_(helpers), policy_(std::move(policy)) {
@@ -96,7 +86,7 @@ absl::StatusOr<std::vector<LinkReading>> PciBus::ReadLinks(const std::vector<Pci
   if (helpers_.locks().IsTaken(name + "-1") && helpers_.locks().IsTaken(name + "-2")) {
     return Error(Reason::kHardwareHung, job.what, " is still stuck");
   }
-  return helpers_.Run(job, ReadLinksCall{devices});
+  return helpers_.Run<ReadLinkStates>(job, devices);
 }
 
 Versions PciBus::ReadVersions() const {

@@ -70,11 +70,10 @@ std::optional<AerCounts> ReadAerCounts(const std::string& root, const PciAddress
   return counts;
 }
 
-std::vector<LinkReading> ReadLinkStates(const std::string& root,
-                                        const std::vector<PciAddress>& devices) {
+std::vector<LinkReading> ReadLinkStates(Kernel& kernel, const std::vector<PciAddress>& devices) {
   std::vector<LinkReading> readings;
   for (const PciAddress& address : devices) {
-    if (const auto reading = ReadLinkState(root, address)) readings.push_back(*reading);
+    if (const auto reading = ReadLinkState(kernel.root(), address)) readings.push_back(*reading);
   }
   return readings;
 }

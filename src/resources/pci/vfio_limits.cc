@@ -31,26 +31,24 @@ bool MsiIsNotRemapped(const std::string& root) {
 
 }  // namespace
 
-VfioLimits::VfioLimits(const std::string& root)
-    : root_(root),
-      interrupts_are_refused_(!ParameterIsOn(root, "vfio_iommu_type1", "allow_unsafe_interrupts") &&
-                              MsiIsNotRemapped(root)),
-      denylist_applies_(!ParameterIsOn(root, "vfio_pci", "disable_denylist")),
-      any_iommu_keeps_direct_mappings_(
-          strverscmp(ReadAttribute(root + "/proc/sys/kernel/osrelease").value_or("").c_str(),
-                     "6.6") >= 0) {}
-
-void VfioLimits::Describe(PciFunction& function) const {
-  function.denied_by_vfio = denylist_applies_ && function.vendor_id == kVendorIntel &&
-                            std::ranges::count(kDeniedIntelDevices, function.device_id) > 0;
-  if (!function.iommu_group) return;
-  function.lacks_interrupt_remapping = interrupts_are_refused_;
-  // A region that is only needed at boot reads "direct-relaxable".
-  const std::string device = root_ + DevicePath(function.address);
-  function.needs_direct_mapping =
-      absl::StrContains(ReadFile(device + "/iommu_group/reserved_regions").value_or(""),
-                        " direct\n") &&
-      (any_iommu_keeps_direct_mappings_ || !PathExists(device + "/iommu/amd-iommu"));
+void DescribeVfioLimits(const std::string& root, std::vector<PciFunction>& functions) {
+  const bool interrupts_are_refused =
+      !ParameterIsOn(root, "vfio_iommu_type1", "allow_unsafe_interrupts") && MsiIsNotRemapped(root);
+  const bool denylist_applies = !ParameterIsOn(root, "vfio_pci", "disable_denylist");
+  const std::string release = ReadAttribute(root + "/proc/sys/kernel/osrelease").value_or("");
+  const bool any_iommu_keeps_direct_mappings = strverscmp(release.c_str(), "6.6") >= 0;
+  for (PciFunction& function : functions) {
+    function.denied_by_vfio = denylist_applies && function.vendor_id == kVendorIntel &&
+                              std::ranges::count(kDeniedIntelDevices, function.device_id) > 0;
+    if (!function.iommu_group) continue;
+    function.lacks_interrupt_remapping = interrupts_are_refused;
+    // A region that is only needed at boot reads "direct-relaxable".
+    const std::string device = root + DevicePath(function.address);
+    const std::string regions = ReadFile(device + "/iommu_group/reserved_regions").value_or("");
+    function.needs_direct_mapping =
+        absl::StrContains(regions, " direct\n") &&
+        (any_iommu_keeps_direct_mappings || !PathExists(device + "/iommu/amd-iommu"));
+  }
 }
 
 }  // namespace gpupart

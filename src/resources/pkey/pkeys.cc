@@ -11,6 +11,7 @@
 #include "gpupart/base/status.h"
 #include "gpupart/core/reports.h"
 #include "gpupart/store/event.h"
+#include "resources/plain_step.h"
 
 namespace gpupart {
 namespace {
@@ -27,48 +28,25 @@ Pkey PkeyOf(const UnitRecord& unit) { return unit.notes.Get<Membership>().networ
 
 }  // namespace
 
-class Pkeys::JoinStep : public Step {
- public:
-  explicit JoinStep(Pkeys& pkeys) : pkeys_(pkeys) {}
-
-  const StepTraits& traits() const override { return kTraits; }
-  bool IsNeeded(const Subject& subject) const override {
+std::vector<std::unique_ptr<Step>> Pkeys::MakeSteps() {
+  PlainStep join(
+      {.name = kJoinStep, .stage = Stage::kSetUp, .safe_under_vm = true, .outlasts_reboot = true});
+  join.is_needed = [](const Subject& subject) {
     return subject.allocation != nullptr && !GuidsOf(*subject.unit).empty();
-  }
-  absl::Status Apply(const Target& target) override { return pkeys_.Join(*target.unit); }
-  absl::Status Undo(const Target& target) override {
-    return pkeys_.Leave(target.record.id, *target.unit);
-  }
-  absl::StatusOr<bool> Observe(const Subject& subject) const override {
-    return pkeys_.IsJoined(*subject.unit);
-  }
-  std::optional<Condition> IfLost(const Subject& subject) const override {
-    return NetworkChanged(*subject.unit);
-  }
-  std::optional<Condition> IfLeftBehind(const UnitRecord& former,
-                                        const Record& now) const override {
+  };
+  join.apply = [this](const Target& target) { return Join(*target.unit); };
+  join.undo = [this](const Target& target) { return Leave(target.record.id, *target.unit); };
+  join.holds = [this](const Subject& subject) { return IsJoined(*subject.unit); };
+  join.if_lost = [](const Subject& subject) { return NetworkChanged(*subject.unit); };
+  join.if_left_behind = [](const UnitRecord& former,
+                           const Record& now) -> std::optional<Condition> {
     std::set<Guid> kept;
     for (const UnitRecord& unit : now.units) kept.merge(GuidsOf(unit));
     if (std::ranges::includes(kept, GuidsOf(former))) return std::nullopt;
     return Waiting(condition::kNetworkChanged, "it must leave its partition");
-  }
-
- private:
-  static constexpr StepTraits kTraits{
-      .name = kJoinStep, .stage = Stage::kSetUp, .safe_under_vm = true, .outlasts_reboot = true};
-  Pkeys& pkeys_;
-};
-
-Pkeys::Pkeys(std::shared_ptr<SubnetManager> manager, Nics& nics, const PciBus& bus,
-             const Ledger& ledger, Store& store, NetworkOptions options)
-    : manager_(std::move(manager)),
-      nics_(nics),
-      bus_(bus),
-      ledger_(ledger),
-      store_(store),
-      options_(std::move(options)) {}
-
-std::vector<std::unique_ptr<Step>> Pkeys::MakeSteps() { return StepList(JoinStep(*this)); }
+  };
+  return StepList(std::move(join));
+}
 
 void Pkeys::Inspect(Work& work) {
   if (work.allocation == nullptr) return;
@@ -233,7 +211,8 @@ void Pkeys::Observe(const std::function<std::set<PciAddress>()>& idle_nics) {
     for (const UnitRecord& unit : allocation->units) ports.merge(GuidsOf(unit));
   }
 
-  if (std::exchange(ports_topology_, bus_.topology()) != bus_.topology()) ports_.clear();
+  const std::shared_ptr<const Topology> topology = bus_.topology();
+  if (std::exchange(ports_topology_, topology) != topology) ports_.clear();
   std::map<Guid, PciAddress> idle;
   for (const PciAddress& nic : idle_nics()) {
     if (ports_[nic].empty()) ports_[nic] = nics_.ReadPorts(nic).value_or(std::vector<NicPort>());

@@ -12,12 +12,12 @@
 #include "gpupart/base/log.h"
 #include "gpupart/base/text.h"
 #include "gpupart/resources/kernel/sysfs.h"
+#include "gpupart/resources/vfio/binding.h"
 #include "gpupart/resources/vfio/holder_search.h"
 #include "gpupart/topology/device.h"
 #include "resources/nvidia/driver_text.h"
 #include "resources/nvidia/nvml_mig.h"
 #include "resources/nvidia/nvml_vgpu.h"
-#include "resources/vfio/vfio_shared.h"
 #include "vgpu_sysfs.h"
 
 namespace gpupart {
@@ -130,8 +130,7 @@ absl::Status GpuSteps::RunSriovManage(bool enable) {
                    "; install NVIDIA's vGPU Manager, which brings it");
     }
     if (!absl::StrContains(result->output, "Cannot obtain unbindLock")) {
-      if (!Answers(kernel_, gpu_.address))
-        return DeviceFailure(gpu_.address, "does not answer on the PCI bus");
+      RETURN_IF_ERROR(CheckAnswers(kernel_, gpu_.address));
       return Error(Reason::kDriverUnavailable, lead, gpu_.sriov_manage, " ended with status ",
                    result->exit_status, " and said ",
                    Quote(absl::StripAsciiWhitespace(result->output)),

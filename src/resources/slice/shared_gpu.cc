@@ -9,7 +9,6 @@
 #include "gpupart/topology/device.h"
 #include "resources/nvidia/driver_text.h"
 #include "resources/nvidia/nvml_mig.h"
-#include "resources/vfio/vfio_shared.h"
 #include "vgpu_sysfs.h"
 
 namespace gpupart {

@@ -12,68 +12,19 @@
 namespace gpupart {
 namespace {
 
-struct InspectSharingCall {
-  SharedGpu gpu;
-  GPUPART_FIELDS(gpu)
-  using Message = wire::InspectSharing;
-  absl::StatusOr<GpuSharing> Run(Kernel& kernel) const { return InspectGpuSharing(kernel, gpu); }
-};
-
-struct SliceStepCall {
-  SharedGpu gpu;
-  Slice slice;
-  GpuSetup host;
-  SliceStep step = SliceStep::kMigMode;
-  bool undo = false;
-  GPUPART_FIELDS(gpu, slice, host, step, undo)
-  using Message = wire::RunSliceStep;
-  absl::Status Run(Kernel& kernel) const {
-    const SliceStepKind& kind = KindOf(step);
-    return (undo ? kind.undo : kind.apply)(kernel, gpu, slice, host);
-  }
-};
-
-struct FindSliceCall {
-  SharedGpu gpu;
-  Slice slice;
-  GPUPART_FIELDS(gpu, slice)
-  using Message = wire::FindSlice;
-  absl::StatusOr<std::optional<SliceAccess>> Run(Kernel& kernel) const {
-    return FindGpuSlice(kernel, gpu, slice);
-  }
-};
-
-struct FindSliceHoldersCall {
-  SharedGpu gpu;
-  Slice slice;
-  GPUPART_FIELDS(gpu, slice)
-  using Message = wire::FindSliceHolders;
-  absl::StatusOr<std::vector<Holder>> Run(Kernel& kernel) const {
-    return FindSliceHolders(kernel, gpu, slice);
-  }
-};
-
-struct ExportVgpuCall {
-  SharedGpu gpu;
-  Slice slice;
-  GPUPART_FIELDS(gpu, slice)
-  using Message = wire::ExportVgpu;
-  absl::StatusOr<std::string> Run(Kernel& kernel) const {
-    return ReadVgpuMetadata(kernel, gpu, slice);
-  }
-};
-
-struct CompareVgpuCall {
-  SharedGpu gpu;
-  std::string metadata;
-  GPUPART_FIELDS(gpu, metadata)
-  using Message = wire::CompareVgpu;
-  absl::StatusOr<VgpuCompatibility> Run(Kernel& kernel) const {
-    return CompareVgpuMetadata(kernel, gpu, metadata);
-  }
-};
+absl::Status RunSliceStep(Kernel& kernel, const SharedGpu& gpu, const Slice& slice,
+                          const GpuSetup& host, SliceStep step, bool undo) {
+  return (undo ? KindOf(step).undo : KindOf(step).apply)(kernel, gpu, slice, host);
+}
 
 }  // namespace
+
+GPUPART_HELPER_CALL(InspectGpuSharing, wire::InspectSharing, gpu);
+GPUPART_HELPER_CALL(RunSliceStep, wire::RunSliceStep, gpu, slice, host, step, undo);
+GPUPART_HELPER_CALL(FindGpuSlice, wire::FindSlice, gpu, slice);
+GPUPART_HELPER_CALL(FindSliceHolders, wire::FindSliceHolders, gpu, slice);
+GPUPART_HELPER_CALL(ReadVgpuMetadata, wire::ExportVgpu, gpu, slice);
+GPUPART_HELPER_CALL(CompareVgpuMetadata, wire::CompareVgpu, gpu, metadata);
 
 Job SliceDriver::GpuJob(absl::string_view doing, const PciAddress& gpu, const Hold* hold) const {
   Job job = helpers_.DeviceJob(doing, {gpu}, hold);
@@ -81,15 +32,22 @@ Job SliceDriver::GpuJob(absl::string_view doing, const PciAddress& gpu, const Ho
   return job;
 }
 
+template <auto function, typename... Arguments>
+auto SliceDriver::Read(absl::string_view doing, const PciAddress& gpu,
+                       const Arguments&... arguments) {
+  const Job job = GpuJob(doing, gpu);
+  return helpers_.Run<function>(job, SharedGpu{gpu, nvidia_.ReadingAccessFor(job), sriov_manage_},
+                                arguments...);
+}
+
 absl::StatusOr<GpuSharing> SliceDriver::InspectSharing(const PciAddress& gpu) {
-  const Job job = GpuJob("listing the slices of", gpu);
-  return helpers_.Run(job, InspectSharingCall{ToRead(job, gpu)});
+  return Read<InspectGpuSharing>("listing the slices of", gpu);
 }
 
 absl::Status SliceDriver::ApplySliceStep(const PciAddress& gpu, const Slice& slice,
                                          const GpuSetup& host, SliceStep step) {
   const Job job = GpuJob("making a slice of", gpu);
-  return helpers_.Run(job, SliceStepCall{ToChange(job, gpu), slice, host, step});
+  return helpers_.Run<RunSliceStep>(job, ToChange(job, gpu), slice, host, step, /*undo=*/false);
 }
 
 absl::Status SliceDriver::UndoSliceStep(const PciAddress& gpu, const Slice& slice,
@@ -99,20 +57,18 @@ absl::Status SliceDriver::UndoSliceStep(const PciAddress& gpu, const Slice& slic
     ASSIGN_OR_RETURN(own, HoldSlice(gpu, slice));
   }
   const Job job = GpuJob("removing a slice of", gpu, hold.empty() ? &own : &hold);
-  return helpers_.Run(job, SliceStepCall{ToChange(job, gpu), slice, host, step, /*undo=*/true});
+  return helpers_.Run<RunSliceStep>(job, ToChange(job, gpu), slice, host, step, /*undo=*/true);
 }
 
 absl::StatusOr<std::optional<SliceAccess>> SliceDriver::FindSlice(const PciAddress& gpu,
                                                                   const Slice& slice) {
-  const Job job = GpuJob("looking for a slice of", gpu);
-  return helpers_.Run(job, FindSliceCall{ToRead(job, gpu), slice});
+  return Read<FindGpuSlice>("looking for a slice of", gpu, slice);
 }
 
 absl::StatusOr<std::vector<Holder>> SliceDriver::SliceHolders(const PciAddress& gpu,
                                                               const Slice& slice) {
-  const Job job = GpuJob("looking for the users of a slice of", gpu);
   ASSIGN_OR_RETURN(std::vector<Holder> holders,
-                   helpers_.Run(job, FindSliceHoldersCall{ToRead(job, gpu), slice}));
+                   Read<FindSliceHolders>("looking for the users of a slice of", gpu, slice));
   std::erase_if(holders, [](const Holder& holder) {
     return holder.pid == getpid() && HoldsThroughVfio(holder);
   });
@@ -141,15 +97,13 @@ absl::StatusOr<bool> SliceDriver::SliceIsUsed(const PciAddress& gpu, const Slice
 }
 
 absl::StatusOr<std::string> SliceDriver::ExportVgpu(const PciAddress& gpu, const Slice& slice) {
-  const Job job = GpuJob("describing a vGPU of", gpu);
-  return helpers_.Run(job, ExportVgpuCall{ToRead(job, gpu), slice});
+  return Read<ReadVgpuMetadata>("describing a vGPU of", gpu, slice);
 }
 
 absl::StatusOr<VgpuCompatibility> SliceDriver::CheckVgpuMetadata(const PciAddress& gpu,
                                                                  const std::string& metadata) {
   RETURN_IF_ERROR(ValidateVgpuMetadata(metadata));
-  const Job job = GpuJob("comparing a vGPU with", gpu);
-  return helpers_.Run(job, CompareVgpuCall{ToRead(job, gpu), metadata});
+  return Read<CompareVgpuMetadata>("comparing a vGPU with", gpu, metadata);
 }
 
 }  // namespace gpupart

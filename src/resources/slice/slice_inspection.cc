@@ -7,11 +7,11 @@
 #include "gpupart/helper/process.h"
 #include "gpupart/resources/kernel/sysfs.h"
 #include "gpupart/resources/slice/shared_gpu.h"
+#include "gpupart/resources/vfio/binding.h"
 #include "gpupart/topology/device.h"
 #include "resources/nvidia/driver_text.h"
 #include "resources/nvidia/nvml_mig.h"
 #include "resources/nvidia/nvml_vgpu.h"
-#include "resources/vfio/vfio_shared.h"
 #include "vgpu_sysfs.h"
 
 namespace gpupart {
@@ -21,11 +21,8 @@ constexpr uint32_t kControlMinor = 255;
 
 absl::Status AddFromNvml(const NvmlSession& session, uint32_t total_vfs, GpuSharing& sharing) {
   nvml::Memory memory{};
-  RETURN_IF_ERROR(
-      session
-          .Supported(NVML_CALL(session, nvmlDeviceGetMemoryInfo, session.device(), &memory),
-                     "read the memory size of")
-          .status());
+  RETURN_IF_ERROR(NVML_TRY(session, "read the memory size of", nvmlDeviceGetMemoryInfo,
+                           session.device(), &memory));
   SliceCatalog& catalog = sharing.catalog;
   catalog.memory_mib = memory.total >> 20;
   ASSIGN_OR_RETURN(const MigMode mig, ReadMigMode(session));
@@ -136,9 +133,7 @@ absl::StatusOr<GpuSharing> InspectGpuSharing(Kernel& kernel, const SharedGpu& gp
   SliceCatalog& catalog = sharing.catalog;
   if (catalog.vgpu_types.empty()) catalog.vgpu_types = MdevTypesOf(root, gpu.address);
   catalog.plain_vfs = PlainVfs(root, gpu.address, vfs.size(), total_vfs);
-  if (catalog.plain_vfs > 0 && !Answers(kernel, gpu.address)) {
-    return DeviceFailure(gpu.address, "does not answer on the PCI bus");
-  }
+  if (catalog.plain_vfs > 0) RETURN_IF_ERROR(CheckAnswers(kernel, gpu.address));
   if (const auto bytes = ReadNumber(device + "/mem_info_vram_total"))
     catalog.memory_mib = *bytes >> 20;
 

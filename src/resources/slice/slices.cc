@@ -16,95 +16,10 @@
 #include "gpupart/resources/slice/slice_kinds.h"
 #include "gpupart/topology/device.h"
 #include "gpupart/topology/topology.h"
+#include "resources/plain_step.h"
 #include "vgpu_sysfs.h"
 
 namespace gpupart {
-namespace {
-
-class MigOffStep : public Step {
- public:
-  explicit MigOffStep(Slices& slices) : slices_(slices) {}
-
-  const StepTraits& traits() const override { return kTraits; }
-  bool IsNeeded(const Subject& subject) const override {
-    return std::ranges::any_of(subject.unit->functions, [](const FunctionRecord& each) {
-      return each.notes.Get<GpuSettings>().mig_mode;
-    });
-  }
-  absl::Status Apply(const Target& target) override {
-    for (FunctionRecord& function : target.unit->functions) {
-      if (!function.notes.Get<GpuSettings>().mig_mode) continue;
-      GpuSettings& settings = function.notes.Edit<GpuSettings>();
-      RETURN_IF_ERROR(slices_.driver().UndoSliceStep(
-          function.address, Slice(), {.persistence_mode = settings.persistence_mode},
-          SliceStep::kMigMode, Hold()));
-      ASSIGN_OR_RETURN(const GpuSharing after, slices_.Observe(function.address));
-      if (after.setup.mig_mode) {
-        return Error(Reason::kDeviceHeld, "someone else has just made a MIG instance on ",
-                     function.address.ToString(), "; a retry picks other GPUs");
-      }
-      settings.mig_mode = false;
-    }
-    return absl::OkStatus();
-  }
-  // The mode was most likely an earlier tenant's doing.
-  absl::Status Undo(const Target& /*target*/) override { return absl::OkStatus(); }
-
- private:
-  static constexpr StepTraits kTraits{.name = "mig_off", .stage = Stage::kClear};
-  Slices& slices_;
-};
-
-}  // namespace
-
-class Slices::MakeSliceStep : public Step {
- public:
-  MakeSliceStep(Slices& slices, const SliceStepKind& kind) : slices_(slices), kind_(kind) {}
-
-  const StepTraits& traits() const override { return traits_; }
-  bool IsNeeded(const Subject& subject) const override {
-    return subject.record.extent == Record::Extent::kPart &&
-           kind_.is_needed(SliceOf(subject.record)->plan);
-  }
-  absl::Status Apply(const Target& target) override {
-    const PciAddress& gpu = target.unit->Lead().address;
-    SliceRecord& slice = target.unit->notes.Edit<SliceRecord>();
-    RETURN_IF_ERROR(slices_.driver_.ApplySliceStep(gpu, slice.plan, slice.host, kind_.step));
-    if (kind_.step == SliceStep::kEnableVfs)
-      RETURN_IF_ERROR(slices_.CheckVfIsAlone(gpu, *slice.plan.vf_index));
-    if (kind_.step != StepsFor(slice.plan).back()) return absl::OkStatus();
-
-    ASSIGN_OR_RETURN(std::optional<SliceAccess> access, slices_.driver_.FindSlice(gpu, slice.plan));
-    if (!access) {
-      return Error(Reason::kDeviceHeld, "someone else removed the new ", slice.plan.type, " from ",
-                   gpu.ToString(), "; stop whatever else manages it");
-    }
-    slice.access = *std::move(access);
-    return absl::OkStatus();
-  }
-  absl::Status Undo(const Target& target) override {
-    const auto& slice = target.unit->notes.Get<SliceRecord>();
-    RETURN_IF_ERROR(slices_.driver_.UndoSliceStep(target.unit->Lead().address, slice.plan,
-                                                  slice.host, kind_.step, target.hold));
-    if (kind_.step == SliceStep::kEnableVfs) slices_.bus_.Observe();
-    return absl::OkStatus();
-  }
-  absl::StatusOr<bool> Observe(const Subject& subject) const override {
-    return !kind_.is_the_slice || slices_.IsPresent(*subject.unit);
-  }
-  std::optional<Condition> IfLost(const Subject& subject) const override {
-    return Degraded(
-        condition::kSliceMissing,
-        absl::StrCat("its ", SliceOf(subject.record)->plan.type, " is gone from ",
-                     subject.unit->Lead().address.ToString(),
-                     "; stop what uses it and run \"gpupartctl repair ", subject.record.id, "\""));
-  }
-
- private:
-  Slices& slices_;
-  const SliceStepKind& kind_;
-  const StepTraits traits_{.name = kind_.name, .stage = Stage::kSetUp};
-};
 
 std::string ForeignSlices(const GpuSharing& seen, const std::vector<Slice>& ours) {
   const auto foreign = [&](const auto& things, const auto& field) {
@@ -121,10 +36,74 @@ std::string ForeignSlices(const GpuSharing& seen, const std::vector<Slice>& ours
                       " that someone else made (remove them first)");
 }
 
+std::unique_ptr<Step> Slices::MakeStep(const SliceStepKind& kind) {
+  PlainStep step({.name = kind.name, .stage = Stage::kSetUp});
+  step.is_needed = [&kind](const Subject& subject) {
+    return subject.record.extent == Record::Extent::kPart &&
+           kind.is_needed(SliceOf(subject.record)->plan);
+  };
+  step.apply = [this, &kind](const Target& target) {
+    const PciAddress& gpu = target.unit->Lead().address;
+    SliceRecord& slice = target.unit->notes.Edit<SliceRecord>();
+    RETURN_IF_ERROR(driver_.ApplySliceStep(gpu, slice.plan, slice.host, kind.step));
+    if (kind.step == SliceStep::kEnableVfs)
+      RETURN_IF_ERROR(CheckVfIsAlone(gpu, *slice.plan.vf_index));
+    if (kind.step != StepsFor(slice.plan).back()) return absl::OkStatus();
+
+    ASSIGN_OR_RETURN(std::optional<SliceAccess> access, driver_.FindSlice(gpu, slice.plan));
+    if (!access) {
+      return Error(Reason::kDeviceHeld, "someone else removed the new ", slice.plan.type, " from ",
+                   gpu.ToString(), "; stop whatever else manages it");
+    }
+    slice.access = *std::move(access);
+    return absl::OkStatus();
+  };
+  step.undo = [this, &kind](const Target& target) {
+    const auto& slice = target.unit->notes.Get<SliceRecord>();
+    RETURN_IF_ERROR(driver_.UndoSliceStep(target.unit->Lead().address, slice.plan, slice.host,
+                                          kind.step, target.hold));
+    if (kind.step == SliceStep::kEnableVfs) bus_.Observe();
+    return absl::OkStatus();
+  };
+  step.holds = [this, &kind](const Subject& subject) {
+    return !kind.is_the_slice || IsPresent(*subject.unit);
+  };
+  step.if_lost = [](const Subject& subject) {
+    return Degraded(
+        condition::kSliceMissing,
+        absl::StrCat("its ", SliceOf(subject.record)->plan.type, " is gone from ",
+                     subject.unit->Lead().address.ToString(),
+                     "; stop what uses it and run \"gpupartctl repair ", subject.record.id, "\""));
+  };
+  return std::make_unique<PlainStep>(std::move(step));
+}
+
 std::vector<std::unique_ptr<Step>> Slices::MakeSteps() {
-  std::vector<std::unique_ptr<Step>> steps = StepList(MigOffStep(*this));
-  for (const SliceStepKind& kind : SliceStepKinds())
-    steps.push_back(std::make_unique<MakeSliceStep>(*this, kind));
+  // It is not undone, since the mode was most likely an earlier tenant's doing.
+  PlainStep mig_off({.name = "mig_off", .stage = Stage::kClear});
+  mig_off.is_needed = [](const Subject& subject) {
+    return std::ranges::any_of(subject.unit->functions, [](const FunctionRecord& each) {
+      return each.notes.Get<GpuSettings>().mig_mode;
+    });
+  };
+  mig_off.apply = [this](const Target& target) {
+    for (FunctionRecord& function : target.unit->functions) {
+      if (!function.notes.Get<GpuSettings>().mig_mode) continue;
+      GpuSettings& settings = function.notes.Edit<GpuSettings>();
+      RETURN_IF_ERROR(driver_.UndoSliceStep(function.address, Slice(),
+                                            {.persistence_mode = settings.persistence_mode},
+                                            SliceStep::kMigMode, Hold()));
+      ASSIGN_OR_RETURN(const GpuSharing after, Observe(function.address));
+      if (after.setup.mig_mode) {
+        return Error(Reason::kDeviceHeld, "someone else has just made a MIG instance on ",
+                     function.address.ToString(), "; a retry picks other GPUs");
+      }
+      settings.mig_mode = false;
+    }
+    return absl::OkStatus();
+  };
+  std::vector<std::unique_ptr<Step>> steps = StepList(std::move(mig_off));
+  for (const SliceStepKind& kind : SliceStepKinds()) steps.push_back(MakeStep(kind));
   return steps;
 }
 

@@ -26,25 +26,18 @@ absl::StatusOr<bool> IsSameVgpu(const NvmlSession& session, uint32_t handle,
   constexpr char kOperation[] = "identify a vGPU of";
   if (!vgpu.mdev_uuid.empty()) {
     char uuid[nvml::kUuidBufferSize + 1] = {};
-    RETURN_IF_ERROR(session
-                        .Supported(NVML_CALL(session, nvmlVgpuInstanceGetMdevUUID, handle, uuid,
-                                             nvml::kUuidBufferSize),
-                                   kOperation)
-                        .status());
+    RETURN_IF_ERROR(NVML_TRY(session, kOperation, nvmlVgpuInstanceGetMdevUUID, handle, uuid,
+                             nvml::kUuidBufferSize));
     return absl::EqualsIgnoreCase(uuid, vgpu.mdev_uuid);
   }
   uint32_t instance = nvml::kNoId;
   RETURN_IF_ERROR(
-      session
-          .Supported(NVML_CALL(session, nvmlVgpuInstanceGetGpuInstanceId, handle, &instance),
-                     kOperation)
-          .status());
+      NVML_TRY(session, kOperation, nvmlVgpuInstanceGetGpuInstanceId, handle, &instance));
   if (instance != nvml::kNoId) return VgpuNumber(root, vgpu, "gpu_instance_id") == instance;
   nvml::VgpuPlacement placement{.version = nvml::kVgpuPlacementVersion};
   ASSIGN_OR_RETURN(
       const bool placed,
-      session.Supported(NVML_CALL(session, nvmlVgpuInstanceGetPlacementId, handle, &placement),
-                        kOperation));
+      NVML_SUPPORTED(session, kOperation, nvmlVgpuInstanceGetPlacementId, handle, &placement));
   return placed && VgpuNumber(root, vgpu, "placement_id") == placement.id;
 }
 
@@ -68,10 +61,8 @@ absl::StatusOr<std::string> ReadVgpuMetadata(Kernel& kernel, const SharedGpu& gp
   if (session == nullptr) return "";
   std::vector<uint32_t> handles(kMaxVgpus);
   uint32_t count = kMaxVgpus;
-  ASSIGN_OR_RETURN(const bool listed,
-                   session->Supported(NVML_CALL(*session, nvmlDeviceGetActiveVgpus,
-                                                session->device(), &count, handles.data()),
-                                      kOperation));
+  ASSIGN_OR_RETURN(const bool listed, NVML_SUPPORTED(*session, kOperation, nvmlDeviceGetActiveVgpus,
+                                                     session->device(), &count, handles.data()));
   handles.resize(listed ? std::min(count, kMaxVgpus) : 0);
   const bool alone = VgpusOf(kernel.root(), gpu.address).size() == 1;
   for (const uint32_t handle : handles) {
@@ -81,9 +72,8 @@ absl::StatusOr<std::string> ReadVgpuMetadata(Kernel& kernel, const SharedGpu& gp
     auto buffer = MetadataBuffer<nvml::VgpuMetadata>();
     uint32_t size = kMaxMetadataBytes;
     ASSIGN_OR_RETURN(const bool described,
-                     session->Supported(NVML_CALL(*session, nvmlVgpuInstanceGetMetadata, handle,
-                                                  buffer.data(), &size),
-                                        kOperation));
+                     NVML_SUPPORTED(*session, kOperation, nvmlVgpuInstanceGetMetadata, handle,
+                                    buffer.data(), &size));
     if (!described) return "";
     // On success NVML need not say how much it wrote.
     return std::string(
@@ -112,9 +102,8 @@ absl::StatusOr<VgpuCompatibility> CompareVgpuMetadata(Kernel& kernel, const Shar
   auto ours = MetadataBuffer<nvml::GpuMetadata>();
   uint32_t size = kMaxMetadataBytes;
   ASSIGN_OR_RETURN(const bool has_vgpu,
-                   session->Supported(NVML_CALL(*session, nvmlDeviceGetVgpuMetadata,
-                                                session->device(), ours.data(), &size),
-                                      kOperation));
+                   NVML_SUPPORTED(*session, kOperation, nvmlDeviceGetVgpuMetadata,
+                                  session->device(), ours.data(), &size));
   if (!has_vgpu) return VgpuCompatibility{.limit = DescribeLimits(nvml::kLimitHostDriver)};
   auto theirs = MetadataBuffer<nvml::VgpuMetadata>();
   memcpy(theirs.data(), metadata.data(), metadata.size());

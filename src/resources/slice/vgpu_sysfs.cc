@@ -9,8 +9,8 @@
 #include "gpupart/base/files.h"
 #include "gpupart/base/text.h"
 #include "gpupart/resources/kernel/sysfs.h"
+#include "gpupart/resources/vfio/binding.h"
 #include "resources/nvidia/driver_text.h"
-#include "resources/vfio/vfio_shared.h"
 
 namespace gpupart {
 namespace {
@@ -46,7 +46,7 @@ std::vector<Vgpu> VgpusOn(const std::string& root, const PciAddress& function,
 
 absl::Status Refusal(Kernel& kernel, const PciAddress& function, const std::string& what,
                      const absl::Status& answer) {
-  if (!Answers(kernel, function)) return DeviceFailure(function, "does not answer on the PCI bus");
+  RETURN_IF_ERROR(CheckAnswers(kernel, function));
   return Error(Reason::kDriverUnavailable, function.ToString(), " ", what,
                answer.ok() ? "" : absl::StrCat(" (", answer.message(), ")"),
                "; see the kernel's log, and whether nvidia-vgpu-mgr is running");

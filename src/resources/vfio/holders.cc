@@ -27,16 +27,9 @@ constexpr size_t kMostFunctionsInASearch = 4000;
 
 constexpr Milliseconds kQueryPatience(500);
 
-struct FindHoldersCall {
-  std::vector<PciAddress> functions;
-  GPUPART_FIELDS(functions)
-  using Message = wire::FindHolders;
-  absl::StatusOr<HolderMap> Run(Kernel& kernel) const {
-    return FindFunctionHolders(kernel, functions);
-  }
-};
-
 }  // namespace
+
+GPUPART_HELPER_CALL(FindFunctionHolders, wire::FindHolders, functions);
 
 absl::StatusOr<UniqueFd> OpenGroup(Kernel& kernel, int group, const std::string& subject,
                                    const std::function<std::vector<Holder>()>& find_holders) {
@@ -69,8 +62,8 @@ absl::StatusOr<HolderMap> Holders::Find(const std::vector<PciAddress>& functions
         .limit = std::min<Milliseconds>(helpers_.device_limit(), std::chrono::seconds(10)),
         .locks = {{"holders-1", "holders-2", "holders-3", "holders-4"}},
         .overdue = Reason::kDriverUnavailable};
-    ASSIGN_OR_RETURN(HolderMap found,
-                     helpers_.Run(search, FindHoldersCall{{part.begin(), part.end()}}));
+    ASSIGN_OR_RETURN(HolderMap found, helpers_.Run<FindFunctionHolders>(
+                                          search, std::vector(part.begin(), part.end())));
     holders.merge(found);
   }
   for (auto& [address, processes] : holders) {

@@ -15,51 +15,16 @@
 #include "gpupart/resources/vfio/binding.h"
 #include "gpupart/resources/vfio/holder_search.h"
 #include "gpupart/topology/device.h"
+#include "resources/plain_step.h"
 #include "resources/vfio/vfio.pb.h"
 
 namespace gpupart {
 namespace {
 
-struct ReadSetupCall {
-  PciAddress address;
-  GPUPART_FIELDS(address)
-  using Message = wire::ReadSetup;
-  absl::StatusOr<HostSetup> Run(Kernel& kernel) const { return ReadHostSetup(kernel, address); }
-};
-
-struct BindCall {
-  std::vector<VfioFunction> functions;
-  int64_t patience_ms = 0;
-  GPUPART_FIELDS(functions, patience_ms)
-  using Message = wire::Bind;
-  absl::Status Run(Kernel& kernel) const {
-    return BindToVfio(kernel, functions, Milliseconds(patience_ms));
-  }
-};
-
-struct RestoreCall {
-  std::vector<VfioFunction> functions;
-  GPUPART_FIELDS(functions)
-  using Message = wire::Restore;
-  absl::Status Run(Kernel& kernel) const { return RestoreHostSetup(kernel, functions); }
-};
-
-struct ResetCall {
-  std::vector<VfioFunction> functions;
-  bool prefer_bus_reset = true;
-  GPUPART_FIELDS(functions, prefer_bus_reset)
-  using Message = wire::ResetFunctions;
-  absl::StatusOr<std::vector<std::string>> Run(Kernel& kernel) const {
-    return ResetFunctions(kernel, functions, prefer_bus_reset);
-  }
-};
-
-struct SuppressResetsCall {
-  std::vector<VfioFunction> functions;
-  GPUPART_FIELDS(functions)
-  using Message = wire::SuppressResets;
-  absl::Status Run(Kernel& kernel) const { return SuppressResets(kernel, functions); }
-};
+absl::Status BindWithPatience(Kernel& kernel, const std::vector<VfioFunction>& functions,
+                              int64_t patience_ms) {
+  return BindToVfio(kernel, functions, Milliseconds(patience_ms));
+}
 
 std::vector<VfioFunction> FunctionsOf(const UnitRecord& unit) {
   std::vector<VfioFunction> functions;
@@ -71,65 +36,43 @@ std::vector<VfioFunction> FunctionsOf(const UnitRecord& unit) {
   return functions;
 }
 
-// To vfio-pci or one of its variants. Undoing it gives the host's own set-up back.
-class BindStep : public Step {
- public:
-  explicit BindStep(Vfio& vfio) : vfio_(vfio) {}
+}  // namespace
 
-  const StepTraits& traits() const override { return kTraits; }
-  bool IsNeeded(const Subject& subject) const override {
+GPUPART_HELPER_CALL(ReadHostSetup, wire::ReadSetup, address);
+GPUPART_HELPER_CALL(BindWithPatience, wire::VfioCall, functions, patience_ms);
+GPUPART_HELPER_CALL(RestoreHostSetup, wire::VfioCall, functions);
+GPUPART_HELPER_CALL(ResetFunctions, wire::VfioCall, functions, prefer_bus_reset);
+GPUPART_HELPER_CALL(SuppressResets, wire::VfioCall, functions);
+
+std::vector<std::unique_ptr<Step>> Vfio::MakeSteps() {
+  // To vfio-pci or one of its variants. Undoing it gives the host's own set-up back.
+  PlainStep bind({.name = "bind", .stage = Stage::kTake, .stays_warm = true});
+  bind.is_needed = [](const Subject& subject) {
     return subject.record.extent == Record::Extent::kWhole;
-  }
-  absl::Status Apply(const Target& target) override { return vfio_.Bind(*target.unit); }
-  absl::Status Undo(const Target& target) override {
-    return vfio_.Restore(*target.unit, target.hold);
-  }
-  absl::StatusOr<bool> Observe(const Subject& subject) const override {
-    return vfio_.IsBound(*subject.unit);
-  }
-  std::optional<Condition> IfLost(const Subject& subject) const override {
+  };
+  bind.apply = [this](const Target& target) { return Bind(*target.unit); };
+  bind.undo = [this](const Target& target) { return Restore(*target.unit, target.hold); };
+  bind.holds = [this](const Subject& subject) { return IsBound(*subject.unit); };
+  bind.if_lost = [](const Subject& subject) {
     return Degraded(
         condition::kDriverChanged,
         absl::StrCat("someone else took ", subject.unit->functions.front().address.ToString(),
                      " off VFIO; stop the VM and run \"gpupartctl repair ", subject.record.id,
                      "\""));
-  }
+  };
 
- private:
-  static constexpr StepTraits kTraits{.name = "bind", .stage = Stage::kTake, .stays_warm = true};
-  Vfio& vfio_;
-};
-
-// On the way in, and again on the way out.
-class ResetStep : public Step {
- public:
-  explicit ResetStep(Vfio& vfio) : vfio_(vfio) {}
-
-  const StepTraits& traits() const override { return kTraits; }
-  bool IsNeeded(const Subject& subject) const override {
+  // On the way in, and again on the way out.
+  PlainStep reset({.name = kResetStep, .stage = Stage::kClean, .stays_warm = true, .cleans = true});
+  reset.is_needed = [](const Subject& subject) {
     return subject.record.extent == Record::Extent::kWhole && !subject.unit->Has(kResetOnHostStep);
-  }
-  absl::Status Apply(const Target& target) override {
-    return vfio_.ResetForHandOver(*target.unit).status();
-  }
-  absl::Status Undo(const Target& target) override {
-    return vfio_.Reset(*target.unit, target.hold);
-  }
+  };
+  reset.apply = [this](const Target& target) { return ResetForHandOver(*target.unit).status(); };
+  reset.undo = [this](const Target& target) { return Reset(*target.unit, target.hold); };
   // An inspection strikes out a reset that no longer counts.
-  bool IsDoneWhenWarm(const Subject& subject) const override {
+  reset.is_done_when_warm = [](const Subject& subject) {
     return !subject.unit->Lead().reset_method.empty();
-  }
-
- private:
-  static constexpr StepTraits kTraits{
-      .name = kResetStep, .stage = Stage::kClean, .stays_warm = true, .cleans = true};
-  Vfio& vfio_;
-};
-
-}  // namespace
-
-std::vector<std::unique_ptr<Step>> Vfio::MakeSteps() {
-  return StepList(BindStep(*this), ResetStep(*this));
+  };
+  return StepList(std::move(bind), std::move(reset));
 }
 
 void Vfio::Inspect(Work& work) {
@@ -144,8 +87,8 @@ void Vfio::Inspect(Work& work) {
 
 absl::Status Vfio::InspectFunction(FunctionRecord& function, bool accept_vfio) {
   const PciAddress& address = function.address;
-  ASSIGN_OR_RETURN(HostSetup setup, helpers_.Run(helpers_.DeviceJob("inspecting", {address}),
-                                                 ReadSetupCall{address}));
+  ASSIGN_OR_RETURN(HostSetup setup, helpers_.Run<ReadHostSetup>(
+                                        helpers_.DeviceJob("inspecting", {address}), address));
   if (IsVfioDriver(*setup.driver) && !options_.idle_is_free) {
     if (!accept_vfio) {
       return Error(Reason::kDeviceUnavailable, address.ToString(),
@@ -227,28 +170,29 @@ absl::StatusOr<Hold> Vfio::HoldGroups(const UnitRecord& unit) {
 
 absl::Status Vfio::Bind(const UnitRecord& unit) {
   Job job = helpers_.DeviceJob("unbinding and binding", unit.Addresses());
-  BindCall call{FunctionsOf(unit)};
+  Milliseconds patience(0);
   for (const FunctionRecord& function : unit.functions) {
     for (const GpuVendor* vendor : vendors_) {
       const std::optional<UnbindTerms> terms =
           vendor->TermsToUnbind(BoundDriver(kernel_.root(), function.address));
       if (!terms) continue;
       job.take_turn = terms->take_turn;
-      call.patience_ms = terms->holder_patience.count();
+      patience = terms->holder_patience;
     }
   }
-  return helpers_.Run(job, call);
+  return helpers_.Run<BindWithPatience>(job, FunctionsOf(unit), patience.count());
 }
 
 absl::Status Vfio::Restore(const UnitRecord& unit, const Hold& hold) {
-  return helpers_.Run(helpers_.DeviceJob("restoring the driver of", unit.Addresses(), &hold),
-                      RestoreCall{FunctionsOf(unit)});
+  return helpers_.Run<RestoreHostSetup>(
+      helpers_.DeviceJob("restoring the driver of", unit.Addresses(), &hold), FunctionsOf(unit));
 }
 
 absl::Status Vfio::Reset(UnitRecord& unit, const Hold& hold) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> methods,
-                   helpers_.Run(helpers_.DeviceJob("resetting", unit.Addresses(), &hold),
-                                ResetCall{FunctionsOf(unit), options_.prefer_bus_reset}));
+  ASSIGN_OR_RETURN(
+      const std::vector<std::string> methods,
+      helpers_.Run<ResetFunctions>(helpers_.DeviceJob("resetting", unit.Addresses(), &hold),
+                                   FunctionsOf(unit), options_.prefer_bus_reset));
   for (size_t index = 0; index < methods.size(); ++index)
     unit.functions[index].reset_method = methods[index];
   return absl::OkStatus();
@@ -265,8 +209,8 @@ absl::StatusOr<Hold> Vfio::ResetForHandOver(UnitRecord& unit) {
 }
 
 absl::Status Vfio::SuppressResets(const UnitRecord& unit) {
-  return helpers_.Run(helpers_.DeviceJob("suppressing resets of", unit.Addresses()),
-                      SuppressResetsCall{FunctionsOf(unit)});
+  return helpers_.Run<gpupart::SuppressResets>(
+      helpers_.DeviceJob("suppressing resets of", unit.Addresses()), FunctionsOf(unit));
 }
 
 }  // namespace gpupart

@@ -13,7 +13,6 @@
 #include "gpupart/resources/vfio/binding.h"
 #include "gpupart/resources/vfio/holder_search.h"
 #include "gpupart/topology/device.h"
-#include "vfio_shared.h"
 
 namespace gpupart {
 namespace {
@@ -49,6 +48,33 @@ absl::Status Probe(Kernel& kernel, const PciAddress& address) {
   return kernel.Write("/sys/bus/pci/drivers_probe", address.ToString());
 }
 
+// The module of the VFIO variant that fits the function best, by the running kernel's aliases, or
+// else vfio_pci.
+// Lines read "alias vfio_pci:v000010DEd00002342sv*sd*bc*sc*i* nvgrace_gpu_vfio_pci".
+std::string VfioModuleFor(const std::string& root, const PciAddress& address) {
+  const std::string release = ReadAttribute(root + "/proc/sys/kernel/osrelease").value_or("");
+  const std::string aliases =
+      ReadFile(absl::StrCat(root, "/lib/modules/", release, "/modules.alias"), kMaxAliasFileBytes)
+          .value_or("");
+  const std::string modalias =
+      "vfio_" + ReadAttribute(root + DevicePath(address) + "/modalias").value_or("");
+  std::string best = "vfio_pci";
+  auto fewest_wildcards = std::numeric_limits<ptrdiff_t>::max();
+  constexpr char kMarker[] = "alias vfio_pci:";
+  for (size_t at = aliases.find(kMarker); at != std::string::npos;
+       at = aliases.find(kMarker, at + 1)) {
+    const std::vector<std::string> words =
+        absl::StrSplit(aliases.substr(at, aliases.find('\n', at) - at), ' ');
+    if (words.size() != 3 || fnmatch(words[1].c_str(), modalias.c_str(), 0) != 0) continue;
+    const ptrdiff_t wildcards = std::count(words[1].begin(), words[1].end(), '*');
+    if (wildcards < fewest_wildcards) {
+      fewest_wildcards = wildcards;
+      best = words[2];
+    }
+  }
+  return best;
+}
+
 // A module's driver has its name with either underscores or dashes.
 absl::StatusOr<std::string> LoadVfioDriver(Kernel& kernel, const std::string& module) {
   const auto find = [&]() -> std::optional<std::string> {
@@ -78,12 +104,11 @@ absl::Status RefuseIfHeld(Kernel& kernel, const std::vector<PciAddress>& address
 absl::Status WaitUntilNotHeld(Kernel& kernel, const std::vector<PciAddress>& addresses,
                               Milliseconds patience) {
   const Instant deadline = Clock::now() + patience;
-  absl::Status status = RefuseIfHeld(kernel, addresses);
-  while (!status.ok() && Clock::now() < deadline) {
+  while (true) {
+    absl::Status status = RefuseIfHeld(kernel, addresses);
+    if (status.ok() || Clock::now() >= deadline) return status;
     std::this_thread::sleep_for(kHolderPause);
-    status = RefuseIfHeld(kernel, addresses);
   }
-  return status;
 }
 
 // Only the driver of a vGPU host has it. It is granted only while the GPU has no user, and then
@@ -155,31 +180,6 @@ absl::StatusOr<HostSetup> ReadHostSetup(Kernel& kernel, const PciAddress& addres
   }
   return HostSetup{BoundDriver(kernel.root(), address), ReadOverride(kernel, address),
                    ResetMethodsOf(kernel.root(), address)};
-}
-
-// Lines read "alias vfio_pci:v000010DEd00002342sv*sd*bc*sc*i* nvgrace_gpu_vfio_pci".
-std::string VfioModuleFor(const std::string& root, const PciAddress& address) {
-  const std::string release = ReadAttribute(root + "/proc/sys/kernel/osrelease").value_or("");
-  const std::string aliases =
-      ReadFile(absl::StrCat(root, "/lib/modules/", release, "/modules.alias"), kMaxAliasFileBytes)
-          .value_or("");
-  const std::string modalias =
-      "vfio_" + ReadAttribute(root + DevicePath(address) + "/modalias").value_or("");
-  std::string best = "vfio_pci";
-  auto fewest_wildcards = std::numeric_limits<ptrdiff_t>::max();
-  constexpr char kMarker[] = "alias vfio_pci:";
-  for (size_t at = aliases.find(kMarker); at != std::string::npos;
-       at = aliases.find(kMarker, at + 1)) {
-    const std::vector<std::string> words =
-        absl::StrSplit(aliases.substr(at, aliases.find('\n', at) - at), ' ');
-    if (words.size() != 3 || fnmatch(words[1].c_str(), modalias.c_str(), 0) != 0) continue;
-    const ptrdiff_t wildcards = std::count(words[1].begin(), words[1].end(), '*');
-    if (wildcards < fewest_wildcards) {
-      fewest_wildcards = wildcards;
-      best = words[2];
-    }
-  }
-  return best;
 }
 
 absl::Status BindToVfio(Kernel& kernel, const std::vector<VfioFunction>& functions,

@@ -10,10 +10,23 @@
 #include "gpupart/resources/kernel/sysfs.h"
 #include "gpupart/resources/vfio/binding.h"
 #include "gpupart/topology/device.h"
-#include "vfio_shared.h"
 
 namespace gpupart {
 namespace {
+
+// The attribute `vendor` is cached, so only configuration space shows a device that is gone.
+bool Answers(Kernel& kernel, const PciAddress& address) {
+  const auto reads = [](const std::string& device, off_t offset) {
+    const auto config = OpenFile(device + "/config", O_RDONLY);
+    uint32_t value = UINT32_MAX;
+    return config.ok() && pread(config->get(), &value, sizeof value, offset) == sizeof value &&
+           value != UINT32_MAX;
+  };
+  const std::string device = kernel.root() + DevicePath(address);
+  if (!PathExists(device + "/physfn")) return reads(device, PCI_VENDOR_ID);
+  // A healthy VF has no ids there either.
+  return reads(device + "/physfn", PCI_VENDOR_ID) && reads(device, PCI_COMMAND);
+}
 
 // Such a port can take the message that a GPU sends after a bus reset for an ACS violation.
 bool IsBelowConnectX7(Kernel& kernel, const PciAddress& address) {
@@ -37,14 +50,12 @@ absl::StatusOr<std::string> TryMethods(Kernel& kernel, const VfioFunction& funct
   // Before Linux 5.15 the kernel chooses the method and does not tell.
   std::vector<std::string> methods =
       function.host.reset_methods.value_or(std::vector<std::string>{"unknown"});
+  const auto put_first = [&](const char* name) {
+    std::ranges::stable_partition(methods, [&](const std::string& each) { return each == name; });
+  };
   // ResetMethodsOf gives "bus" only for a function that is alone on its bus, so it is safe.
-  if (prefer_bus_reset) {
-    std::stable_partition(methods.begin(), methods.end(),
-                          [](const std::string& method) { return method == "bus"; });
-  }
-  if (IsBelowConnectX7(kernel, function.address)) {
-    std::ranges::stable_partition(methods, [](const std::string& name) { return name == "flr"; });
-  }
+  if (prefer_bus_reset) put_first("bus");
+  if (IsBelowConnectX7(kernel, function.address)) put_first("flr");
   const std::string bars = BarRegisters(kernel, function.address);
   // Offered several, the kernel would fall through silently, and the report would be a guess.
   for (const std::string& method : methods) {
@@ -67,7 +78,7 @@ absl::StatusOr<std::string> Reset(Kernel& kernel, VfioFunction function, bool pr
   const PciAddress& address = function.address;
   if (IsHostDriver(BoundDriver(kernel.root(), address))) return "";
   // Resetting a device that has fallen off the bus can take minutes.
-  if (!Answers(kernel, address)) return DeviceFailure(address, "does not answer on the PCI bus");
+  RETURN_IF_ERROR(CheckAnswers(kernel, address));
 
   absl::StatusOr<std::string> method = "";
   if (PathExists(kernel.root() + DevicePath(address) + "/reset")) {
@@ -89,18 +100,9 @@ absl::StatusOr<std::string> Reset(Kernel& kernel, VfioFunction function, bool pr
 
 }  // namespace
 
-// The attribute `vendor` is cached, so only configuration space shows a device that is gone.
-bool Answers(Kernel& kernel, const PciAddress& address) {
-  const auto reads = [](const std::string& device, off_t offset) {
-    const auto config = OpenFile(device + "/config", O_RDONLY);
-    uint32_t value = UINT32_MAX;
-    return config.ok() && pread(config->get(), &value, sizeof value, offset) == sizeof value &&
-           value != UINT32_MAX;
-  };
-  const std::string device = kernel.root() + DevicePath(address);
-  if (!PathExists(device + "/physfn")) return reads(device, PCI_VENDOR_ID);
-  // A healthy VF has no ids there either.
-  return reads(device + "/physfn", PCI_VENDOR_ID) && reads(device, PCI_COMMAND);
+absl::Status CheckAnswers(Kernel& kernel, const PciAddress& address) {
+  if (Answers(kernel, address)) return absl::OkStatus();
+  return DeviceFailure(address, "does not answer on the PCI bus");
 }
 
 bool HadResetsSuppressed(const VfioFunction& function) {

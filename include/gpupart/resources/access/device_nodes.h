@@ -36,6 +36,8 @@ class DeviceNodes : public Resource {
   absl::StatusOr<UniqueFd> WatchOpens(const Record& record) const;
 
  private:
+  absl::Status SetOwner(UnitRecord unit, uid_t owner, bool must_exist);
+
   Kernel& kernel_;
   Slices& slices_;
 };

@@ -34,6 +34,8 @@ class DirectTranslation : public Resource {
   void Inspect(Work& work) override;
 
  private:
+  absl::Status Set(const PciAddress& port, bool on);
+
   Helpers& helpers_;
   PciBus& bus_;
   const Ledger& ledger_;

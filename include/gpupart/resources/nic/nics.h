@@ -81,9 +81,8 @@ class Nics : public Resource {
   absl::StatusOr<std::vector<NicPort>> ReadPorts(const PciAddress& function);
 
  private:
-  class ConfigureVfStep;
-
   Job ReadingJob(absl::string_view doing, const PciAddress& function) const;
+  absl::StatusOr<std::vector<NicPort>> ReadOwnPorts(const PciAddress& function);
   absl::Status InspectPorts(UnitRecord& unit);
   absl::Status RefuseIfGuidChanged(const UnitRecord& recorded,
                                    const std::vector<NicPort>& ports) const;

@@ -7,6 +7,7 @@
 
 #include "gpupart/base/fields.h"
 #include "gpupart/base/pci_address.h"
+#include "gpupart/resources/kernel/kernel.h"
 
 // What the PCI core says about a device, whatever driver it is on. Give these a VF's physical
 // function instead of the VF.
@@ -34,7 +35,6 @@ struct LinkReading {
 
 // Leaves out a device that is powered down, which reading would wake. Blocks while a device is
 // being reset, so call it only in a helper process.
-std::vector<LinkReading> ReadLinkStates(const std::string& root,
-                                        const std::vector<PciAddress>& devices);
+std::vector<LinkReading> ReadLinkStates(Kernel& kernel, const std::vector<PciAddress>& devices);
 
 }  // namespace gpupart

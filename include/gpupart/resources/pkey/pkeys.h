@@ -10,6 +10,7 @@
 #include <set>
 #include <shared_mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "gpupart/base/clock.h"
@@ -48,7 +49,13 @@ class Pkeys : public Resource {
  public:
   // `manager` is null if none is configured.
   Pkeys(std::shared_ptr<SubnetManager> manager, Nics& nics, const PciBus& bus, const Ledger& ledger,
-        Store& store, NetworkOptions options);
+        Store& store, NetworkOptions options)
+      : manager_(std::move(manager)),
+        nics_(nics),
+        bus_(bus),
+        ledger_(ledger),
+        store_(store),
+        options_(std::move(options)) {}
 
   std::vector<std::unique_ptr<Step>> MakeSteps() override;
   void Inspect(Work& work) override;
@@ -65,8 +72,6 @@ class Pkeys : public Resource {
   SubnetManager* manager() const { return manager_.get(); }
 
  private:
-  class JoinStep;
-
   absl::Status RefuseIfFabricIsOpen(const Record& record);
   absl::Status Join(const UnitRecord& unit);
   // A port that another allocation than `record_id` has in that key stays.

@@ -66,9 +66,8 @@ class SliceDriver {
   SharedGpu ToChange(const Job& job, const PciAddress& gpu) const {
     return {gpu, nvidia_.AccessFor(job), sriov_manage_};
   }
-  SharedGpu ToRead(const Job& job, const PciAddress& gpu) const {
-    return {gpu, nvidia_.ReadingAccessFor(job), sriov_manage_};
-  }
+  template <auto function, typename... Arguments>
+  auto Read(absl::string_view doing, const PciAddress& gpu, const Arguments&... arguments);
   absl::StatusOr<std::vector<Holder>> SliceHolders(const PciAddress& gpu, const Slice& slice);
 
   Kernel& kernel_;

@@ -72,8 +72,7 @@ class Slices : public Resource {
   SliceDriver& driver() { return driver_; }
 
  private:
-  class MakeSliceStep;
-
+  std::unique_ptr<Step> MakeStep(const SliceStepKind& kind);
   absl::Status InspectSlice(const Record& record, UnitRecord& unit);
   absl::Status RefuseIfSliced(const FunctionRecord& function);
   absl::Status CheckVfIsAlone(const PciAddress& gpu, uint32_t index);

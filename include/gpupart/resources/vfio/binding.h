@@ -42,10 +42,6 @@ struct VfioFunction {
 // Changes nothing.
 absl::StatusOr<HostSetup> ReadHostSetup(Kernel& kernel, const PciAddress& address);
 
-// The module of the VFIO variant that fits the function best, by the running kernel's aliases, or
-// else vfio_pci.
-std::string VfioModuleFor(const std::string& root, const PciAddress& address);
-
 // Refuses with kDeviceHeld, before any change, if a process still has one of them open after
 // `patience`. For a function on NVIDIA's driver, the caller has passed the DriverGate.
 absl::Status BindToVfio(Kernel& kernel, const std::vector<VfioFunction>& functions,
@@ -64,5 +60,20 @@ absl::StatusOr<std::vector<std::string>> ResetFunctions(Kernel& kernel,
 // Keeps vfio-pci from resetting the GPUs when a VM opens them. ResetFunctions and RestoreHostSetup
 // both end that.
 absl::Status SuppressResets(Kernel& kernel, const std::vector<VfioFunction>& functions);
+
+// "<address> <what> (<the kernel's answer>)"
+absl::Status DeviceFailure(const PciAddress& address, absl::string_view what,
+                           const absl::Status& answer = absl::OkStatus());
+
+// Fails for a function that has fallen off the bus.
+absl::Status CheckAnswers(Kernel& kernel, const PciAddress& address);
+
+// Whether the GPU was found with no reset method enabled, as an adopted A100 is. That was part of
+// its handover, and is not a set-up to go back to.
+bool HadResetsSuppressed(const VfioFunction& function);
+
+// Enables exactly these methods. Does nothing if they are absent or already enabled.
+absl::Status SetResetMethods(Kernel& kernel, const PciAddress& address,
+                             const std::optional<std::vector<std::string>>& methods);
 
 }  // namespace gpupart

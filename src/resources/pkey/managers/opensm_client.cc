@@ -100,14 +100,14 @@ class OpenSmClient final : public SubnetManager {
                                                           .pem_cert_chain = pems_.certificate}),
                                     arguments));
     }
-    return stub_ ABSL_GUARDED_BY(mutex_);
+    return stub_;
   }
 
   const std::string address_;
   const Pems pems_;
   const Milliseconds limit_;
   Mutex mutex_;
-  std::shared_ptr<Stub> stub_;
+  std::shared_ptr<Stub> stub_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace
