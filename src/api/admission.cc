@@ -1,5 +1,6 @@
 #include "admission.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 #include <grpc/grpc_security_constants.h>
 #include <grpcpp/server_context.h>
@@ -34,12 +35,6 @@ absl::Status ShuttingDown() {
   return Error(Reason::kShuttingDown, "the daemon is stopping; try again when it is back");
 }
 
-Admission::Pass::~Pass() {
-  const MutexLock lock(admission_.mutex_);
-  --admission_.running_[lane_];
-  admission_.call_ended_.notify_all();
-}
-
 // gRPC names an adopted connection after its descriptor, and keeps that open while any call uses
 // it.
 void Admission::NoteConnection(int fd, std::string caller) {
@@ -71,18 +66,25 @@ absl::StatusOr<std::string> Admission::Authorize(const grpc::ServerContext& cont
   return refusal;
 }
 
-absl::StatusOr<std::unique_ptr<Admission::Pass>> Admission::Admit(
-    const grpc::ServerContext& context, Access access, Lane lane) {
-  ASSIGN_OR_RETURN(std::string caller, Authorize(context, access));
+absl::Status Admission::Admit(const grpc::ServerContext& context, Access access, Lane lane,
+                              const std::function<absl::Status(const std::string&)>& call) {
+  ASSIGN_OR_RETURN(const std::string caller, Authorize(context, access));
   const int limit = kLaneLimits[static_cast<size_t>(lane)];
-  const MutexLock lock(mutex_);
-  if (closed_) return ShuttingDown();
-  if (running_[lane] >= limit) {
-    return Error(Reason::kTooManyCalls, limit,
-                 " calls of this kind are already running; wait a moment and try again");
+  {
+    const MutexLock lock(mutex_);
+    if (closed_) return ShuttingDown();
+    if (running_[lane] >= limit) {
+      return Error(Reason::kTooManyCalls, limit,
+                   " calls of this kind are already running; wait a moment and try again");
+    }
+    ++running_[lane];
   }
-  ++running_[lane];
-  return std::unique_ptr<Pass>(new Pass(*this, lane, std::move(caller)));
+  const absl::Cleanup leave = [&] {
+    const MutexLock lock(mutex_);
+    --running_[lane];
+    call_ended_.notify_all();
+  };
+  return call(caller);
 }
 
 void Admission::Close(Instant deadline) {

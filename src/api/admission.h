@@ -4,6 +4,7 @@
 #include <absl/status/statusor.h>
 
 #include <condition_variable>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -37,32 +38,14 @@ enum class Lane {
 // Thread-safe.
 class Admission {
  public:
-  // Holds the call's place in its lane.
-  class Pass {
-   public:
-    Pass(const Pass&) = delete;
-    Pass& operator=(const Pass&) = delete;
-    ~Pass();
-
-    const std::string& caller() const { return caller_; }
-
-   private:
-    friend class Admission;
-    Pass(Admission& admission, Lane lane, std::string caller)
-        : admission_(admission), lane_(lane), caller_(std::move(caller)) {}
-
-    Admission& admission_;
-    const Lane lane_;
-    const std::string caller_;
-  };
-
   explicit Admission(std::optional<TlsOptions> tls) : tls_(std::move(tls)) {}
 
   // Names the caller behind a unix connection that is about to be handed to gRPC.
   void NoteConnection(int fd, std::string caller);
 
-  absl::StatusOr<std::unique_ptr<Pass>> Admit(const grpc::ServerContext& context, Access access,
-                                              Lane lane);
+  // Runs `call` in a place of the lane and tells it who is asking, or else refuses.
+  absl::Status Admit(const grpc::ServerContext& context, Access access, Lane lane,
+                     const std::function<absl::Status(const std::string& caller)>& call);
 
   // Refuses every later call, and waits until `deadline` for those that were admitted.
   void Close(Instant deadline);

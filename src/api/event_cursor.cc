@@ -1,5 +1,3 @@
-#include "event_cursor.h"
-
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
@@ -7,6 +5,8 @@
 #include "gpupart/base/clock.h"
 #include "gpupart/base/status.h"
 #include "gpupart/base/text.h"
+#include "host_service.h"
+#include "requests.h"
 
 namespace gpupart {
 namespace {
@@ -15,8 +15,8 @@ absl::StatusOr<uint64_t> ResumeAt(Store& store, const std::string& cursor) {
   const std::vector<std::string> parts = absl::StrSplit(cursor, absl::MaxSplits('.', 2));
   uint64_t sequence = 0;
   if (parts.size() != 3 || !absl::SimpleAtoi(parts[1], &sequence) || sequence == 0) {
-    return Error(Reason::kInvalidRequest, "after_cursor is ", Quote(cursor),
-                 "; give the cursor of an event as it was received");
+    return Invalid("after_cursor is ", Quote(cursor),
+                   "; give the cursor of an event as it was received");
   }
   if (parts[0] == store.event_stream() && sequence <= store.LastEvent()) {
     ASSIGN_OR_RETURN(const std::vector<Event> kept,
@@ -40,9 +40,8 @@ absl::StatusOr<uint64_t> StartOfWatch(Store& store, const v1::WatchEventsRequest
   const uint64_t newest = store.LastEvent();
   if (!request.has_after_sequence()) return newest;
   if (request.after_sequence() <= newest) return request.after_sequence();
-  return Error(Reason::kInvalidRequest, "after_sequence is ", request.after_sequence(),
-               " but the newest event is ", newest,
-               "; if the state directory was replaced, start again from 0");
+  return Invalid("after_sequence is ", request.after_sequence(), " but the newest event is ",
+                 newest, "; if the state directory was replaced, start again from 0");
 }
 
 }  // namespace gpupart

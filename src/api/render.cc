@@ -1,10 +1,9 @@
-#include "render.h"
-
 #include "gpupart/base/status.h"
 #include "gpupart/core/reports.h"
 #include "gpupart/guest/guest.h"
-#include "gpupart/host/guest_for.h"
-#include "gpupart/host/observation.h"
+#include "gpupart/host/domains.h"
+#include "gpupart/host/host_status.h"
+#include "host_service.h"
 #include "requests.h"
 
 namespace gpupart {
@@ -21,29 +20,23 @@ absl::StatusOr<std::string> RenderAs(const Guest& guest, const v1::RenderGuestRe
       return RenderCloudInit(guest, domain);
     case v1::GUEST_FORMAT_QEMU:
     case v1::GUEST_FORMAT_CLOUD_HYPERVISOR:
-      if (!domain.empty()) {
-        return Error(Reason::kInvalidRequest, "this format takes no domain; leave domain_xml out");
-      }
+      if (!domain.empty()) return Invalid("this format takes no domain; leave domain_xml out");
       return request.format() == v1::GUEST_FORMAT_QEMU ? RenderQemu(guest)
                                                        : RenderCloudHypervisor(guest);
     case v1::GUEST_FORMAT_CDI:
       return RenderCdi(guest);
     default:
-      return Error(Reason::kInvalidRequest,
-                   "format is missing; use, for instance, GUEST_FORMAT_LIBVIRT");
+      return Invalid("format is missing; use, for instance, GUEST_FORMAT_LIBVIRT");
   }
 }
 
 }  // namespace
 
-absl::StatusOr<std::string> Render(const Ledger& ledger, const Observer& observer,
+absl::StatusOr<std::string> Render(const Allocation& record, const Observer& observer,
                                    const GuestOptions& options,
                                    const v1::RenderGuestRequest& request) {
-  RETURN_IF_ERROR(ValidateId(request.allocation_id()));
-  const AllocationPtr record = ledger.Find(request.allocation_id());
-  if (!record) return AllocationNotFound(request.allocation_id());
   const Observation observed = observer.Latest();
-  ASSIGN_OR_RETURN(Guest guest, GuestFor(*record, observed));
+  ASSIGN_OR_RETURN(Guest guest, GuestFor(record, observed));
   guest.packages = options.packages;
   guest.client_program = options.client_program;
   guest.daemon_socket = options.daemon_socket;

@@ -19,14 +19,10 @@
 namespace gpupart {
 namespace {
 
+constexpr size_t kMaxMetadataBytes = 16 << 10;
 constexpr uint32_t kMostNicsPerGpu = 8;
 constexpr uint64_t kMostMemoryMib = 1 << 24;
 constexpr int64_t kLongestTtlSeconds = int64_t{365} * 24 * 3600;
-
-template <typename... Parts>
-absl::Status Invalid(const Parts&... parts) {
-  return Error(Reason::kInvalidRequest, parts...);
-}
 
 template <typename Request>
 absl::StatusOr<AllocationRequest> Begin(const Request& request, AllocationRequest::Call call) {
@@ -127,11 +123,11 @@ absl::Status ValidateId(const std::string& id) {
     return absl::ascii_isalnum(letter) || letter == '.' || letter == '_' || letter == ':' ||
            letter == '-';
   };
-  const char* problem = id.empty()                                    ? "is empty"
-                        : id.size() > kMaxIdLength                    ? "is too long"
-                        : !absl::ascii_isalnum(id[0])                 ? "starts wrongly"
-                        : !std::all_of(id.begin(), id.end(), allowed) ? "has other characters"
-                                                                      : nullptr;
+  const char* problem = id.empty()                          ? "is empty"
+                        : id.size() > kMaxIdLength          ? "is too long"
+                        : !absl::ascii_isalnum(id[0])       ? "starts wrongly"
+                        : !std::ranges::all_of(id, allowed) ? "has other characters"
+                                                            : nullptr;
   if (problem == nullptr) return absl::OkStatus();
   return Invalid("allocation_id ", Quote(id), " ", problem, "; use 1 to ", kMaxIdLength,
                  " letters, digits and . _ : - starting with a letter or digit");
@@ -216,6 +212,35 @@ absl::StatusOr<std::optional<PciAddress>> ParseCordonTarget(const std::string& a
   if (address.empty()) return Invalid("there is no target; give a GPU's address, or set host");
   ASSIGN_OR_RETURN(const PciAddress gpu, PciAddress::Parse(address));
   return gpu;
+}
+
+absl::StatusOr<Import> ParseImport(const v1::ImportAllocationRequest& request) {
+  const v1::MigrationPlan& plan = request.plan();
+  if (plan.gpu_ids().empty() || plan.live() != plan.cold_reason().empty() ||
+      plan.vgpu_metadata().size() > kMaxMetadataBytes) {
+    return Invalid("the plan is missing or damaged; pass on what ExportAllocation gave, unchanged");
+  }
+  RETURN_IF_ERROR(ValidateText("plan.cold_reason", plan.cold_reason()));
+  v1::AllocateRequest allocate;
+  allocate.set_allocation_id(IdOf(request));
+  allocate.set_tenant(plan.tenant());
+  if (plan.has_gpus()) *allocate.mutable_gpus() = plan.gpus();
+  if (plan.has_mig()) *allocate.mutable_mig() = plan.mig();
+  if (plan.has_vgpu()) *allocate.mutable_vgpu() = plan.vgpu();
+  *allocate.mutable_nics() = plan.nics();
+  allocate.set_exclusive_switches(plan.exclusive_switches());
+  *allocate.mutable_network() = plan.network();
+  if (request.has_generation()) allocate.set_generation(request.generation());
+  if (request.has_owner_uid()) allocate.set_owner_uid(request.owner_uid());
+  if (request.has_ttl()) *allocate.mutable_ttl() = request.ttl();
+  ASSIGN_OR_RETURN(const AllocationRequest parsed, ParseRequest(allocate));
+  return Import{allocate.allocation_id(),
+                parsed,
+                {plan.gpu_ids(), plan.driver_version(), plan.vgpu_metadata(), plan.source_device(),
+                 plan.cold_reason()},
+                request.domain_xml(),
+                request.cold(),
+                request.validate_only()};
 }
 
 }  // namespace gpupart

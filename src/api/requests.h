@@ -8,6 +8,9 @@
 #include <vector>
 
 #include "gpupart/base/pci_address.h"
+#include "gpupart/base/status.h"
+#include "gpupart/core/records.h"
+#include "gpupart/host/migration.h"
 #include "gpupart/host/terms.h"
 #include "gpupart/v1/host_service.pb.h"
 
@@ -15,6 +18,11 @@
 namespace gpupart {
 
 using AddressList = google::protobuf::RepeatedPtrField<std::string>;
+
+template <typename... Parts>
+absl::Status Invalid(const Parts&... parts) {
+  return Error(Reason::kInvalidRequest, parts...);
+}
 
 absl::Status ValidateId(const std::string& id);
 
@@ -31,5 +39,13 @@ absl::StatusOr<AllocationRequest> ParseRequest(const v1::AdoptRequest& request);
 
 // The target of Cordon or Uncordon: a GPU, or nothing for the host.
 absl::StatusOr<std::optional<PciAddress>> ParseCordonTarget(const std::string& address, bool host);
+
+// The plan has been in the caller's hands, so it is validated like any request.
+absl::StatusOr<Import> ParseImport(const v1::ImportAllocationRequest& request);
+
+// The one that it names, or else the plan's.
+inline const std::string& IdOf(const v1::ImportAllocationRequest& request) {
+  return request.allocation_id().empty() ? request.plan().allocation_id() : request.allocation_id();
+}
 
 }  // namespace gpupart

@@ -13,7 +13,7 @@
 #include "gpupart/base/status.h"
 #include "gpupart/base/text.h"
 #include "gpupart/core/ledger.h"
-#include "gpupart/host/device_health.h"
+#include "gpupart/host/faults.h"
 #include "gpupart/host/neighbours.h"
 #include "gpupart/host/terms.h"
 #include "gpupart/resources/gpu/identity.h"
@@ -25,9 +25,6 @@
 #include "gpupart/topology/device.h"
 #include "gpupart/topology/slice.h"
 #include "gpupart/topology/topology.h"
-#include "health/health_calls.h"
-#include "slice_responses.h"
-#include "translate.h"
 
 namespace gpupart {
 namespace {
@@ -85,11 +82,26 @@ v1::PciFunction DescribePci(const Device& device) {
   return pci;
 }
 
+v1::DeviceHealth DescribeHealth(const DeviceHealth& health) {
+  v1::DeviceHealth out;
+  out.set_state(Translate(health.state, {v1::HEALTH_STATE_HEALTHY, v1::HEALTH_STATE_UNKNOWN,
+                                         v1::HEALTH_STATE_WARNING, v1::HEALTH_STATE_FAULTY}));
+  out.set_detail(Printable(health.detail));
+  if (health.action != HealthAction::kNone) {
+    out.set_recommended_action(HealthActionName(health.action));
+  }
+  for (const auto& [key, count] : health.errors) {
+    v1::ErrorCount& entry = *out.add_errors();
+    entry.set_source(key.first);
+    entry.set_code(key.second);
+    entry.set_count(count);
+  }
+  return out;
+}
+
 v1::DeviceState StateOf(const HostStatus& host, size_t unit) {
   const std::optional<Obstacle> obstacle = host.ObstacleOf(unit);
-  if (!host.units()[unit].HasRecord() && host.IsBlocked(unit)) {
-    return v1::DEVICE_STATE_BLOCKED;
-  }
+  if (!host.units()[unit].HasRecord() && host.IsBlocked(unit)) return v1::DEVICE_STATE_BLOCKED;
   if (!obstacle) return v1::DEVICE_STATE_FREE;
   return Translate(obstacle->kind,
                    {v1::DEVICE_STATE_ALLOCATED, v1::DEVICE_STATE_QUARANTINED,
@@ -266,7 +278,7 @@ v1::Device DescribeDevice(const HostStatus& host, const PciAddress& address) {
   }
   out.set_driver(Printable(unit ? host.observed().drivers.value.at(address) : device->driver));
   if (unit) AddUnitStatus(host, *unit, address, out);
-  AddHealth(host, *device, out);
+  if (const auto health = HealthOf(host, *device)) *out.mutable_health() = DescribeHealth(*health);
   return out;
 }
 
@@ -351,14 +363,14 @@ v1::Host DescribeHost(const HostStatus& host) {
   v1::Host out;
   *out.mutable_fabric() = DescribeFabric(host);
   *out.mutable_subnet_manager() = DescribeSubnetManager(host.observed().subnet_manager);
-  for (const Capacity& capacity : CapacityBySize(host.SupplyFor(Purpose::kPassthrough))) {
+  for (const Capacity& capacity : CapacityBySize(host.SupplyWith())) {
     v1::Capacity& size = *out.add_capacity();
     size.set_gpu_count(capacity.gpu_count);
     size.set_free(capacity.free);
     size.set_total(capacity.total);
   }
   *out.mutable_gpus() = CountGpus(host);
-  for (const SliceOffer& offer : OfferedSlices(host.SliceSupplyNow()))
+  for (const SliceOffer& offer : OfferedSlices(host.SliceSupplyWith()))
     *out.add_offers() = DescribeOffer(offer);
   if (const Cordon* cordon = host.host_cordon()) {
     out.set_cordoned(true);
@@ -385,7 +397,7 @@ v1::Versions DescribeVersions(const Versions& versions) {
 }
 
 v1::ListPartitionsResponse DescribePartitions(const HostStatus& host) {
-  const Supply supply = host.SupplyFor(Purpose::kPassthrough);
+  const Supply supply = host.SupplyWith();
   v1::ListPartitionsResponse response;
   for (const auto& [partition, owner] : host.partitions()) {
     v1::Partition& out = *response.add_partitions();
@@ -424,6 +436,31 @@ v1::Event DescribeEvent(const Event& event) {
   out.set_requested_by(event.requested_by);
   out.set_recommended_action(event.recommended_action);
   return out;
+}
+
+v1::MigrationPlan DescribePlan(const Allocation& record, const MigrationTerms& terms) {
+  v1::MigrationPlan plan;
+  plan.set_allocation_id(record.id);
+  plan.set_tenant(RequestOf(record).tenant);
+  if (SliceOf(record) == nullptr) {
+    plan.mutable_gpus()->set_count(record.Gpus().size());
+    plan.mutable_nics()->set_per_gpu(NicsPerGpu(record));
+    plan.set_exclusive_switches(RequestOf(record).exclusive_switches);
+  } else if (const Slice& slice = SliceOf(record)->plan; slice.kind == Slice::Kind::kMig) {
+    plan.mutable_mig()->set_profile(slice.type);
+  } else {
+    plan.mutable_vgpu()->set_type(slice.type);
+    if (slice.scheduler)
+      *plan.mutable_vgpu()->mutable_scheduler() = DescribeScheduler(*slice.scheduler);
+  }
+  if (NetworkOf(record)) *plan.mutable_network() = DescribeNetwork(*NetworkOf(record));
+  plan.set_gpu_ids(terms.gpu_ids);
+  plan.set_driver_version(terms.driver_version);
+  plan.set_vgpu_metadata(terms.vgpu_metadata);
+  plan.set_source_device(terms.source_device);
+  plan.set_live(terms.cold_reason.empty());
+  plan.set_cold_reason(terms.cold_reason);
+  return plan;
 }
 
 }  // namespace gpupart

@@ -1,16 +1,30 @@
 #pragma once
 
+#include <absl/status/statusor.h>
+
+#include <array>
+#include <cstddef>
+
+#include "gpupart/allocator/slices.h"
 #include "gpupart/base/pci_address.h"
 #include "gpupart/core/records.h"
 #include "gpupart/core/reports.h"
 #include "gpupart/host/host_status.h"
+#include "gpupart/host/migration.h"
 #include "gpupart/resources/pci/versions.h"
 #include "gpupart/store/event.h"
 #include "gpupart/topology/network.h"
+#include "gpupart/topology/slice.h"
 #include "gpupart/v1/host_service.pb.h"
 
 // Turns the daemon's own types into the API's messages.
 namespace gpupart {
+
+// `values` follows the order of the daemon's enum.
+template <typename Enum, typename Value, size_t N>
+Value Translate(Enum from, const Value (&values)[N]) {
+  return std::to_array(values).at(static_cast<size_t>(from));
+}
 
 // A function that is not on the host gets its address alone.
 v1::Device DescribeDevice(const HostStatus& host, const PciAddress& address);
@@ -27,5 +41,15 @@ v1::ListPartitionsResponse DescribePartitions(const HostStatus& host);
 
 v1::Check DescribeCheck(const HostCheck& check);
 v1::Event DescribeEvent(const Event& event);
+
+v1::MigrationPlan DescribePlan(const Allocation& record, const MigrationTerms& terms);
+
+// These four are in slice_responses.cc.
+v1::Isolation DescribeIsolation(Isolation isolation);
+v1::Scheduler DescribeScheduler(const Scheduler& scheduler);
+v1::Offer DescribeOffer(const SliceOffer& offer);
+
+// The record must have a slice.
+v1::Slice DescribeSlice(const Allocation& record);
 
 }  // namespace gpupart

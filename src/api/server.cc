@@ -11,9 +11,7 @@
 #include "gpupart/base/unique_fd.h"
 #include "grpc/health/v1/health.pb.h"
 #include "host_service.h"
-#include "metrics/exposition.h"
-#include "metrics/gauges.h"
-#include "metrics/latencies.h"
+#include "metrics/metrics.h"
 #include "unix_listener.h"
 
 namespace gpupart {
@@ -30,13 +28,21 @@ std::shared_ptr<grpc::ServerCredentials> MutualTls(const TlsOptions& tls) {
   return grpc::SslServerCredentials(options);
 }
 
-}  // namespace
+struct Running final : ApiServer {
+  explicit Running(ServerOptions given) : options(std::move(given)), admission(options.tls) {}
 
-// In order of construction; the listeners go first and the options last.
-struct ApiServer::Parts {
-  explicit Parts(ServerOptions the_options)
-      : options(std::move(the_options)), admission(options.tls) {}
+  ~Running() override {
+    listeners.clear();
+    if (server) server->Shutdown(std::chrono::system_clock::now() + kLastRepliesPatience);
+  }
 
+  void Drain(Instant deadline) override {
+    server->GetHealthCheckService()->Shutdown();
+    listeners.clear();
+    admission.Close(deadline);
+  }
+
+  // In order of construction; the listeners go first and the options last.
   const ServerOptions options;
   Admission admission;
   std::unique_ptr<grpc::Service> service;
@@ -47,24 +53,19 @@ struct ApiServer::Parts {
   std::vector<std::unique_ptr<UnixListener>> listeners;
 };
 
-ApiServer::ApiServer(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
-
-ApiServer::~ApiServer() {
-  parts_->listeners.clear();
-  parts_->server->Shutdown(std::chrono::system_clock::now() + kLastRepliesPatience);
-}
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<ApiServer>> ApiServer::Start(const Services& services,
                                                             const ServerOptions& options) {
-  auto parts = std::make_unique<Parts>(options);
-  parts->service = MakeHostService(services, parts->admission, parts->options);
+  auto api = std::make_unique<Running>(options);
+  api->service = MakeHostService(services, api->admission, api->options);
 
   // Reflection can describe the built-in health service only if its messages are linked in.
   grpc::health::v1::HealthCheckRequest::descriptor();
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
-  builder.RegisterService(parts->service.get());
+  builder.RegisterService(api->service.get());
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
   // Otherwise a second daemon would silently share the port.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
@@ -72,39 +73,29 @@ absl::StatusOr<std::unique_ptr<ApiServer>> ApiServer::Start(const Services& serv
     builder.AddListeningPort(address, MutualTls(options.tls.value()));
   }
   if (!options.http_address.empty()) {
-    parts->latencies = std::make_shared<Latencies>(services.steps, builder);
-    parts->gauges = MakeGauges(services.observer, services.reconciler, parts->options);
+    api->latencies = MakeLatencies(services.steps, builder);
+    api->gauges = MakeGauges(services.observer, services.reconciler, api->options);
   }
-  parts->server = builder.BuildAndStart();
-  if (!parts->server) {
+  api->server = builder.BuildAndStart();
+  if (!api->server) {
     return Error(Reason::kBadConfiguration,
                  "cannot listen on TCP; check that the address is this host's and free, and that "
                  "tls.certificate and tls.key belong together");
   }
-  parts->server->GetHealthCheckService()->SetServingStatus(kServiceName, true);
+  api->server->GetHealthCheckService()->SetServingStatus(kServiceName, true);
 
-  std::unique_ptr<ApiServer> api(new ApiServer(std::move(parts)));
-  Parts& running = *api->parts_;
   if (!options.http_address.empty()) {
-    ASSIGN_OR_RETURN(running.exposer,
-                     Expose(options.http_address, {running.gauges, running.latencies}));
+    ASSIGN_OR_RETURN(api->exposer, Expose(options.http_address, {api->gauges, api->latencies}));
   }
+  const auto serve = [running = api.get()](UniqueFd connection, std::string caller) {
+    running->admission.NoteConnection(connection.get(), std::move(caller));
+    grpc::AddInsecureChannelFromFd(running->server.get(), connection.release());
+  };
   for (const std::string& path : options.unix_paths) {
-    ASSIGN_OR_RETURN(running.listeners.emplace_back(),
-                     UnixListener::Start(
-                         path, options.socket_group, [&](UniqueFd connection, std::string caller) {
-                           running.admission.NoteConnection(connection.get(), std::move(caller));
-                           grpc::AddInsecureChannelFromFd(running.server.get(),
-                                                          connection.release());
-                         }));
+    ASSIGN_OR_RETURN(api->listeners.emplace_back(),
+                     UnixListener::Start(path, options.socket_group, serve));
   }
   return api;
-}
-
-void ApiServer::Drain(Instant deadline) {
-  parts_->server->GetHealthCheckService()->Shutdown();
-  parts_->listeners.clear();
-  parts_->admission.Close(deadline);
 }
 
 }  // namespace gpupart

@@ -1,8 +1,7 @@
-#include "slice_responses.h"
 
 #include "gpupart/base/text.h"
 #include "gpupart/resources/slice/slices.h"
-#include "translate.h"
+#include "responses.h"
 
 namespace gpupart {
 namespace {

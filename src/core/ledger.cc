@@ -8,6 +8,7 @@
 #include "gpupart/base/fields.h"
 #include "gpupart/base/status.h"
 #include "gpupart/core/recovery.h"
+#include "gpupart/core/reports.h"
 
 namespace gpupart {
 namespace {
@@ -25,6 +26,13 @@ std::vector<RecordPtr> LedgerSnapshot::Records() const {
   for (const auto& [id, allocation] : allocations) records.push_back(allocation);
   for (const auto& [id, quarantine] : quarantines) records.push_back(quarantine);
   return records;
+}
+
+Quarantine& Change::AddQuarantine(const std::string& boot_id, std::vector<UnitRecord> units,
+                                  const Condition& cause) {
+  quarantines.push_back(NewQuarantine(boot_id, std::move(units), cause));
+  events.push_back(QuarantineEvent(quarantines.back()));
+  return quarantines.back();
 }
 
 template <typename T>

@@ -11,15 +11,6 @@
 
 namespace gpupart {
 
-Lifecycle::Lifecycle(const Registry& registry, StepRunner& runner, WarmPool& warm_pool,
-                     Ledger& ledger, std::string boot_id, Summarizer summarize)
-    : registry_(registry),
-      runner_(runner),
-      warm_pool_(warm_pool),
-      ledger_(ledger),
-      boot_id_(std::move(boot_id)),
-      summarize_(std::move(summarize)) {}
-
 absl::Status Lifecycle::Allocate(Lease<Allocation>& lease, const std::string& caller) {
   Run run{.lease = lease, .caller = caller, .situation = {.requested = true}};
   const absl::Status status = Drive(run);
@@ -69,21 +60,11 @@ absl::Status Lifecycle::Drive(Run& run) {
 
 absl::Status Lifecycle::Prepare(Run& run) {
   Allocation& allocation = run.lease.record();
-  Work work(allocation,
-            allocation.acknowledged ? Occasion::kHandOverAgain : Occasion::kFirstHandOver);
-  warm_pool_.Take(work);
-  RETURN_IF_ERROR(runner_.Inspect(work));
-
-  const Allocation unplanned = allocation;
-  runner_.Plan(work);
-  const absl::Status intent = run.lease.Commit(
-      {.events = {EventAbout(allocation, event::kPreparing, summarize_(allocation), run.caller)}});
-  if (!intent.ok()) {
-    allocation = unplanned;
-    return intent;
-  }
-
-  RETURN_IF_ERROR(runner_.Apply(work));
+  const Occasion occasion =
+      allocation.acknowledged ? Occasion::kHandOverAgain : Occasion::kFirstHandOver;
+  RETURN_IF_ERROR(HandOver(run.lease, occasion, [&] {
+    return EventAbout(allocation, event::kPreparing, summarize_(allocation), run.caller);
+  }));
   RETURN_IF_ERROR(runner_.Confirm(allocation));
 
   const Allocation applied = allocation;
@@ -123,10 +104,7 @@ void Lifecycle::QuarantineLeftBehind(const Allocation& allocation, Change& chang
       const std::optional<Condition> cause = step->IfLeftBehind(unit, allocation);
       if (!cause) continue;
       unit.steps = {step->traits().name};
-      Quarantine& quarantine = change.quarantines.emplace_back(
-          NewQuarantine(allocation.former->boot_id, {unit}, *cause));
-      quarantine.carried_over = true;
-      change.events.push_back(QuarantineEvent(quarantine));
+      change.AddQuarantine(allocation.former->boot_id, {unit}, *cause).carried_over = true;
     }
   }
 }
@@ -217,9 +195,7 @@ absl::Status Lifecycle::Reconcile(Lease<Allocation>& lease, const Placer& place)
 void Lifecycle::Correct(Lease<Allocation>& lease, Action action, const absl::Status& failure) {
   Allocation& allocation = lease.record();
   if (action == Action::kForgetBoot) {
-    ForgetBoot(allocation, [&](const std::string& name) {
-      return registry_.Find(name)->traits().outlasts_reboot;
-    });
+    ForgetBoot(allocation, OutlastsReboot());
     for (UnitRecord& unit : allocation.units) Forget(unit);
   } else {
     allocation.phase = Allocation::Phase::kRollingBack;

@@ -32,15 +32,6 @@ std::vector<PciAddress> LeftInQuarantine(const LedgerSnapshot& ledger,
   return {addresses.begin(), addresses.end()};
 }
 
-Quarantine& AddQuarantine(Change& change, const Record& from, std::vector<UnitRecord> units,
-                          const Condition& cause) {
-  Quarantine& quarantine =
-      change.quarantines.emplace_back(NewQuarantine(from.boot_id, std::move(units), cause));
-  quarantine.carried_over = from.carried_over;
-  change.events.push_back(QuarantineEvent(quarantine));
-  return quarantine;
-}
-
 }  // namespace
 
 void Lifecycle::Forget(UnitRecord& unit) const {
@@ -94,7 +85,8 @@ Change Lifecycle::Unwind(Run& run) {
     } else if (absl::Status refusal = WhyNotFree(unit); !refusal.ok()) {
       if (!unit.fault && !work.unit_results[index].ok()) refusal = work.unit_results[index];
       unit.fault.reset();
-      Quarantine& quarantine = AddQuarantine(change, allocation, {unit}, ConditionFor(refusal));
+      Quarantine& quarantine =
+          change.AddQuarantine(allocation.boot_id, {unit}, ConditionFor(refusal));
       if (allocation.extent == Record::Extent::kPart) quarantine.extent = allocation.extent;
       // Only an operator's reset ends any other, and that cleans it anyway.
       quarantine.units[0].dirty &= quarantine.IsWaiting();
@@ -104,12 +96,13 @@ Change Lifecycle::Unwind(Run& run) {
     Forget(unit);
   }
   if (!allocation.steps.empty()) {
-    Quarantine& quarantine =
-        AddQuarantine(change, allocation, allocation.units, ConditionFor(work.record_result));
+    Quarantine& quarantine = change.AddQuarantine(allocation.boot_id, allocation.units,
+                                                  ConditionFor(work.record_result));
     quarantine.extent = Record::Extent::kReservation;
     quarantine.notes = allocation.notes;
     quarantine.steps = std::exchange(allocation.steps, {});
   }
+  for (Quarantine& each : change.quarantines) each.carried_over = allocation.carried_over;
   return change;
 }
 

@@ -30,9 +30,7 @@ void Quarantines::Resume() {
   for (const auto& [id, stored] : ledger.quarantines) {
     if (NextAction(*stored, {}, boot_id_) != Action::kForgetBoot) continue;
     Lease<Quarantine> lease = ledger_.Acquire<Quarantine>(id).value();
-    ForgetBoot(lease.record(), [&](const std::string& name) {
-      return registry_.Find(name)->traits().outlasts_reboot;
-    });
+    ForgetBoot(lease.record(), OutlastsReboot());
     lease.Publish();
   }
 }
@@ -135,23 +133,6 @@ Quarantine Quarantines::ForReset() const {
   return NewQuarantine(boot_id_, {}, Waiting(event::kResetting, "it is being reset"));
 }
 
-absl::Status Quarantines::HandOver(Lease<Quarantine>& lease, Occasion occasion,
-                                   const std::string& caller) {
-  Quarantine& quarantine = lease.record();
-  Work work(quarantine, occasion);
-  warm_pool_.Take(work);
-  RETURN_IF_ERROR(runner_.Inspect(work));
-
-  const Quarantine unplanned = quarantine;
-  runner_.Plan(work);
-  const absl::Status intent =
-      lease.Commit({.events = {EventAbout(quarantine, event::kResetting,
-                                          JoinAddresses(ShownAddresses(quarantine)), caller)}});
-  if (intent.ok()) return runner_.Apply(work);
-  quarantine = unplanned;
-  return intent;
-}
-
 // Some of what could not be undone on the broken device has outlasted its reset.
 absl::Status Quarantines::UndoAfterReset(Quarantine& quarantine) {
   for (UnitRecord& unit : quarantine.after_reset) {
@@ -170,7 +151,10 @@ absl::StatusOr<UnitRecord> Quarantines::Reset(Lease<Quarantine>& lease, const st
   Quarantine& quarantine = lease.record();
   const bool was_free = quarantine.cause.reason == event::kResetting;
   const Occasion occasion = quarantine.IsWaiting() ? Occasion::kCheck : Occasion::kMend;
-  absl::Status status = HandOver(lease, occasion, caller);
+  absl::Status status = HandOver(lease, occasion, [&] {
+    return EventAbout(quarantine, event::kResetting, JoinAddresses(ShownAddresses(quarantine)),
+                      caller);
+  });
   const UnitRecord result = quarantine.units.at(0);
   status.Update(Undo(quarantine, occasion));
   if (status.ok()) status = UndoAfterReset(quarantine);

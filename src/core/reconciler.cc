@@ -21,6 +21,16 @@ Reconciler::Reconciler(Ledger& ledger, Lifecycle& lifecycle, Quarantines& quaran
       interval_(times.interval),
       ready_deadline_(Clock::now() + times.ready_wait) {}
 
+template <typename T>
+void Reconciler::Start(const std::string& id, std::function<absl::Status(Lease<T>&)> work) {
+  Attempt& attempt = attempts_[id];
+  if (attempt.running.valid() || Clock::now() < attempt.next) return;
+  attempt.running = std::async(std::launch::async, [this, id, work = std::move(work)] {
+    std::optional<Lease<T>> lease = ledger_.TryAcquire<T>(id);
+    return lease ? work(*lease) : absl::OkStatus();
+  });
+}
+
 void Reconciler::Poll() {
   const LedgerSnapshot ledger = ledger_.Snapshot();
   CollectAttempts(ledger);
@@ -34,17 +44,11 @@ void Reconciler::Poll() {
     if (!lifecycle_.NeedsWork(allocation) &&
         std::ranges::none_of(duties_, [&](const Duty& duty) { return duty.is_due(allocation); }))
       continue;
-    Start(id, [this, id = id] {
-      std::optional<Lease<Allocation>> lease = ledger_.TryAcquire<Allocation>(id);
-      return lease ? WorkOn(*lease) : absl::OkStatus();
-    });
+    Start<Allocation>(id, std::bind_front(&Reconciler::WorkOn, this));
   }
   for (const auto& [id, quarantine] : ledger.quarantines) {
     if (!quarantines_.NeedsWork(*quarantine)) continue;
-    Start(id, [this, id = id] {
-      std::optional<Lease<Quarantine>> lease = ledger_.TryAcquire<Quarantine>(id);
-      return lease ? quarantines_.Reconcile(*lease) : absl::OkStatus();
-    });
+    Start<Quarantine>(id, std::bind_front(&Quarantines::Reconcile, &quarantines_));
   }
   if (settled) settled_ = true;
 }
@@ -58,12 +62,6 @@ absl::Status Reconciler::WorkOn(Lease<Allocation>& lease) {
   }
   if (lifecycle_.NeedsWork(lease.record())) status.Update(lifecycle_.Reconcile(lease, restore_));
   return status;
-}
-
-void Reconciler::Start(const std::string& id, std::function<absl::Status()> work) {
-  Attempt& attempt = attempts_[id];
-  if (attempt.running.valid() || Clock::now() < attempt.next) return;
-  attempt.running = std::async(std::launch::async, std::move(work));
 }
 
 void Reconciler::CollectAttempts(const LedgerSnapshot& ledger) {

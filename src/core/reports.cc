@@ -59,6 +59,11 @@ absl::Status BeingReleased(const std::string& id) {
                " is being released; wait for that, then ask again");
 }
 
+absl::Status NotReadyYet(const std::string& id, const Condition* cause) {
+  return Error(Reason::kAllocationWaiting, "the allocation ", Quote(id), " is not ready yet",
+               cause != nullptr ? ": " + cause->message : "; try again");
+}
+
 absl::Status ReboundBeforeReset(const PciAddress& function) {
   return Error(Reason::kDeviceHeld, function.ToString(),
                " was rebound by someone else before its reset; stop whatever else manages it");
@@ -89,9 +94,7 @@ std::vector<Event> ReplaceConditions(Allocation& allocation, std::vector<Conditi
   std::vector<Event> events;
   std::vector<Condition> gone = std::move(allocation.conditions);
   for (Condition& condition : conditions) {
-    const auto old = std::find_if(gone.begin(), gone.end(), [&](const Condition& each) {
-      return each.reason == condition.reason;
-    });
+    const auto old = std::ranges::find(gone, condition.reason, &Condition::reason);
     if (old == gone.end() || old->message != condition.message) {
       events.push_back(EventAbout(allocation, event::kConditionSet,
                                   absl::StrCat(condition.reason, ": ", condition.message), "",

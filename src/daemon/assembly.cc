@@ -49,14 +49,19 @@ absl::Status LayFoundation(const Settings& settings, const std::string& state_di
 }
 
 absl::Status RefuseUnknownSteps(const Assembly& parts) {
-  for (const RecordPtr& record : parts.ledger.Snapshot().Records()) {
-    std::vector<std::string> steps = record->steps;
-    for (const UnitRecord& unit : record->units)
-      std::ranges::copy(unit.steps, std::back_inserter(steps));
-    for (const std::string& step : steps) {
-      if (parts.registry.Find(step) == nullptr)
-        return parts.store.Damaged("unknown step " + Quote(step));
-    }
+  const LedgerSnapshot ledger = parts.ledger.Snapshot();
+  std::vector<std::string> steps;
+  const auto add = [&](const auto& each) {
+    std::ranges::copy(each.steps, std::back_inserter(steps));
+  };
+  for (const RecordPtr& record : ledger.Records()) {
+    add(*record);
+    std::ranges::for_each(record->units, add);
+  }
+  for (const auto& [id, record] : ledger.quarantines)
+    std::ranges::for_each(record->after_reset, add);
+  for (const std::string& step : steps) {
+    if (!parts.registry.Find(step)) return parts.store.Damaged("unknown step " + Quote(step));
   }
   return absl::OkStatus();
 }
@@ -105,9 +110,9 @@ void Assembly::StartWatching() {
   pollers.WaitForFirstPasses(deadline);
 
   // These act on what the others have observed.
-  pollers.Add([this] {
+  pollers.Add([this, foreign = std::set<PciAddress>()]() mutable {
     reconciler.Poll();
-    foreign_use.Report(observer.Status());
+    foreign = ReportForeignUse(observer.Status(), store, foreign);
     warm_watch.Poll();
   });
   pollers.WaitForFirstPasses(deadline);
@@ -115,11 +120,6 @@ void Assembly::StartWatching() {
   pollers.Add([this] {
     if (reconciler.Ready()) domain_watch.Poll();
   });
-}
-
-Services Assembly::services() {
-  return {allocations, maintenance, domains,    migrations, checks, health,
-          containers,  observer,    reconciler, runner,     ledger, store};
 }
 
 }  // namespace gpupart

@@ -6,7 +6,6 @@
 #include "gpupart/daemon/assembly.h"
 #include "gpupart/daemon/config.h"
 #include "gpupart/daemon/daemon.h"
-#include "gpupart/daemon/preflight.h"
 #include "gpupart/daemon/settings.h"
 
 namespace gpupart {

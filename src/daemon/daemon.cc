@@ -83,7 +83,7 @@ absl::Status RunDaemon(Settings settings, const Extension& extend) {
   settings.server.host_name = parts->bus.ReadHostName();
   parts->StartWatching();
   ASSIGN_OR_RETURN(const std::unique_ptr<ApiServer> server,
-                   ApiServer::Start(parts->services(), settings.server));
+                   ApiServer::Start(parts->services, settings.server));
 
   const size_t gpus = parts->bus.topology()->AddressesOf(DeviceKind::kGpu).size();
   Log(LogLevel::kInfo,

@@ -1,5 +1,3 @@
-#include "gpupart/daemon/preflight.h"
-
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
@@ -17,6 +15,7 @@
 #include "gpupart/base/text.h"
 #include "gpupart/core/reports.h"
 #include "gpupart/daemon/assembly.h"
+#include "gpupart/daemon/daemon.h"
 #include "gpupart/host/checks.h"
 #include "gpupart/resources/pci/versions.h"
 

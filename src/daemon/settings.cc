@@ -47,11 +47,7 @@ absl::StatusOr<std::string> UserStateDir(const std::string& subject) {
 absl::StatusOr<TlsOptions> LoadTls(const TlsFiles& files) {
   ASSIGN_OR_RETURN(const Pems pems,
                    ReadPems("tls", {files.certificate, files.key, files.client_ca}, "client_ca"));
-  TlsOptions tls{.admins = files.admins, .readers = files.readers};
-  tls.certificate_pem = pems.certificate;
-  tls.key_pem = pems.key;
-  tls.client_ca_pem = pems.ca;
-  return tls;
+  return TlsOptions{pems.certificate, pems.key, pems.ca, files.admins, files.readers};
 }
 
 absl::StatusOr<gid_t> FindGroup(const std::string& name) {

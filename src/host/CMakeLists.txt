@@ -1,10 +1,10 @@
 gpupart_module(host
   SOURCES adoption.cc allocations.cc checks/checks.cc checks/gpudirect_check.cc
     checks/network_checks.cc checks/preflight.cc container_start.cc domains/attachments.cc
-    domains/domain_index.cc domains/domain_watch.cc domains/guard.cc domains/guest_for.cc
+    domains/domain_index.cc domains/domain_watch.cc domains/guest_for.cc
     domains/removal.cc domains/start_check.cc fabric_watch.cc fit.cc foreign_use.cc gpu_watch.cc
     health/faults.cc health/findings.cc health/health.cc health/watch_bus.cc health/watch_log.cc
     host_status.cc maintenance.cc migration.cc neighbours.cc network_plan.cc observer.cc
-    pending_calls.cc planning.cc slice_status.cc state_file.cc terms.cc ttls.cc warm_watch.cc
+    planning.cc slice_status.cc state_file.cc terms.cc ttls.cc warm_watch.cc
   PUBLIC gpupart_guest gpupart_libvirt gpupart_resources
   PRIVATE gpupart_log nlohmann_json::nlohmann_json)

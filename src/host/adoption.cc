@@ -1,4 +1,3 @@
-#include "adoption.h"
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
@@ -12,7 +11,7 @@
 #include "gpupart/base/status.h"
 #include "gpupart/base/text.h"
 #include "gpupart/core/reports.h"
-#include "gpupart/host/observation.h"
+#include "gpupart/host/host_status.h"
 #include "gpupart/host/terms.h"
 #include "gpupart/resources/kernel/kernel.h"
 #include "gpupart/resources/nvswitch/fabric.h"
@@ -151,9 +150,7 @@ absl::Status PlanAdoption(const HostStatus& host, Allocation& record) {
     const Partition& partition = status.partition;
     if (partition.id == PartitionIdOf(record)) {
       active = partition.active;
-    } else if (partition.active &&
-               std::find_first_of(gpus.begin(), gpus.end(), partition.gpus.begin(),
-                                  partition.gpus.end()) != gpus.end()) {
+    } else if (partition.active && std::ranges::find_first_of(gpus, partition.gpus) != gpus.end()) {
       return Error(Reason::kNotAdoptable, "the active partition ", partition.id, " (",
                    JoinAddresses(partition.gpus), ") overlaps these GPUs; adopt exactly that one");
     }

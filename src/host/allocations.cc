@@ -1,5 +1,7 @@
 #include "gpupart/host/allocations.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <algorithm>
 #include <thread>
 
@@ -41,7 +43,15 @@ absl::StatusOr<Allocation> Allocations::Allocate(const std::string& id,
                                                  const AllocationRequest& request,
                                                  const std::string& caller,
                                                  const std::function<bool()>& caller_gone) {
-  const PendingCalls::Call call(pending_calls_, id, request.generation.has_value());
+  PendingCall call{id, request.generation.has_value()};
+  {
+    const MutexLock lock(mutex_);
+    pending_.insert(&call);
+  }
+  const absl::Cleanup leave = [&] {
+    const MutexLock lock(mutex_);
+    pending_.erase(&call);
+  };
   const Instant deadline = Clock::now() + ready_wait_;
   while (true) {
     RETURN_IF_ERROR(RefuseIfStale(id, request));
@@ -67,7 +77,7 @@ absl::StatusOr<Allocation> Allocations::Allocate(const std::string& id,
 
     // A release leaves its mark and then looks for the allocation; this does the reverse. So
     // however they race, one of them sees the other.
-    if (call.cancelled()) {
+    if (call.cancelled) {
       return Error(Reason::kAllocationReleasing, "the allocation ", Quote(id),
                    " was released while this call was under way; ask again if it is still wanted");
     }
@@ -75,6 +85,18 @@ absl::StatusOr<Allocation> Allocations::Allocate(const std::string& id,
     RETURN_IF_ERROR(request.call == Call::kAdopt ? lifecycle_.Adopt(*lease, caller)
                                                  : lifecycle_.Allocate(*lease, caller));
     return lease->record();
+  }
+}
+
+bool Allocations::IsPending(const std::string& id) {
+  const MutexLock lock(mutex_);
+  return std::ranges::count(pending_, id, &PendingCall::id) > 0;
+}
+
+void Allocations::CancelPending(const std::string& id, bool has_generation) {
+  const MutexLock lock(mutex_);
+  for (PendingCall* call : pending_) {
+    if (call->id == id && !(has_generation && call->has_generation)) call->cancelled = true;
   }
 }
 
@@ -91,9 +113,7 @@ absl::Status Allocations::RefuseIfStale(const std::string& id, const AllocationR
 absl::Status Allocations::Await(const Allocation& existing, Instant deadline, bool caller_gone) {
   RETURN_IF_ERROR(RefuseIfDegraded(existing));
   if (caller_gone || (existing.acknowledged && Clock::now() >= deadline)) {
-    const Condition* cause = existing.FindCondition(Condition::Type::kWaiting);
-    return Error(Reason::kAllocationWaiting, "the allocation ", Quote(existing.id),
-                 " is not ready yet", cause != nullptr ? ": " + cause->message : "; try again");
+    return NotReadyYet(existing.id, existing.FindCondition(Condition::Type::kWaiting));
   }
   if (existing.phase == Allocation::Phase::kRollingBack) {
     std::optional<Lease<Allocation>> lease = ledger_.TryAcquire<Allocation>(existing.id);
@@ -122,7 +142,7 @@ Observation Allocations::ObserveFor(const AllocationRequest& request) {
 absl::StatusOr<Previewed> Allocations::Preview(const std::string& id,
                                                const AllocationRequest& request) {
   RETURN_IF_ERROR(RefuseIfStale(id, request));
-  const bool pending = pending_calls_.Has(id);
+  const bool pending = IsPending(id);
   const AllocationPtr existing = ledger_.Find(id);
   if (pending && !existing) {
     return Error(Reason::kAllocationWaiting, "a call for the allocation ", Quote(id),

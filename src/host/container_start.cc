@@ -1,9 +1,8 @@
-#include "gpupart/host/container_start.h"
-
 #include "gpupart/base/status.h"
 #include "gpupart/base/text.h"
 #include "gpupart/core/records.h"
 #include "gpupart/core/reports.h"
+#include "gpupart/host/allocations.h"
 #include "gpupart/host/terms.h"
 #include "gpupart/resources/slice/slices.h"
 
@@ -12,10 +11,7 @@ namespace {
 
 absl::Status RefuseIfOutdated(const Allocation& record, const ContainerStart& start) {
   if (record.IsEnding()) return BeingReleased(record.id);
-  if (record.phase != Allocation::Phase::kReady) {
-    return Error(Reason::kAllocationWaiting, "the allocation ", Quote(record.id),
-                 " is not ready yet; try again");
-  }
+  if (record.phase != Allocation::Phase::kReady) return NotReadyYet(record.id);
   const std::string mig_uuid = SliceOf(record) ? SliceOf(record)->access.mig_uuid : "";
   if (start.created_unix_ms.value_or(record.created_unix_ms) == record.created_unix_ms &&
       (start.mig_uuid.empty() || start.mig_uuid == mig_uuid)) {

@@ -71,9 +71,9 @@ std::vector<uint32_t> FabricWatch::ActiveSet(const HostStatus& host) const {
   for (const uint32_t id : recorded_->ids) {
     // One that overlaps the ledger's own has ended since it was recorded.
     const FabricPartition* row = host.observed().fabric.value.Find(id);
-    if (row == nullptr ||
-        std::none_of(row->gpus.begin(), row->gpus.end(),
-                     [&](const FabricGpu& gpu) { return own_modules.contains(gpu.module_id); })) {
+    if (row == nullptr || std::ranges::none_of(row->gpus, [&](const FabricGpu& gpu) {
+          return own_modules.contains(gpu.module_id);
+        })) {
       ids.insert(id);
     }
   }

@@ -1,12 +1,12 @@
-#include "gpupart/host/fit.h"
+#include "gpupart/allocator/fit.h"
 
 #include <algorithm>
 #include <chrono>
 
 #include "gpupart/allocator/allocator.h"
-#include "gpupart/allocator/fit.h"
 #include "gpupart/allocator/slices.h"
 #include "gpupart/core/ledger.h"
+#include "gpupart/host/allocations.h"
 #include "gpupart/host/terms.h"
 #include "gpupart/resources/slice/slices.h"
 #include "gpupart/topology/slice.h"
@@ -17,9 +17,7 @@ namespace {
 std::chrono::minutes OldestAgeAt(int64_t unix_ms, const LedgerSnapshot& ledger) {
   int64_t first = unix_ms;
   for (const auto& [id, record] : ledger.allocations) {
-    if (!record->IsEnding()) {
-      first = std::min(first, record->created_unix_ms);
-    }
+    if (!record->IsEnding()) first = std::min(first, record->created_unix_ms);
   }
   return std::chrono::floor<std::chrono::minutes>(std::chrono::milliseconds(unix_ms - first));
 }
@@ -34,7 +32,7 @@ double FitScore(const HostStatus& before, const Allocation& planned) {
   for (const UnitRecord& unit : planned.units) {
     if (const std::optional<size_t> index = before.Locate(planned, unit)) units.push_back(*index);
   }
-  const Supply supply = before.SupplyFor(Purpose::kPassthrough);
+  const Supply supply = before.SupplyWith();
   if (!RequestOf(planned).slice || units.empty()) {
     return FitOfUnits(Leftover(supply, units),
                       OldestAgeAt(planned.created_unix_ms, before.ledger()));

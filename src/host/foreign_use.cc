@@ -7,20 +7,21 @@
 
 namespace gpupart {
 
-void ForeignUseWatch::Report(const HostStatus& host) {
+std::set<PciAddress> ReportForeignUse(const HostStatus& host, Store& store,
+                                      const std::set<PciAddress>& known) {
   std::set<PciAddress> foreign;
   for (size_t index = 0; index < host.units().size(); ++index) {
     const std::optional<Obstacle> obstacle = host.ObstacleOf(index);
     if (!obstacle || obstacle->kind != Obstacle::kForeign) continue;
     const std::vector<PciAddress>& subjects = host.topology().units()[index].subjects();
     foreign.insert(subjects.front());
-    if (foreign_units_.contains(subjects.front())) continue;
-    store_.Announce({.type = event::kForeignUse,
-                     .severity = Event::Severity::kWarning,
-                     .message = JoinAddresses(subjects) + " is " + obstacle->detail,
-                     .addresses = subjects});
+    if (known.contains(subjects.front())) continue;
+    store.Announce({.type = event::kForeignUse,
+                    .severity = Event::Severity::kWarning,
+                    .message = JoinAddresses(subjects) + " is " + obstacle->detail,
+                    .addresses = subjects});
   }
-  foreign_units_ = std::move(foreign);
+  return foreign;
 }
 
 // One on VFIO may be some VM's, and a quarantined one may show a GUID that is not its own.

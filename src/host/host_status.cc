@@ -122,9 +122,7 @@ void HostStatus::FindPlaces(const Record& record, bool is_allocation,
     claim(Locate(record, unit), stayed ? Claim::kFirm : Claim::kByPart);
     for (const FunctionRecord& function : unit.functions) {
       // A quarantine follows its part and leaves the address behind.
-      if (this_boot || is_allocation) {
-        claim(topology().UnitOf(function.address), Claim::kByAddress);
-      }
+      if (this_boot || is_allocation) claim(topology().UnitOf(function.address), Claim::kByAddress);
       if (const auto part = this_boot ? std::nullopt : observed_.Locate(function.part)) {
         claim(topology().UnitOf(*part), Claim::kByPart);
       }
@@ -145,14 +143,11 @@ void HostStatus::PlaceClaims() {
     FindPlaces(*quarantine, /*is_allocation=*/false, places);
     for (const auto& [unit, strength] : places) units_[unit].quarantines.push_back(quarantine);
   }
-  for (UnitStatus& status : units_) {
-    std::stable_sort(status.claims.begin(), status.claims.end(),
-                     [](const Claim& a, const Claim& b) { return a.strength < b.strength; });
-  }
+  for (UnitStatus& status : units_) std::ranges::stable_sort(status.claims, {}, &Claim::strength);
 }
 
 bool HostStatus::FreedSince(const std::vector<PciAddress>& functions, Instant time) const {
-  return std::any_of(functions.begin(), functions.end(), [&](const PciAddress& function) {
+  return std::ranges::any_of(functions, [&](const PciAddress& function) {
     const auto freed = ledger_.freed.find(function);
     return freed != ledger_.freed.end() && freed->second >= time;
   });
@@ -195,7 +190,7 @@ void HostStatus::PlacePartitions() {
       if (!std::ranges::all_of(modules, is_here)) continue;
       partition.gpus.insert(partition.gpus.end(), gpus.begin(), gpus.end());
     }
-    std::sort(partition.gpus.begin(), partition.gpus.end());
+    std::ranges::sort(partition.gpus);
     for (const RecordPtr& record : records) {
       if (PartitionIdOf(*record) == row.id && !status.Activated()) status.owner = record;
     }
@@ -279,8 +274,8 @@ void HostStatus::PlaceFences() {
 }
 
 const Cordon* HostStatus::host_cordon() const {
-  const auto found = std::find_if(ledger_.cordons.begin(), ledger_.cordons.end(),
-                                  [](const Cordon& cordon) { return !cordon.address; });
+  const auto found =
+      std::ranges::find(ledger_.cordons, std::optional<PciAddress>(), &Cordon::address);
   return found == ledger_.cordons.end() ? nullptr : &*found;
 }
 
@@ -325,7 +320,7 @@ std::optional<Obstacle> HostStatus::ObstacleOf(size_t unit) const {
   return FirstObstacle(units_[unit]);
 }
 
-Supply HostStatus::SupplyWith(const std::function<void(UnitStatus&)>& relax) const {
+Supply HostStatus::SupplyWith(const Relax& relax) const {
   Supply supply{&topology(), observed_.fabric.value.status};
   for (const PartitionStatus& status : partitions_) supply.partitions.push_back(status.partition);
   supply.linked_units = linked_units_;
@@ -336,15 +331,6 @@ Supply HostStatus::SupplyWith(const std::function<void(UnitStatus&)>& relax) con
       supply.obstacles.emplace(index, *std::move(obstacle));
   }
   return supply;
-}
-
-Supply HostStatus::SupplyFor(Purpose purpose) const {
-  return SupplyWith([&](UnitStatus& status) {
-    if (purpose == Purpose::kPassthrough) return;
-    // The caller manages drivers itself, so only a running VM is in the way.
-    status.foreign_driver.clear();
-    std::erase_if(status.holders, std::not_fn(HoldsThroughVfio));
-  });
 }
 
 UnitRecord HostStatus::Describe(size_t unit) const {

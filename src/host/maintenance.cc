@@ -12,7 +12,6 @@
 #include "gpupart/base/text.h"
 #include "gpupart/host/events.h"
 #include "gpupart/host/host_status.h"
-#include "gpupart/host/observation.h"
 #include "gpupart/store/event.h"
 #include "gpupart/topology/device.h"
 #include "planning.h"
@@ -47,6 +46,22 @@ size_t EraseCordons(std::vector<Cordon>& cordons, const Observation& observed,
   return std::erase_if(cordons, [&](const Cordon& cordon) {
     return gpu ? CordonCovers(cordon, observed, *gpu) : !cordon.address;
   });
+}
+
+// A question in the background holds the same lock as a stuck helper, but only for a moment.
+absl::Status RefuseIfStuck(const PciBus& bus, const Unit& unit) {
+  const Instant deadline = Clock::now() + std::chrono::seconds(2);
+  for (const PciAddress& function : unit.functions) {
+    while (bus.IsBusy(function)) {
+      if (Clock::now() >= deadline) {
+        return Error(
+            Reason::kDeviceUnavailable, "an operation on ", function.ToString(),
+            " is still stuck in the kernel; free whatever blocks it (see dmesg), or reboot");
+      }
+      std::this_thread::sleep_for(Milliseconds(10));
+    }
+  }
+  return absl::OkStatus();
 }
 
 // Refuses unless the unit is free, or claimed by the quarantine `own_id` alone. An allocation that
@@ -92,9 +107,9 @@ absl::Status RefuseIfTaken(const HostStatus& host, const PciAddress& address,
 
 absl::Status Maintenance::SetCordon(std::optional<PciAddress> gpu, const std::string& reason,
                                     const std::string& caller) {
-  const Observation observed = observer_.Latest();
+  const Observation observed = observer.Latest();
   if (gpu && !IsHandedOut(*observed.topology, *gpu)) return NotHandedOut(*observed.topology, *gpu);
-  return ledger_.EditCordons([&](std::vector<Cordon>& cordons) {
+  return ledger.EditCordons([&](std::vector<Cordon>& cordons) {
     EraseCordons(cordons, observed, gpu);
     cordons.push_back({gpu, gpu ? observed.ModuleAt(*gpu) : std::nullopt, reason});
     return CordonEvent(event::kCordoned, gpu, reason, caller);
@@ -102,9 +117,9 @@ absl::Status Maintenance::SetCordon(std::optional<PciAddress> gpu, const std::st
 }
 
 absl::Status Maintenance::LiftCordon(std::optional<PciAddress> gpu, const std::string& caller) {
-  const Observation observed = observer_.Latest();
+  const Observation observed = observer.Latest();
   bool lifted = false;
-  RETURN_IF_ERROR(ledger_.EditCordons([&](std::vector<Cordon>& cordons) -> std::optional<Event> {
+  RETURN_IF_ERROR(ledger.EditCordons([&](std::vector<Cordon>& cordons) -> std::optional<Event> {
     lifted = EraseCordons(cordons, observed, gpu) > 0;
     if (!lifted) return std::nullopt;
     return CordonEvent(event::kUncordoned, gpu, "", caller);
@@ -115,35 +130,19 @@ absl::Status Maintenance::LiftCordon(std::optional<PciAddress> gpu, const std::s
              : NotHandedOut(*observed.topology, *gpu);
 }
 
-// A question in the background holds the same lock as a stuck helper, but only for a moment.
-absl::Status Maintenance::RefuseIfStuck(const Unit& unit) const {
-  const Instant deadline = Clock::now() + std::chrono::seconds(2);
-  for (const PciAddress& function : unit.functions) {
-    while (bus_.IsBusy(function)) {
-      if (Clock::now() >= deadline) {
-        return Error(
-            Reason::kDeviceUnavailable, "an operation on ", function.ToString(),
-            " is still stuck in the kernel; free whatever blocks it (see dmesg), or reboot");
-      }
-      std::this_thread::sleep_for(Milliseconds(10));
-    }
-  }
-  return absl::OkStatus();
-}
-
 absl::StatusOr<UnitRecord> Maintenance::ResetDevice(const PciAddress& address,
                                                     const std::string& caller) {
-  observer_.ObserveAll();
-  const HostStatus first = observer_.Status();
+  observer.ObserveAll();
+  const HostStatus first = observer.Status();
   const std::optional<size_t> unit = first.topology().UnitOf(address);
   if (!unit) return NotHandedOut(first.topology(), address);
   const std::vector<QuarantinePtr>& all = first.units()[*unit].quarantines;
   RETURN_IF_ERROR(RefuseIfTaken(first, address, "", !all.empty()));
   if (!std::ranges::all_of(all, &Quarantine::IsWaiting))
-    RETURN_IF_ERROR(RefuseIfStuck(first.topology().units()[*unit]));
+    RETURN_IF_ERROR(RefuseIfStuck(bus, first.topology().units()[*unit]));
 
   const auto is_blocked = [&] {
-    const std::shared_ptr<const Topology> topology = bus_.topology();
+    const std::shared_ptr<const Topology> topology = bus.topology();
     return topology->Find(address) != nullptr && !topology->At(address).blockers.empty();
   };
   // A GPU that is too broken to remove its MIG instance loses it with the reset.
@@ -152,20 +151,20 @@ absl::StatusOr<UnitRecord> Maintenance::ResetDevice(const PciAddress& address,
            ReasonOf(failure) == Reason::kHardwareFailed && !is_blocked();
   };
   ASSIGN_OR_RETURN(std::optional<Lease<Quarantine>> existing,
-                   quarantines_.Merge(all, reset_removes_slice, caller));
+                   quarantines.Merge(all, reset_removes_slice, caller));
   if (existing && !existing->record().Gpus().empty()) {
-    bus_.Observe();
+    bus.Observe();
     // A GPU that never goes to VFIO can only be checked through its driver.
     if (is_blocked()) {
-      if (SliceOf(existing->record())) RETURN_IF_ERROR(slices_.Observe(address).status());
-      RETURN_IF_ERROR(quarantines_.Recheck(*existing, caller));
+      if (SliceOf(existing->record())) RETURN_IF_ERROR(slices.Observe(address).status());
+      RETURN_IF_ERROR(quarantines.Recheck(*existing, caller));
       return existing->record().units.front();
     }
   }
 
-  const Observation observed = observer_.Latest();
-  const auto take = [&](const LedgerSnapshot& ledger, Quarantine& quarantine) {
-    const HostStatus host = observer_.StatusWith(observed, ledger);
+  const Observation observed = observer.Latest();
+  const auto take = [&](const LedgerSnapshot& now, Quarantine& quarantine) {
+    const HostStatus host = observer.StatusWith(observed, now);
     RETURN_IF_ERROR(RefuseIfTaken(host, address, quarantine.id, existing.has_value()));
     quarantine.extent = Record::Extent::kWhole;
     TakeUnits(quarantine, host, {{.units = {*host.topology().UnitOf(address)}}});
@@ -173,16 +172,16 @@ absl::StatusOr<UnitRecord> Maintenance::ResetDevice(const PciAddress& address,
   };
   if (existing) {
     RETURN_IF_ERROR(existing->Revise(take));
-    return quarantines_.Reset(*existing, caller);
+    return quarantines.Reset(*existing, caller);
   }
-  Quarantine fresh = quarantines_.ForReset();
+  Quarantine fresh = quarantines.ForReset();
   ASSIGN_OR_RETURN(std::optional<Lease<Quarantine>> lease,
-                   ledger_.Reserve<Quarantine>(
-                       fresh.id, [&](const LedgerSnapshot& ledger) -> absl::StatusOr<Quarantine> {
-                         RETURN_IF_ERROR(take(ledger, fresh));
+                   ledger.Reserve<Quarantine>(
+                       fresh.id, [&](const LedgerSnapshot& now) -> absl::StatusOr<Quarantine> {
+                         RETURN_IF_ERROR(take(now, fresh));
                          return fresh;
                        }));
-  return quarantines_.Reset(lease.value(), caller);
+  return quarantines.Reset(lease.value(), caller);
 }
 
 }  // namespace gpupart

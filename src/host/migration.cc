@@ -8,7 +8,7 @@
 #include "gpupart/core/reports.h"
 #include "gpupart/guest/domain_use.h"
 #include "gpupart/guest/guest.h"
-#include "gpupart/host/guest_for.h"
+#include "gpupart/host/domains.h"
 #include "gpupart/resources/gpu/identity.h"
 #include "gpupart/resources/slice/slice_kinds.h"
 #include "gpupart/resources/slice/slices.h"
@@ -100,9 +100,9 @@ absl::StatusOr<MigrationTerms> Migrations::ExportTerms(const Allocation& record)
   }
   if (!terms.cold_reason.empty()) return terms;
   const auto& [slice, setup, access] = *SliceOf(record);
-  terms.driver_version = slices_.DriverVersionOf(gpu.address);
+  terms.driver_version = slices.DriverVersionOf(gpu.address);
   terms.source_device = access.mediated ? slice.mdev_uuid : access.vf.value().ToString();
-  ASSIGN_OR_RETURN(terms.vgpu_metadata, slices_.ExportVgpu(gpu.address, slice));
+  ASSIGN_OR_RETURN(terms.vgpu_metadata, slices.ExportVgpu(gpu.address, slice));
   return terms;
 }
 
@@ -112,24 +112,24 @@ absl::StatusOr<Imported> Migrations::ImportAllocation(Import import, const std::
     return Error(Reason::kNotLiveMigratable, import.terms.cold_reason,
                  "; stop the VM and import with cold set");
   }
-  RETURN_IF_ERROR(CheckBoard(*gpus_.Latest()->topology, import.terms.gpu_ids));
+  RETURN_IF_ERROR(CheckBoard(*gpus.Latest()->topology, import.terms.gpu_ids));
   (import.request.slice ? import.request.slice->model : import.request.gpus.model) =
       import.terms.gpu_ids;
-  const bool existed = ledger_.Find(import.id) != nullptr;
-  ASSIGN_OR_RETURN(const Previewed preview, allocations_.Preview(import.id, import.request));
+  const bool existed = ledger.Find(import.id) != nullptr;
+  ASSIGN_OR_RETURN(const Previewed preview, allocations.Preview(import.id, import.request));
   const Allocation& planned = preview.allocation;
-  if (!import.cold) RETURN_IF_ERROR(CheckLive(slices_, planned, import.terms));
+  if (!import.cold) RETURN_IF_ERROR(CheckLive(slices, planned, import.terms));
   if (!import.domain_xml.empty())
-    RETURN_IF_ERROR(CheckImportedDomain(*gpus_.Latest(), planned, import));
+    RETURN_IF_ERROR(CheckImportedDomain(*gpus.Latest(), planned, import));
   if (import.validate_only) return Imported{planned};
 
   ASSIGN_OR_RETURN(const Allocation record,
-                   allocations_.Allocate(import.id, import.request, caller, caller_gone));
+                   allocations.Allocate(import.id, import.request, caller, caller_gone));
   if (import.domain_xml.empty()) return Imported{record};
-  absl::StatusOr<std::string> domain = DomainFor(*gpus_.Latest(), record, import);
+  absl::StatusOr<std::string> domain = DomainFor(*gpus.Latest(), record, import);
   if (domain.ok()) return Imported{record, *std::move(domain)};
   if (!existed)
-    RETURN_IF_ERROR(allocations_.Release(import.id, {.leave_tombstone = false}, caller).status());
+    RETURN_IF_ERROR(allocations.Release(import.id, {.leave_tombstone = false}, caller).status());
   return domain.status();
 }
 

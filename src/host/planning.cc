@@ -8,7 +8,6 @@
 #include <random>
 #include <set>
 
-#include "adoption.h"
 #include "gpupart/allocator/allocator.h"
 #include "gpupart/allocator/pairing.h"
 #include "gpupart/allocator/slice_request.h"
@@ -66,7 +65,7 @@ absl::StatusOr<SliceChoice> Whole(absl::StatusOr<Choice> choice) {
 }
 
 absl::StatusOr<SliceChoice> ChooseNewSlice(const HostStatus& host, const SliceRequest& request) {
-  absl::StatusOr<SliceChoice> chosen = ChooseSlice(host.SliceSupplyNow(), request);
+  absl::StatusOr<SliceChoice> chosen = ChooseSlice(host.SliceSupplyWith(), request);
   if (chosen.ok() && chosen->slice && !chosen->slice->vgpu_type_id.empty())
     chosen->slice->mdev_uuid = RandomUuid();
   if (ReasonOf(chosen.status()) != Reason::kTypeNotOffered) return chosen;
@@ -205,7 +204,12 @@ absl::StatusOr<SliceChoice> ChooseNew(const HostStatus& host, const AllocationRe
       return Error(Reason::kFabricWrongMode,
                    "in vGPU mode a partition is activated with its vGPU; allocate one");
     }
-    return Whole(Choose(host.SupplyFor(Purpose::kFabricOnly), request.gpus, Purpose::kFabricOnly));
+    // The caller manages drivers itself, so only a running VM is in the way.
+    const Supply supply = host.SupplyWith([](UnitStatus& status) {
+      status.foreign_driver.clear();
+      std::erase_if(status.holders, std::not_fn(HoldsThroughVfio));
+    });
+    return Whole(Choose(supply, request.gpus, Purpose::kFabricOnly));
   }
   if (request.slice) return ChooseNewSlice(host, *request.slice);
   const Supply for_tenant = host.SupplyWith([&](UnitStatus& status) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/status/status.h>
 #include <absl/status/statusor.h>
 
 #include <string>
@@ -34,5 +35,8 @@ void TakeUnits(Record& record, const HostStatus& host, const SliceChoice& chosen
 // An allocation as it would be after TakeUnits. Refused if new NICs would not be isolated.
 absl::StatusOr<Allocation> Moved(const Allocation& record, const HostStatus& host,
                                  const SliceChoice& chosen);
+
+// Fills in the extent and the units of an allocation of GPUs that someone else has set up. No I/O.
+absl::Status PlanAdoption(const HostStatus& host, Allocation& record);
 
 }  // namespace gpupart

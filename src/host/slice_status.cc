@@ -42,9 +42,8 @@ void HostStatus::PlaceSlices() {
 
 const SliceCatalog* HostStatus::CatalogOf(size_t unit) const {
   const std::vector<PciAddress>& gpus = topology().units()[unit].gpus;
-  const auto seen =
-      gpus.size() == 1 ? observed_.slices->find(gpus.front()) : observed_.slices->end();
-  return seen == observed_.slices->end() ? nullptr : &seen->second.value->catalog;
+  if (gpus.size() != 1 || !observed_.slices->contains(gpus.front())) return nullptr;
+  return &observed_.slices->at(gpus.front()).value->catalog;
 }
 
 bool HostStatus::IsBlocked(size_t unit) const {
@@ -56,7 +55,7 @@ bool HostStatus::IsBlocked(size_t unit) const {
   });
 }
 
-SliceSupply HostStatus::SliceSupplyWith(const std::function<void(UnitStatus&)>& relax) const {
+SliceSupply HostStatus::SliceSupplyWith(const Relax& relax) const {
   SliceSupply supply{.whole = SupplyWith(relax), .policy = options().sharing};
   const Supply beside_slices = SupplyWith([&](UnitStatus& status) {
     // Whoever holds a GPU that has slices is most likely using one.

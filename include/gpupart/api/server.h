@@ -10,10 +10,21 @@
 #include <string>
 #include <vector>
 
-#include "gpupart/api/services.h"
 #include "gpupart/base/clock.h"
+#include "gpupart/core/ledger.h"
+#include "gpupart/core/reconciler.h"
+#include "gpupart/core/step_runner.h"
 #include "gpupart/guest/guest.h"
+#include "gpupart/host/allocations.h"
+#include "gpupart/host/checks.h"
+#include "gpupart/host/domains.h"
+#include "gpupart/host/health.h"
+#include "gpupart/host/maintenance.h"
+#include "gpupart/host/migration.h"
+#include "gpupart/host/observer.h"
+#include "gpupart/resources/access/containers.h"
 #include "gpupart/resources/gpu/identity.h"
+#include "gpupart/store/store.h"
 
 namespace gpupart {
 
@@ -67,24 +78,33 @@ struct ServerOptions {
 // HOST:PORT from that, or from a bare port, which means loopback. Empty stays empty.
 absl::StatusOr<std::string> ParseHttpAddress(absl::string_view text);
 
+// What the API's calls are passed on to.
+struct Services {
+  Allocations& allocations;
+  Maintenance& maintenance;
+  Domains& domains;
+  Migrations& migrations;
+  Checks& checks;
+  Health& health;
+  const Containers& containers;
+  const Observer& observer;
+  const Reconciler& reconciler;
+  StepRunner& steps;
+  Ledger& ledger;
+  Store& store;
+};
+
 // HostService over gRPC, with reflection and the health service, and the metrics over HTTP.
 class ApiServer {
  public:
   static absl::StatusOr<std::unique_ptr<ApiServer>> Start(const Services& services,
                                                           const ServerOptions& options);
-  ApiServer(const ApiServer&) = delete;
-  ApiServer& operator=(const ApiServer&) = delete;
+
   // Waits for every call under way.
-  ~ApiServer();
+  virtual ~ApiServer() = default;
 
   // Refuses new calls, removes the sockets, and waits until `deadline` for the calls under way.
-  void Drain(Instant deadline);
-
- private:
-  struct Parts;
-  explicit ApiServer(std::unique_ptr<Parts> parts);
-
-  std::unique_ptr<Parts> parts_;
+  virtual void Drain(Instant deadline) = 0;
 };
 
 }  // namespace gpupart

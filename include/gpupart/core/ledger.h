@@ -56,6 +56,10 @@ struct Change {
   std::vector<Row> rows;
   std::optional<Tombstone> tombstone;
   std::vector<Event> events;
+
+  // Adds a new quarantine, and the event that announces it.
+  Quarantine& AddQuarantine(const std::string& boot_id, std::vector<UnitRecord> units,
+                            const Condition& cause);
 };
 
 class Ledger;

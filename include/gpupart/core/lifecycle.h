@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "gpupart/base/pci_address.h"
+#include "gpupart/base/status.h"
 #include "gpupart/core/ledger.h"
 #include "gpupart/core/records.h"
 #include "gpupart/core/recovery.h"
@@ -19,6 +20,45 @@
 
 namespace gpupart {
 
+// What Lifecycle and Quarantines both work with.
+class RecordKeeper {
+ public:
+  RecordKeeper(const Registry& registry, StepRunner& runner, WarmPool& warm_pool, Ledger& ledger,
+               std::string boot_id)
+      : registry_(registry),
+        runner_(runner),
+        warm_pool_(warm_pool),
+        ledger_(ledger),
+        boot_id_(std::move(boot_id)) {}
+
+ protected:
+  StepTest OutlastsReboot() const {
+    return
+        [this](const std::string& name) { return registry_.Find(name)->traits().outlasts_reboot; };
+  }
+
+  // Inspects the record, commits the steps that it needs with the event that `intent` makes, and
+  // applies them.
+  template <typename T>
+  absl::Status HandOver(Lease<T>& lease, Occasion occasion, const std::function<Event()>& intent) {
+    Work work(lease.record(), occasion);
+    warm_pool_.Take(work);
+    RETURN_IF_ERROR(runner_.Inspect(work));
+    const T unplanned = lease.record();
+    runner_.Plan(work);
+    const absl::Status committed = lease.Commit({.events = {intent()}});
+    if (committed.ok()) return runner_.Apply(work);
+    lease.record() = unplanned;
+    return committed;
+  }
+
+  const Registry& registry_;
+  StepRunner& runner_;
+  WarmPool& warm_pool_;
+  Ledger& ledger_;
+  const std::string boot_id_;
+};
+
 // Points an allocation that has no steps at the units that it is to have, through Lease::Revise, or
 // says why it cannot have any now.
 using Placer = std::function<absl::Status(Lease<Allocation>&)>;
@@ -26,13 +66,13 @@ using Placer = std::function<absl::Status(Lease<Allocation>&)>;
 // Takes allocations through their life, by doing what NextAction says. Each move commits its intent
 // before it touches hardware. `caller` is who asked, and empty when the daemon acts by itself.
 // Thread-safe; each call runs to its end.
-class Lifecycle {
+class Lifecycle : RecordKeeper {
  public:
   // Describes an allocation for the message of an event.
   using Summarizer = std::function<std::string(const Allocation&)>;
 
-  Lifecycle(const Registry& registry, StepRunner& runner, WarmPool& warm_pool, Ledger& ledger,
-            std::string boot_id, Summarizer summarize);
+  Lifecycle(const RecordKeeper& keeper, Summarizer summarize)
+      : RecordKeeper(keeper), summarize_(std::move(summarize)) {}
 
   // Corrects the stored allocations for a reboot or a crash. Touches no hardware.
   void Resume();
@@ -90,11 +130,6 @@ class Lifecycle {
   std::vector<WarmUnit> Rewarm(Allocation& allocation, const std::vector<size_t>& units);
   void Forget(UnitRecord& unit) const;
 
-  const Registry& registry_;
-  StepRunner& runner_;
-  WarmPool& warm_pool_;
-  Ledger& ledger_;
-  const std::string boot_id_;
   const Summarizer summarize_;
 };
 

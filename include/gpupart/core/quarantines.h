@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "gpupart/core/ledger.h"
+#include "gpupart/core/lifecycle.h"
 #include "gpupart/core/records.h"
 #include "gpupart/core/resource.h"
 #include "gpupart/core/step_runner.h"
@@ -19,15 +20,9 @@ namespace gpupart {
 
 // Ends quarantines. Every way out leads through the gate. `caller` is as for Lifecycle.
 // Thread-safe.
-class Quarantines {
+class Quarantines : RecordKeeper {
  public:
-  Quarantines(const Registry& registry, StepRunner& runner, WarmPool& warm_pool, Ledger& ledger,
-              std::string boot_id)
-      : registry_(registry),
-        runner_(runner),
-        warm_pool_(warm_pool),
-        ledger_(ledger),
-        boot_id_(std::move(boot_id)) {}
+  explicit Quarantines(const RecordKeeper& keeper) : RecordKeeper(keeper) {}
 
   // Corrects the stored quarantines for a reboot. Touches no hardware.
   void Resume();
@@ -57,14 +52,7 @@ class Quarantines {
   absl::Status Undo(Quarantine& quarantine, Occasion occasion);
   absl::Status UndoOrExplain(Lease<Quarantine>& lease);
   absl::Status UndoAfterReset(Quarantine& quarantine);
-  absl::Status HandOver(Lease<Quarantine>& lease, Occasion occasion, const std::string& caller);
   absl::Status PassGate(Quarantine& quarantine, Occasion occasion) const;
-
-  const Registry& registry_;
-  StepRunner& runner_;
-  WarmPool& warm_pool_;
-  Ledger& ledger_;
-  const std::string boot_id_;
 };
 
 }  // namespace gpupart

@@ -56,7 +56,8 @@ class Reconciler {
   };
 
   void CollectAttempts(const LedgerSnapshot& ledger);
-  void Start(const std::string& id, std::function<absl::Status()> work);
+  template <typename T>
+  void Start(const std::string& id, std::function<absl::Status(Lease<T>&)> work);
   absl::Status WorkOn(Lease<Allocation>& lease);
 
   Ledger& ledger_;

@@ -46,6 +46,7 @@ bool IsHardwareFault(const absl::Status& error);
 
 absl::Status AllocationNotFound(const std::string& id);
 absl::Status BeingReleased(const std::string& id);
+absl::Status NotReadyYet(const std::string& id, const Condition* cause = nullptr);
 absl::Status ReboundBeforeReset(const PciAddress& function);
 
 // Its GPUs, or if it has none its other functions.

@@ -40,7 +40,7 @@ class WarmPool {
   // Whether Review would find a unit that is not clean. Does not block.
   bool HasTouchedUnits() const;
 
-  // What lies outside the core's view of a warm unit.
+  // What the core cannot tell about a warm unit by itself.
   struct Standing {
     bool present = false;
     bool claimed = false;

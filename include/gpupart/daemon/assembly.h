@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "gpupart/api/services.h"
+#include "gpupart/api/server.h"
 #include "gpupart/core/ledger.h"
 #include "gpupart/core/lifecycle.h"
 #include "gpupart/core/pollers.h"
@@ -81,7 +81,6 @@ struct Assembly {
 
   // Starts all that runs in the background, and waits a little for the first observations.
   void StartWatching();
-  Services services();
 
   const Settings& settings;
   Foundation foundation;
@@ -114,8 +113,9 @@ struct Assembly {
 
   StepRunner runner{registry};
   WarmPool warm_pool{registry, runner, ledger, options.warm_pool};
-  Lifecycle lifecycle{registry, runner, warm_pool, ledger, bus.boot_id(), Summary};
-  Quarantines quarantines{registry, runner, warm_pool, ledger, bus.boot_id()};
+  const RecordKeeper keeper{registry, runner, warm_pool, ledger, bus.boot_id()};
+  Lifecycle lifecycle{keeper, Summary};
+  Quarantines quarantines{keeper};
 
   GpuWatch gpu_watch{bus, gpus, slices, options.monitor_interval, settings.hardware.nvidia.limit};
   Observer observer{bus, gpus, gpu_watch, holders, slices, fabric, pkeys, ledger, options};
@@ -133,7 +133,6 @@ struct Assembly {
 
   FabricWatch fabric_watch{fabric, observer, store, foundation.foreign_partitions};
   DomainWatch domain_watch{domain_index, ledger, store, allocations};
-  ForeignUseWatch foreign_use{store};
   Reconciler reconciler{
       ledger,
       lifecycle,
@@ -143,6 +142,8 @@ struct Assembly {
         std::bind_front(&DomainWatch::ReleaseIfOutlived, &domain_watch)},
        {std::bind_front(&Ttls::IsDue, &ttls), std::bind_front(&Ttls::Settle, &ttls)}},
       {options.monitor_interval, options.ready_wait}};
+  const Services services{allocations, maintenance, domains,    migrations, checks, health,
+                          containers,  observer,    reconciler, runner,     ledger, store};
   Pollers pollers{options.monitor_interval};
 };
 

@@ -3,15 +3,18 @@
 #include <absl/status/status.h>
 #include <absl/status/statusor.h>
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "gpupart/allocator/slices.h"
 #include "gpupart/base/clock.h"
+#include "gpupart/base/mutex.h"
 #include "gpupart/base/pci_address.h"
 #include "gpupart/core/ledger.h"
 #include "gpupart/core/lifecycle.h"
@@ -19,11 +22,10 @@
 #include "gpupart/host/domains.h"
 #include "gpupart/host/health.h"
 #include "gpupart/host/host_status.h"
-#include "gpupart/host/observation.h"
 #include "gpupart/host/observer.h"
-#include "gpupart/host/pending_calls.h"
 #include "gpupart/host/terms.h"
 #include "gpupart/host/warm_watch.h"
+#include "gpupart/resources/access/containers.h"
 #include "gpupart/store/store.h"
 
 namespace gpupart {
@@ -33,6 +35,10 @@ struct Previewed {
   // What it was planned on.
   std::shared_ptr<const HostStatus> host;
 };
+
+// How well `planned` suits the host that it was planned on; see allocator/fit.h. An allocation that
+// the host has already scores 1, since repeating it takes nothing more.
+double FitScore(const HostStatus& before, const Allocation& planned);
 
 struct Released {
   // False if there was nothing to release.
@@ -82,9 +88,8 @@ class Allocations {
   absl::StatusOr<Released> Release(Lease<Allocation>& lease, const ReleaseOptions& options,
                                    const std::string& caller);
   // The first thing that Release does: fails each Allocate of the id that has reserved nothing yet.
-  void CancelPending(const std::string& id, bool has_generation) {
-    pending_calls_.Cancel(id, has_generation);
-  }
+  // Where both calls have a generation, those decide instead.
+  void CancelPending(const std::string& id, bool has_generation);
 
   // Prepares an allocation afresh on `gpus`, or if that is empty on the GPUs that now stand for its
   // own. One that is ready, has no condition and is on those GPUs is left alone.
@@ -96,6 +101,15 @@ class Allocations {
  private:
   using Chooser = std::function<absl::StatusOr<SliceChoice>(const HostStatus&, const Allocation&)>;
 
+  // An Allocate that is inside the daemon. Until it reserves something, the ledger does not show
+  // it.
+  struct PendingCall {
+    std::string id;
+    bool has_generation = false;
+    std::atomic<bool> cancelled = false;
+  };
+
+  bool IsPending(const std::string& id);
   absl::Status RefuseIfStale(const std::string& id, const AllocationRequest& request);
   absl::Status Await(const Allocation& existing, Instant deadline, bool caller_gone);
   Observation ObserveFor(const AllocationRequest& request);
@@ -109,7 +123,19 @@ class Allocations {
   WarmWatch& warm_watch_;
   Domains& domains_;
   const Milliseconds ready_wait_;
-  PendingCalls pending_calls_;
+  Mutex mutex_;
+  std::set<PendingCall*> pending_ ABSL_GUARDED_BY(mutex_);
 };
+
+struct ContainerStart {
+  uint32_t pid = 0;
+  // What its CDI spec was made for, where the spec says.
+  std::optional<int64_t> created_unix_ms;
+  std::string mig_uuid;
+};
+
+// Stores the control group of the process with the allocation, which must be ready.
+absl::Status TrackContainer(Ledger& ledger, const Containers& containers, const std::string& id,
+                            const ContainerStart& start);
 
 }  // namespace gpupart

@@ -10,8 +10,10 @@
 
 #include "gpupart/core/ledger.h"
 #include "gpupart/core/records.h"
+#include "gpupart/guest/guest.h"
 #include "gpupart/host/domain_index.h"
 #include "gpupart/resources/gpu/gpus.h"
+#include "gpupart/resources/gpu/identity.h"
 #include "gpupart/store/store.h"
 
 namespace gpupart {
@@ -32,11 +34,7 @@ struct Detached {
 
 // Gives allocations to libvirt domains and takes them back. Each call is safe to repeat, and after
 // kLibvirtUnavailable or a crash a repeat finishes the work. Thread-safe.
-class Domains {
- public:
-  Domains(DomainIndex& index, Ledger& ledger, Store& store, const Gpus& gpus)
-      : index_(index), ledger_(ledger), store_(store), gpus_(gpus) {}
-
+struct Domains {
   // `domain` is a name or a UUID. If libvirt refuses any part, the rest is taken back.
   absl::StatusOr<Attached> Attach(const std::string& id, const std::string& domain,
                                   bool release_on_undefine, const std::string& caller);
@@ -55,14 +53,22 @@ class Domains {
 
   // As last observed.
   std::optional<DomainStatus> DomainOf(const Allocation& allocation) const {
-    return index_.Latest()->DomainOf(allocation);
+    return index.Latest()->DomainOf(allocation);
   }
 
- private:
-  DomainIndex& index_;
-  Ledger& ledger_;
-  Store& store_;
-  const Gpus& gpus_;
+  DomainIndex& index;
+  Ledger& ledger;
+  Store& store;
+  const Gpus& gpus;
 };
+
+// Fails unless a VM can take the allocation's devices now.
+absl::Status RefuseUnlessUsable(const Allocation& record);
+
+// The allocation as the guest module takes it, without a driver version or packages. It refers to
+// the topology of `parts`, which must outlive it. An allocation that is ending or no longer fits
+// the host is refused, since its addresses may now be another tenant's, and so is a slice that is
+// not ready.
+absl::StatusOr<Guest> GuestFor(const Allocation& record, const Parts& parts);
 
 }  // namespace gpupart

@@ -15,7 +15,7 @@
 #include "gpupart/base/pci_address.h"
 #include "gpupart/core/ledger.h"
 #include "gpupart/core/records.h"
-#include "gpupart/host/health_observation.h"
+#include "gpupart/host/host_status.h"
 #include "gpupart/host/observer.h"
 #include "gpupart/resources/pci/pci_bus.h"
 #include "gpupart/store/event.h"

@@ -8,16 +8,9 @@
 
 namespace gpupart {
 
-// Announces each unit that someone else has set up, once. For one thread.
-class ForeignUseWatch {
- public:
-  explicit ForeignUseWatch(Store& store) : store_(store) {}
-  void Report(const HostStatus& host);
-
- private:
-  Store& store_;
-  std::set<PciAddress> foreign_units_;
-};
+// Announces each unit that someone else has set up, other than those `known`. Returns them all.
+std::set<PciAddress> ReportForeignUse(const HostStatus& host, Store& store,
+                                      const std::set<PciAddress>& known);
 
 // The NICs that no record has and no VM can have.
 std::set<PciAddress> IdleNics(const HostStatus& host);

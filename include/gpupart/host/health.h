@@ -18,7 +18,7 @@
 #include "gpupart/core/records.h"
 #include "gpupart/core/resource.h"
 #include "gpupart/host/findings.h"
-#include "gpupart/host/health_observation.h"
+#include "gpupart/host/host_status.h"
 #include "gpupart/host/observer.h"
 #include "gpupart/resources/gpu/gpus.h"
 #include "gpupart/resources/gpu/health_options.h"

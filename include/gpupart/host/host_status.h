@@ -1,10 +1,13 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "gpupart/allocator/allocator.h"
@@ -13,14 +16,54 @@
 #include "gpupart/base/pci_address.h"
 #include "gpupart/core/ledger.h"
 #include "gpupart/core/records.h"
-#include "gpupart/host/observation.h"
 #include "gpupart/host/options.h"
+#include "gpupart/resources/gpu/health_options.h"
+#include "gpupart/resources/gpu/identity.h"
 #include "gpupart/resources/kernel/kernel.h"
+#include "gpupart/resources/nvswitch/fabric.h"
+#include "gpupart/resources/pkey/pkeys.h"
+#include "gpupart/resources/slice/slices.h"
+#include "gpupart/resources/vfio/holders.h"
 #include "gpupart/topology/partition.h"
 #include "gpupart/topology/slice.h"
 #include "gpupart/topology/topology.h"
 
 namespace gpupart {
+
+// By source and code, such as "xid" and "79".
+using ErrorCounts = std::map<std::pair<std::string, std::string>, uint64_t>;
+
+// Something that is wrong with a device.
+struct Concern {
+  HealthAction action = HealthAction::kNone;
+  // Names the device.
+  std::string message;
+
+  friend bool operator==(const Concern&, const Concern&) = default;
+};
+
+// What the health watch knows beyond the ledger's quarantines. Maps are by physical function.
+struct HealthObservation {
+  // Why the kernel's log cannot be read; empty if it can.
+  std::string log_problem;
+  std::map<PciAddress, ErrorCounts> errors;
+  std::map<PciAddress, Concern> concerns;
+  // By a function of each unit: a fault whose quarantine the disk has not taken yet.
+  std::map<PciAddress, std::string> unrecorded;
+};
+
+// The hardware as it was last observed.
+struct Observation : Parts {
+  Observed<FabricObservation> fabric;
+  SubnetManagerObservation subnet_manager;
+  // Of the functions of every unit.
+  Observed<std::map<PciAddress, std::string>> drivers;
+  std::shared_ptr<const HolderObservation> holders;
+  std::shared_ptr<const SliceObservations> slices;
+  std::shared_ptr<const HealthObservation> health;
+  // The GPUs whose driver is not answering about them.
+  std::set<PciAddress> silent_gpus;
+};
 
 // An allocation's hold on a unit.
 struct Claim {
@@ -89,7 +132,7 @@ struct PartitionStatus {
 // An observation and the ledger laid over each other. No I/O.
 class HostStatus {
  public:
-  // `observed` must have been taken before `ledger`. `options` must outlive the host.
+  // `observed` must have been taken before `ledger`. `options` must outlive this.
   HostStatus(Observation observed, LedgerSnapshot ledger, const HostOptions& options);
 
   const Observation& observed() const { return observed_; }
@@ -105,16 +148,12 @@ class HostStatus {
 
   // What stands in the way of a new passthrough allocation.
   std::optional<Obstacle> ObstacleOf(size_t unit) const;
-  Supply SupplyFor(Purpose purpose) const;
   // `relax` may first strike out of each unit's status whatever is not to count.
-  Supply SupplyWith(const std::function<void(UnitStatus&)>& relax) const;
-
+  using Relax = std::function<void(UnitStatus&)>;
+  Supply SupplyWith(const Relax& relax = [](UnitStatus&) {}) const;
   // The same for a slice.
-  SliceSupply SliceSupplyWith(const std::function<void(UnitStatus&)>& relax) const;
-  SliceSupply SliceSupplyNow() const {
-    return SliceSupplyWith([](UnitStatus&) {});
-  }
-  // Null if the unit is not one GPU, or that has not been surveyed.
+  SliceSupply SliceSupplyWith(const Relax& relax = [](UnitStatus&) {}) const;
+  // Null if the unit is not one GPU, or its slices have not been observed.
   const SliceCatalog* CatalogOf(size_t unit) const;
   // Whether the unit can be handed out neither whole nor in slices.
   bool IsBlocked(size_t unit) const;

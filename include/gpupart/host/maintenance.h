@@ -19,16 +19,7 @@ namespace gpupart {
 
 // What an operator does to devices rather than to allocations. `caller` is who asked, for the log.
 // Thread-safe.
-class Maintenance {
- public:
-  Maintenance(Ledger& ledger, Quarantines& quarantines, Observer& observer, PciBus& bus,
-              Slices& slices)
-      : ledger_(ledger),
-        quarantines_(quarantines),
-        observer_(observer),
-        bus_(bus),
-        slices_(slices) {}
-
+struct Maintenance {
   // Cordons the slot of a GPU or NIC, or without an address the host. Allocations are not touched.
   absl::Status SetCordon(std::optional<PciAddress> gpu, const std::string& reason,
                          const std::string& caller);
@@ -39,14 +30,11 @@ class Maintenance {
   // works the unit is free, and otherwise it is quarantined. Returns how each function was reset.
   absl::StatusOr<UnitRecord> ResetDevice(const PciAddress& address, const std::string& caller);
 
- private:
-  absl::Status RefuseIfStuck(const Unit& unit) const;
-
-  Ledger& ledger_;
-  Quarantines& quarantines_;
-  Observer& observer_;
-  PciBus& bus_;
-  Slices& slices_;
+  Ledger& ledger;
+  Quarantines& quarantines;
+  Observer& observer;
+  PciBus& bus;
+  Slices& slices;
 };
 
 }  // namespace gpupart

@@ -43,11 +43,7 @@ struct Imported {
 
 // Moves an allocation between hosts. The daemons never talk to each other: the caller carries the
 // plan from one to the other, and libvirt moves the VM.
-class Migrations {
- public:
-  Migrations(Allocations& allocations, const Ledger& ledger, const Gpus& gpus, SliceDriver& slices)
-      : allocations_(allocations), ledger_(ledger), gpus_(gpus), slices_(slices) {}
-
+struct Migrations {
   // Changes nothing. A degraded allocation can be exported too, for a cold move off a broken host.
   absl::StatusOr<MigrationTerms> ExportTerms(const Allocation& record);
   // Checks the terms, then allocates as Allocate does. If the domain cannot be rewritten, an
@@ -55,11 +51,10 @@ class Migrations {
   absl::StatusOr<Imported> ImportAllocation(Import import, const std::string& caller,
                                             const std::function<bool()>& caller_gone);
 
- private:
-  Allocations& allocations_;
-  const Ledger& ledger_;
-  const Gpus& gpus_;
-  SliceDriver& slices_;
+  Allocations& allocations;
+  const Ledger& ledger;
+  const Gpus& gpus;
+  SliceDriver& slices;
 };
 
 }  // namespace gpupart

@@ -1,5 +1,3 @@
-#include "exposition.h"
-
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/strip.h>
@@ -12,6 +10,7 @@
 #include "gpupart/base/host_port.h"
 #include "gpupart/base/log.h"
 #include "gpupart/base/text.h"
+#include "metrics.h"
 
 namespace gpupart {
 namespace {

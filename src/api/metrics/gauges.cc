@@ -1,5 +1,3 @@
-#include "gauges.h"
-
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/strip.h>
@@ -13,6 +11,7 @@
 #include "gpupart/base/install_paths.h"
 #include "gpupart/base/text.h"
 #include "gpupart/host/host_status.h"
+#include "metrics.h"
 
 namespace gpupart {
 namespace {

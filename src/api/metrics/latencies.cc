@@ -1,15 +1,20 @@
-#include "latencies.h"
-
 #include <absl/strings/strip.h>
 #include <grpcpp/server_builder.h>
 #include <grpcpp/support/server_interceptor.h>
+#include <prometheus/collectable.h>
+#include <prometheus/counter.h>
+#include <prometheus/family.h>
+#include <prometheus/histogram.h>
 
 #include <algorithm>
 #include <chrono>
 #include <iterator>
+#include <vector>
 
 #include "gpupart/base/clock.h"
+#include "gpupart/core/step_runner.h"
 #include "gpupart/v1/host_service.pb.h"
+#include "metrics.h"
 
 namespace gpupart {
 namespace {
@@ -34,10 +39,38 @@ bool IsValidateOnly(absl::string_view method, const void* request) {
          static_cast<const v1::ImportAllocationRequest*>(request)->validate_only();
 }
 
-}  // namespace
+// Thread-safe.
+struct Latencies final : prometheus::Collectable {
+  explicit Latencies(StepRunner& runner) : steps(runner) {
+    steps.TimeSteps([this](const StepTime& time) {
+      const prometheus::Labels labels = {{"step", time.step},
+                                         {"direction", time.undo ? "undo" : "apply"}};
+      step_seconds.Add(labels, Buckets()).Observe(Seconds(time.took));
+      step_failures.Add(labels).Increment(time.ok ? 0 : 1);
+    });
+  }
+  ~Latencies() override { steps.TimeSteps({}); }
+
+  std::vector<prometheus::MetricFamily> Collect() const override {
+    std::vector<prometheus::MetricFamily> families;
+    for (auto part : {calls.Collect(), call_seconds.Collect(), step_failures.Collect(),
+                      step_seconds.Collect()}) {
+      std::ranges::move(part, std::back_inserter(families));
+    }
+    return families;
+  }
+
+  using Counters = prometheus::Family<prometheus::Counter>;
+  using Histograms = prometheus::Family<prometheus::Histogram>;
+  StepRunner& steps;
+  Counters calls{"gpupart_rpcs_total", "Calls that have ended, by status code.", {}};
+  Histograms call_seconds{"gpupart_rpc_duration_seconds", "How long calls took.", {}};
+  Counters step_failures{"gpupart_step_failures_total", "Steps that failed.", {}};
+  Histograms step_seconds{"gpupart_step_duration_seconds", "How long steps took on one unit.", {}};
+};
 
 // Lives as long as one call.
-class Latencies::CallTimer final : public grpc::experimental::Interceptor {
+class CallTimer final : public grpc::experimental::Interceptor {
  public:
   CallTimer(Latencies& latencies, absl::string_view method, bool streams)
       : latencies_(latencies), method_(method), streams_(streams) {}
@@ -58,10 +91,10 @@ class Latencies::CallTimer final : public grpc::experimental::Interceptor {
                                  {"validate_only", validate_only_ ? "true" : "false"}};
     // How long a stream lasts is up to its reader.
     if (!streams_) {
-      latencies_.call_seconds_.Add(labels, Buckets()).Observe(Seconds(Clock::now() - start_));
+      latencies_.call_seconds.Add(labels, Buckets()).Observe(Seconds(Clock::now() - start_));
     }
     labels["code"] = absl::StatusCodeToString(code);
-    latencies_.calls_.Add(labels).Increment();
+    latencies_.calls.Add(labels).Increment();
   }
 
   Latencies& latencies_;
@@ -71,7 +104,7 @@ class Latencies::CallTimer final : public grpc::experimental::Interceptor {
   bool validate_only_ = false;
 };
 
-class Latencies::CallTimers final : public grpc::experimental::ServerInterceptorFactoryInterface {
+class CallTimers final : public grpc::experimental::ServerInterceptorFactoryInterface {
  public:
   explicit CallTimers(Latencies& latencies) : latencies_(latencies) {}
 
@@ -91,34 +124,15 @@ class Latencies::CallTimers final : public grpc::experimental::ServerInterceptor
   const std::string prefix_ = "/" + service_.full_name() + "/";
 };
 
-Latencies::Latencies(StepRunner& steps, grpc::ServerBuilder& builder)
-    : steps_(steps),
-      calls_("gpupart_rpcs_total", "Calls that have ended, by status code.", {}),
-      call_seconds_("gpupart_rpc_duration_seconds", "How long calls took.", {}),
-      step_failures_("gpupart_step_failures_total", "Steps that failed.", {}),
-      step_seconds_("gpupart_step_duration_seconds", "How long steps took on one unit.", {}) {
+}  // namespace
+
+std::shared_ptr<prometheus::Collectable> MakeLatencies(StepRunner& steps,
+                                                       grpc::ServerBuilder& builder) {
+  auto latencies = std::make_shared<Latencies>(steps);
   std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> factories;
-  factories.push_back(std::make_unique<CallTimers>(*this));
+  factories.push_back(std::make_unique<CallTimers>(*latencies));
   builder.experimental().SetInterceptorCreators(std::move(factories));
-  steps_.TimeSteps([this](const StepTime& time) { NoteStep(time); });
-}
-
-Latencies::~Latencies() { steps_.TimeSteps({}); }
-
-void Latencies::NoteStep(const StepTime& time) {
-  const prometheus::Labels labels = {{"step", time.step},
-                                     {"direction", time.undo ? "undo" : "apply"}};
-  step_seconds_.Add(labels, Buckets()).Observe(Seconds(time.took));
-  step_failures_.Add(labels).Increment(time.ok ? 0 : 1);
-}
-
-std::vector<prometheus::MetricFamily> Latencies::Collect() const {
-  std::vector<prometheus::MetricFamily> families;
-  for (auto part : {calls_.Collect(), call_seconds_.Collect(), step_failures_.Collect(),
-                    step_seconds_.Collect()}) {
-    std::ranges::move(part, std::back_inserter(families));
-  }
-  return families;
+  return latencies;
 }
 
 }  // namespace gpupart

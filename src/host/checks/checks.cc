@@ -7,20 +7,18 @@
 #include <iterator>
 #include <map>
 
-#include "gpudirect_check.h"
 #include "gpupart/allocator/allocator.h"
 #include "gpupart/base/files.h"
 #include "gpupart/base/pci_address.h"
 #include "gpupart/base/text.h"
 #include "gpupart/core/records.h"
-#include "gpupart/host/device_health.h"
+#include "gpupart/host/faults.h"
 #include "gpupart/host/host_status.h"
 #include "gpupart/host/terms.h"
 #include "gpupart/resources/gpu/identity.h"
 #include "gpupart/resources/nvswitch/fabric.h"
 #include "gpupart/topology/device.h"
 #include "gpupart/topology/topology.h"
-#include "network_checks.h"
 
 namespace gpupart {
 namespace {
@@ -55,7 +53,7 @@ HostCheck CheckGpus(const Topology& topology) {
 
 HostCheck CheckIommu(const Topology& topology) {
   const std::vector<PciAddress> gpus = topology.AddressesOf(DeviceKind::kGpu);
-  if (!topology.groups().empty() && std::all_of(gpus.begin(), gpus.end(), [&](const auto& gpu) {
+  if (!topology.groups().empty() && std::ranges::all_of(gpus, [&](const auto& gpu) {
         return topology.At(gpu).iommu_group.has_value();
       })) {
     return Pass("the IOMMU is on, with " + Count(topology.groups().size(), "group"));
@@ -89,8 +87,9 @@ HostCheck CheckAssignable(const HostStatus& host) {
 
 HostCheck CheckReserved(const Topology& topology, const HostPolicy& policy) {
   std::vector<PciAddress> unknown;
-  std::copy_if(policy.reserved.begin(), policy.reserved.end(), std::back_inserter(unknown),
-               [&](const PciAddress& address) { return topology.Find(address) == nullptr; });
+  std::ranges::copy_if(
+      policy.reserved, std::back_inserter(unknown),
+      [&](const PciAddress& address) { return topology.Find(address) == nullptr; });
   if (unknown.empty()) return Pass(Count(policy.reserved.size(), "device") + " reserved");
   return Warn("the config reserves " + JoinAddresses(unknown) + ", which this host does not have",
               "correct \"reserved\" in the config; addresses can change when hardware does");
@@ -187,17 +186,17 @@ auto AdderTo(std::vector<HostCheck>& checks) {
 }  // namespace
 
 std::vector<HostCheck> Checks::OfSetup() {
-  bus_.MarkStale(GpuDirectFunctions(*bus_.topology()));
-  observer_.ObserveAll();
-  observer_.ObserveSlices();
-  const HostStatus host = observer_.Status();
+  bus.MarkStale(GpuDirectFunctions(*bus.topology()));
+  observer.ObserveAll();
+  observer.ObserveSlices();
+  const HostStatus host = observer.Status();
   const Topology& topology = host.topology();
   std::vector<HostCheck> checks;
   const auto add = AdderTo(checks);
   add("gpus", CheckGpus(topology));
   add("iommu", CheckIommu(topology));
-  add("vfio_driver", vfio_.CheckDriver());
-  add("vfio_safety", vfio_.CheckSafety());
+  add("vfio_driver", vfio.CheckDriver());
+  add("vfio_safety", vfio.CheckSafety());
   add("assignable", CheckAssignable(host));
   add("reserved", CheckReserved(topology, host.options().policy));
   add("fabric_manager", CheckFabricManager(host));
@@ -215,8 +214,8 @@ std::vector<HostCheck> Checks::OfSetup() {
 std::vector<HostCheck> Checks::All() {
   const FailedLooks looks;
   std::vector<HostCheck> checks = OfSetup();
-  health_.CatchUp();
-  const HostStatus host = observer_.Status();
+  health.CatchUp();
+  const HostStatus host = observer.Status();
   const auto add = AdderTo(checks);
   add("foreign", CheckObstacles(host, Obstacle::kForeign, "nobody else has set up a device",
                                 "run \"gpupartctl adopt ID --device ADDRESS\" for each VM"));
@@ -224,12 +223,10 @@ std::vector<HostCheck> Checks::All() {
                                    "remove the cause, then run \"gpupartctl reset ADDRESS\""));
   add("health", CheckHealth(host));
   add("allocations", CheckAllocations(host));
-  for (HostCheck& check : CheckGpuDirect(host, host.options().direct_translation)) {
-    checks.push_back(std::move(check));
-  }
-  for (HostCheck& check : CheckNetworks(pkeys_, host)) checks.push_back(std::move(check));
+  std::ranges::move(CheckGpuDirect(host), std::back_inserter(checks));
+  std::ranges::move(CheckNetworks(pkeys, host), std::back_inserter(checks));
   add("direct_links", CheckDirectLinks(host));
-  absl::Status working = store_.TryWrite();
+  absl::Status working = store.TryWrite();
   working.Update(looks.status());
   add("daemon",
       working.ok() ? Pass("it can store its state and look at the host") : FailWith(working));

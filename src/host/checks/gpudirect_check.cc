@@ -1,5 +1,3 @@
-#include "gpudirect_check.h"
-
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
@@ -7,6 +5,7 @@
 
 #include "gpupart/allocator/allocator.h"
 #include "gpupart/allocator/pairing.h"
+#include "gpupart/host/checks.h"
 #include "gpupart/host/neighbours.h"
 #include "gpupart/topology/device.h"
 
@@ -129,10 +128,10 @@ std::vector<PciAddress> GpuDirectFunctions(const Topology& topology) {
   return functions;
 }
 
-std::vector<HostCheck> CheckGpuDirect(const HostStatus& host, bool direct_translation) {
+std::vector<HostCheck> CheckGpuDirect(const HostStatus& host) {
   std::vector<HostCheck> checks;
   for (const NicPair& pair : PairsToCheck(host)) {
-    checks.push_back(CheckPair(host.topology(), pair, direct_translation));
+    checks.push_back(CheckPair(host.topology(), pair, host.options().direct_translation));
   }
   return checks;
 }

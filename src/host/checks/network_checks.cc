@@ -1,5 +1,3 @@
-#include "network_checks.h"
-
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
@@ -9,6 +7,7 @@
 #include "gpupart/base/text.h"
 #include "gpupart/core/ledger.h"
 #include "gpupart/core/records.h"
+#include "gpupart/host/checks.h"
 #include "gpupart/resources/nic/nics.h"
 #include "gpupart/resources/pkey/subnet_manager.h"
 #include "gpupart/topology/network.h"

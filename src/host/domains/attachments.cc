@@ -13,12 +13,10 @@
 #include "gpupart/host/domain_index.h"
 #include "gpupart/host/domains.h"
 #include "gpupart/host/events.h"
-#include "gpupart/host/guest_for.h"
 #include "gpupart/host/terms.h"
 #include "gpupart/resources/gpu/identity.h"
 #include "gpupart/resources/libvirt/libvirt.h"
 #include "removal.h"
-#include "start_check.h"
 
 namespace gpupart {
 namespace {
@@ -119,9 +117,7 @@ absl::Status Revert(DomainIndex& index, const Domain& before, const Edits& edits
   ASSIGN_OR_RETURN(const DomainObservationPtr listed, index.Observe());
   const Domain* now = listed->WithUuid(before.uuid);
   if (now == nullptr) return absl::OkStatus();
-  if (edits.stored_xml && now->stored) {
-    RETURN_IF_ERROR(index.libvirt().Define(*before.stored_xml));
-  }
+  if (edits.stored_xml && now->stored) RETURN_IF_ERROR(index.libvirt().Define(*before.stored_xml));
   RETURN_IF_ERROR(Unplug(index, *now, edits.to_plug));
   return edits.live_mark && now->live ? SetLiveMark(index, *now, "") : absl::OkStatus();
 }
@@ -130,23 +126,23 @@ absl::Status Revert(DomainIndex& index, const Domain& before, const Edits& edits
 
 absl::StatusOr<Attached> Domains::Attach(const std::string& id, const std::string& domain,
                                          bool release_on_undefine, const std::string& caller) {
-  std::optional<Lease<Allocation>> lease = ledger_.Acquire<Allocation>(id);
+  std::optional<Lease<Allocation>> lease = ledger.Acquire<Allocation>(id);
   if (!lease) return AllocationNotFound(id);
   Allocation& record = lease->record();
   if (record.extent == Record::Extent::kReservation) {
     return Error(Reason::kWrongAllocationKind, "the allocation ", Quote(id),
                  " is only a partition, and its GPUs are not on VFIO; use Allocate instead");
   }
-  const std::shared_ptr<const Parts> parts = gpus_.Latest();
+  const std::shared_ptr<const Parts> parts = gpus.Latest();
   ASSIGN_OR_RETURN(const Guest guest, GuestFor(record, *parts));
   // What no VM can take is refused whatever the domain.
   RETURN_IF_ERROR(RenderLibvirt(guest).status());
 
-  RETURN_IF_ERROR(RequireLibvirt(index_, record));
-  ASSIGN_OR_RETURN(const auto lock, index_.LockForEdit());
-  ASSIGN_OR_RETURN(const DomainObservationPtr listed, index_.Observe());
+  RETURN_IF_ERROR(RequireLibvirt(index, record));
+  ASSIGN_OR_RETURN(const auto lock, index.LockForEdit());
+  ASSIGN_OR_RETURN(const DomainObservationPtr listed, index.Observe());
   ASSIGN_OR_RETURN(const Domain* target, FindDomain(*listed, domain));
-  RETURN_IF_ERROR(RefuseIfEitherIsTaken(ledger_.Snapshot(), *listed, *target, record));
+  RETURN_IF_ERROR(RefuseIfEitherIsTaken(ledger.Snapshot(), *listed, *target, record));
   ASSIGN_OR_RETURN(const Edits edits, PlanEdits(guest, record, *target));
   const bool linked = DomainLinkOf(record) && DomainLinkOf(record)->uuid == target->uuid &&
                       DomainLinkOf(record)->release_on_undefine == release_on_undefine;
@@ -156,36 +152,36 @@ absl::StatusOr<Attached> Domains::Attach(const std::string& id, const std::strin
   record.terms.Edit<DomainLink>() = {target->uuid, target->name, release_on_undefine};
   record.terms.Erase<Ttl>();
   RETURN_IF_ERROR(lease->Commit());
-  const absl::Status status = ApplyEdits(index_, guest, *target, edits);
+  const absl::Status status = ApplyEdits(index, guest, *target, edits);
   if (absl::IsUnavailable(status)) return status;
   if (!status.ok()) {
-    absl::Status reverted = Revert(index_, *target, edits);
+    absl::Status reverted = Revert(index, *target, edits);
     if (reverted.ok()) {
       record = before;
       reverted = lease->Commit();
     }
-    index_.Observe().IgnoreError();
+    index.Observe().IgnoreError();
     return Error(ReasonOf(status), status.message(),
                  reverted.ok()
                      ? ". The domain is as it was; see libvirtd's log"
                      : absl::StrCat(". Undoing the rest failed too: ", reverted.message()));
   }
-  store_.Announce(EventAbout(
+  store.Announce(EventAbout(
       record, event::kAttached,
       absl::StrCat("to ", NamesOf({target}), edits.to_plug.empty() ? "" : ", by hot-plug"),
       caller));
-  index_.Observe().IgnoreError();
+  index.Observe().IgnoreError();
   return Attached{record, target->live.has_value()};
 }
 
 absl::StatusOr<Detached> Domains::Detach(const std::string& id, const std::string& caller) {
-  std::optional<Lease<Allocation>> lease = ledger_.Acquire<Allocation>(id);
+  std::optional<Lease<Allocation>> lease = ledger.Acquire<Allocation>(id);
   if (!lease) return AllocationNotFound(id);
   Allocation& record = lease->record();
   if (record.IsEnding()) return BeingReleased(id);
-  RETURN_IF_ERROR(RequireLibvirt(index_, record));
-  ASSIGN_OR_RETURN(const auto lock, index_.LockForEdit());
-  ASSIGN_OR_RETURN(const DomainObservationPtr listed, index_.Observe());
+  RETURN_IF_ERROR(RequireLibvirt(index, record));
+  ASSIGN_OR_RETURN(const auto lock, index.LockForEdit());
+  ASSIGN_OR_RETURN(const DomainObservationPtr listed, index.Observe());
 
   const std::vector<const Domain*> users = listed->UsersOf(record);
   for (const Domain* user : users) {
@@ -197,10 +193,10 @@ absl::StatusOr<Detached> Domains::Detach(const std::string& id, const std::strin
   }
   Detached detached;
   for (const Domain* user : users) {
-    RETURN_IF_ERROR(TakeOut(index_, store_, *user, record, caller));
+    RETURN_IF_ERROR(TakeOut(index, store, *user, record, caller));
     detached.domains.push_back(user->name);
   }
-  if (!users.empty()) index_.Observe().IgnoreError();
+  if (!users.empty()) index.Observe().IgnoreError();
   if (record.terms.Erase<DomainLink>()) RETURN_IF_ERROR(lease->Commit());
   detached.allocation = record;
   return detached;

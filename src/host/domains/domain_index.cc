@@ -34,7 +34,7 @@ bool Uses(const DomainUse& definition, const Allocation& record) {
   // After a reboot its addresses may be other parts, which a repair has given to someone else.
   const bool displaced = record.phase == Allocation::Phase::kPreparing &&
                          record.FindCondition(Condition::Type::kDegraded) != nullptr;
-  return std::any_of(devices.begin(), devices.end(), [&](const std::string& device) {
+  return std::ranges::any_of(devices, [&](const std::string& device) {
     if (displaced && definition.mark && definition.mark->devices.contains(device)) return false;
     return definition.devices.contains(device);
   });
@@ -49,8 +49,7 @@ bool Domain::HasMarkOf(const Allocation& record) const {
 }
 
 const Domain* DomainObservation::WithUuid(const std::string& uuid) const {
-  const auto found = std::find_if(domains.begin(), domains.end(),
-                                  [&](const Domain& domain) { return domain.uuid == uuid; });
+  const auto found = std::ranges::find(domains, uuid, &Domain::uuid);
   return found == domains.end() ? nullptr : &*found;
 }
 
@@ -70,9 +69,7 @@ std::optional<DomainStatus> DomainObservation::DomainOf(const Allocation& record
     return std::tuple(domain->live && Uses(*domain->live, record), domain == linked,
                       domain->HasMarkOf(record));
   };
-  const auto best =
-      std::max_element(users.begin(), users.end(),
-                       [&](const Domain* a, const Domain* b) { return rank(a) < rank(b); });
+  const auto best = std::ranges::max_element(users, {}, rank);
   const Domain* domain = best != users.end() ? *best : linked;
   if (domain == nullptr) {
     if (!DomainLinkOf(record)) return std::nullopt;
@@ -109,8 +106,7 @@ absl::StatusOr<std::vector<Domain>> DomainIndex::List() {
       domain.name = domain.live->name;
     }
   }
-  std::sort(domains.begin(), domains.end(),
-            [](const Domain& a, const Domain& b) { return a.name < b.name; });
+  std::ranges::sort(domains, {}, &Domain::name);
   return domains;
 }
 

@@ -1,8 +1,7 @@
-#include "gpupart/host/guest_for.h"
-
 #include "gpupart/base/status.h"
 #include "gpupart/base/text.h"
 #include "gpupart/core/reports.h"
+#include "gpupart/host/domains.h"
 #include "gpupart/host/terms.h"
 #include "gpupart/resources/nic/nics.h"
 #include "gpupart/resources/slice/slices.h"

@@ -1,4 +1,3 @@
-#include "start_check.h"
 
 #include <absl/strings/str_cat.h>
 
@@ -9,6 +8,7 @@
 #include "gpupart/base/status.h"
 #include "gpupart/base/text.h"
 #include "gpupart/core/ledger.h"
+#include "gpupart/core/reports.h"
 #include "gpupart/guest/domain_use.h"
 #include "gpupart/host/domain_index.h"
 #include "gpupart/host/domains.h"
@@ -30,7 +30,7 @@ bool Claims(const Record& record, const std::string& device) {
   const auto is_it = [&](const PciAddress& address) { return address.ToString() == device; };
   const std::vector<PciAddress> functions = record.Functions();
   const SliceRecord* slice = SliceOf(record);
-  return std::any_of(functions.begin(), functions.end(), is_it) ||
+  return std::ranges::any_of(functions, is_it) ||
          (slice != nullptr &&
           (slice->plan.mdev_uuid == device || (slice->access.vf && is_it(*slice->access.vf))));
 }
@@ -117,28 +117,26 @@ absl::StatusOr<std::string> CheckUnmarked(const LedgerSnapshot& ledger,
 }  // namespace
 
 absl::Status RefuseUnlessUsable(const Allocation& record) {
-  const std::string allocation = "the allocation " + Quote(record.id);
   for (const Condition& each : record.conditions) {
     // The remedy for that one starts with a look inside the guest.
     if (each.type != Condition::Type::kDegraded || each.reason == condition::kNvlinkUnverified) {
       continue;
     }
-    return Error(Reason::kAllocationDegraded, allocation, " is degraded: ", each.message);
+    return Error(Reason::kAllocationDegraded, "the allocation ", Quote(record.id),
+                 " is degraded: ", each.message);
   }
   const Condition* cause = record.FindCondition(Condition::Type::kWaiting);
   if (record.phase == Allocation::Phase::kReady && cause == nullptr) return absl::OkStatus();
-  return Error(Reason::kAllocationWaiting, allocation, " is not ready yet",
-               cause != nullptr ? ": " + cause->message : "; try again");
+  return NotReadyYet(record.id, cause);
 }
 
 absl::StatusOr<std::string> Domains::CheckStart(absl::string_view domain_xml) const {
   ASSIGN_OR_RETURN(const DomainUse domain, ReadDomainUse(domain_xml));
-  const LedgerSnapshot ledger = ledger_.Snapshot();
-  const absl::StatusOr<std::string> id = domain.mark
-                                             ? CheckMarked(ledger, domain, *domain.mark)
-                                             : CheckUnmarked(ledger, *index_.Latest(), domain);
+  const LedgerSnapshot now = ledger.Snapshot();
+  const absl::StatusOr<std::string> id = domain.mark ? CheckMarked(now, domain, *domain.mark)
+                                                     : CheckUnmarked(now, *index.Latest(), domain);
   // libvirt gives QEMU copies of the nodes, whose opening cannot be watched.
-  for (const auto& [other, record] : ledger.allocations) {
+  for (const auto& [other, record] : now.allocations) {
     if (id.ok() && ExpiryOf(*record) && Uses(domain, *record)) AnnounceUse(*record);
   }
   return id;

@@ -1,4 +1,4 @@
-#include "faults.h"
+#include "gpupart/host/faults.h"
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
@@ -9,7 +9,6 @@
 #include "gpupart/base/status.h"
 #include "gpupart/base/text.h"
 #include "gpupart/core/reports.h"
-#include "gpupart/host/device_health.h"
 #include "gpupart/host/host_status.h"
 #include "gpupart/resources/nvidia/xid_rules.h"
 
@@ -59,6 +58,11 @@ std::string WhyUnseen(const HostStatus& host, const Device& device) {
 }
 
 }  // namespace
+
+bool IsSwitch(const Topology& topology, const PciAddress& address) {
+  const Device* device = topology.Find(address);
+  return device != nullptr && device->kind == DeviceKind::kNvSwitch;
+}
 
 std::optional<PciAddress> WatchedAs(const Topology& topology, const Device& device) {
   if (device.kind == DeviceKind::kGpu || device.kind == DeviceKind::kNvSwitch) {
@@ -176,9 +180,9 @@ HostCheck CheckHealth(const HostStatus& host) {
     remedies.emplace_back("let the daemon read /dev/kmsg, which takes CAP_SYSLOG");
   }
   if (found.empty()) {
-    return {.detail = "no fault is known on the " + Count(watched, "watched device")};
+    return HostCheck::Pass("no fault is known on the " + Count(watched, "watched device"));
   }
-  return {"", HostCheck::kWarn, absl::StrJoin(found, ". "), absl::StrJoin(remedies, "; ")};
+  return HostCheck::Warn(absl::StrJoin(found, ". "), absl::StrJoin(remedies, "; "));
 }
 
 }  // namespace gpupart

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "faults.h"
 #include "gpupart/base/log.h"
 #include "gpupart/core/reports.h"
 #include "gpupart/host/events.h"
+#include "gpupart/host/faults.h"
 #include "gpupart/host/host_status.h"
 #include "gpupart/resources/gpu/health_options.h"
 #include "gpupart/resources/nvidia/xid_rules.h"
@@ -25,11 +25,6 @@ constexpr size_t kMostUnstoredEvents = 1000;
 constexpr auto kRepeatPause = std::chrono::minutes(10);
 constexpr auto kWarningLife = std::chrono::hours(1);
 
-bool IsSwitch(const Topology& topology, const PciAddress& address) {
-  const Device* device = topology.Find(address);
-  return device != nullptr && device->kind == DeviceKind::kNvSwitch;
-}
-
 // Whether the unit cannot work without the device.
 bool DependsOn(const Topology& topology, const Unit& unit, const PciAddress& device,
                bool is_switch) {
@@ -43,19 +38,9 @@ bool DependsOn(const Topology& topology, const Unit& unit, const PciAddress& dev
 std::string OwnerOf(const LedgerSnapshot& ledger, const PciAddress& device) {
   std::vector<std::string> owners;
   for (const auto& [id, record] : ledger.allocations) {
-    if (std::ranges::count(record->Functions(), device) > 0) {
-      owners.push_back(id);
-    }
+    if (std::ranges::count(record->Functions(), device) > 0) owners.push_back(id);
   }
   return owners.size() == 1 ? owners.front() : "";
-}
-
-void AddFaultQuarantine(Change& change, const std::string& boot_id, const UnitRecord& unit,
-                        const Concern& fault) {
-  const Quarantine& quarantine =
-      change.quarantines.emplace_back(NewQuarantine(boot_id, {unit}, CauseFor(fault)));
-  change.events.emplace_back(QuarantineEvent(quarantine)).recommended_action =
-      HealthActionName(fault.action);
 }
 
 }  // namespace
@@ -218,13 +203,13 @@ std::map<PciAddress, Concern> Findings::AddQuarantines(Change& change) const {
       }
     }
   }
-  for (const auto& [index, fault] : due) {
-    AddFaultQuarantine(change, notes_.boot_id, host.Describe(index), fault);
-  }
+  const auto add = [&](const UnitRecord& unit, const Concern& fault) {
+    change.AddQuarantine(notes_.boot_id, {unit}, CauseFor(fault));
+    change.events.back().recommended_action = HealthActionName(fault.action);
+  };
+  for (const auto& [index, fault] : due) add(host.Describe(index), fault);
   for (const auto& [address, entry] : vanished_) {
-    if (is_new({address}, entry.second)) {
-      AddFaultQuarantine(change, notes_.boot_id, entry.first, entry.second);
-    }
+    if (is_new({address}, entry.second)) add(entry.first, entry.second);
   }
   return waiting;
 }

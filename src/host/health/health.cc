@@ -4,10 +4,10 @@
 #include <iterator>
 #include <thread>
 
-#include "faults.h"
 #include "gpupart/base/parallel.h"
 #include "gpupart/base/status.h"
 #include "gpupart/core/reports.h"
+#include "gpupart/host/faults.h"
 #include "gpupart/resources/gpu/vendor.h"
 #include "gpupart/resources/slice/slices.h"
 #include "gpupart/topology/device.h"
@@ -80,8 +80,12 @@ void Health::CatchUp() {
 
 void Health::AddConditions(const Allocation& allocation, std::vector<Condition>& conditions) const {
   if (quarantines_.Get()->version != ledger_.Version()) {
-    LedgerSnapshot now = ledger_.Snapshot();
-    quarantines_.Set({.quarantines = std::move(now.quarantines), .version = now.version});
+    const LedgerSnapshot now = ledger_.Snapshot();
+    // Another thread may have got there with a newer one.
+    quarantines_.Update([&](LedgerSnapshot& kept) {
+      if (now.version > kept.version)
+        kept = {.quarantines = now.quarantines, .version = now.version};
+    });
   }
   const std::optional<Concern> fault =
       GravestFault(*quarantines_.Get(), allocation.boot_id, allocation.Functions());

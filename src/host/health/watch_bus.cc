@@ -5,15 +5,14 @@
 #include <chrono>
 #include <map>
 
-#include "faults.h"
 #include "gpupart/base/clock.h"
 #include "gpupart/base/mutex.h"
 #include "gpupart/base/parallel.h"
 #include "gpupart/base/pci_address.h"
 #include "gpupart/core/records.h"
+#include "gpupart/host/faults.h"
 #include "gpupart/host/findings.h"
 #include "gpupart/host/health.h"
-#include "gpupart/host/health_observation.h"
 #include "gpupart/host/host_status.h"
 #include "gpupart/resources/gpu/health_options.h"
 #include "gpupart/resources/pci/pci_health.h"
@@ -31,9 +30,7 @@ constexpr auto kCorrectableWindow = std::chrono::minutes(1);
 }  // namespace
 
 HealthAction Health::ForLinkOf(const PciAddress& address, HealthAction action) const {
-  const std::shared_ptr<const Topology> topology = bus_.topology();
-  const Device* device = topology->Find(address);
-  return device && device->kind == DeviceKind::kNvSwitch ? std::min(action, kWatch) : action;
+  return IsSwitch(*bus_.topology(), address) ? std::min(action, kWatch) : action;
 }
 
 void Health::TakeAer(const PciAddress& device, const char* severity, uint64_t count,
@@ -147,9 +144,7 @@ Concern Health::JudgeLink(const LinkReading& reading) {
 }
 
 void Health::NoteIfVanished(const PciAddress& device, const Concern& concern) {
-  if (bus_.topology()->Find(device) != nullptr || listed_.erase(device) == 0) {
-    return;
-  }
+  if (bus_.topology()->Find(device) != nullptr || listed_.erase(device) == 0) return;
   const std::vector<UnitRecord>& units = devices_[device].units;
   for (const UnitRecord& unit : units) findings_.Vanished(unit, concern);
   if (units.empty()) findings_.notes().failed_switches.emplace(device.ToString(), concern.message);

@@ -4,12 +4,12 @@
 #include <algorithm>
 #include <chrono>
 
-#include "faults.h"
 #include "gpupart/base/clock.h"
 #include "gpupart/base/mutex.h"
 #include "gpupart/base/pci_address.h"
 #include "gpupart/base/status.h"
 #include "gpupart/base/text.h"
+#include "gpupart/host/faults.h"
 #include "gpupart/host/health.h"
 #include "gpupart/resources/gpu/health_options.h"
 #include "gpupart/resources/nvidia/xid_rules.h"

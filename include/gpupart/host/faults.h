@@ -9,13 +9,16 @@
 #include "gpupart/base/pci_address.h"
 #include "gpupart/core/ledger.h"
 #include "gpupart/core/records.h"
-#include "gpupart/host/health_observation.h"
+#include "gpupart/core/reports.h"
+#include "gpupart/host/host_status.h"
 #include "gpupart/resources/gpu/health_options.h"
 #include "gpupart/topology/device.h"
 #include "gpupart/topology/topology.h"
 
 // How faults relate to the topology and the ledger. No I/O.
 namespace gpupart {
+
+bool IsSwitch(const Topology& topology, const PciAddress& address);
 
 // The physical function whose health is the device's; nothing if the device is not watched.
 std::optional<PciAddress> WatchedAs(const Topology& topology, const Device& device);
@@ -36,5 +39,23 @@ std::optional<Concern> ConcernOf(const Quarantine& quarantine);
 std::optional<Concern> GravestFault(const LedgerSnapshot& ledger, const std::string& boot_id,
                                     const std::vector<PciAddress>& functions,
                                     const std::string& except = "");
+
+struct DeviceHealth {
+  enum class State { kHealthy, kUnknown, kWarning, kFaulty };
+
+  State state = State::kHealthy;
+  std::string detail;
+  HealthAction action = HealthAction::kNone;
+  ErrorCounts errors;
+};
+
+// Nothing unless the device is a GPU, an NVSwitch or a NIC that can be handed out.
+std::optional<DeviceHealth> HealthOf(const HostStatus& host, const Device& device);
+
+// The devices that have left the topology in this boot, and are quarantined for their return.
+std::vector<PciAddress> LostDevices(const HostStatus& host);
+
+// The row "health" of CheckHost, without its name.
+HostCheck CheckHealth(const HostStatus& host);
 
 }  // namespace gpupart

@@ -1,38 +1,21 @@
-#include "health_calls.h"
-
 #include <absl/strings/match.h>
 
-#include "../translate.h"
 #include "gpupart/base/pci_address.h"
 #include "gpupart/base/status.h"
 #include "gpupart/base/text.h"
 #include "gpupart/core/records.h"
 #include "gpupart/core/reports.h"
-#include "gpupart/host/device_health.h"
+#include "gpupart/host/faults.h"
 #include "gpupart/resources/gpu/health_options.h"
 #include "gpupart/resources/slice/slices.h"
+#include "host_service.h"
+#include "requests.h"
+#include "responses.h"
 
 namespace gpupart {
 namespace {
 
 constexpr size_t kMaxMessageBytes = 4096;
-
-v1::DeviceHealth Describe(const DeviceHealth& health) {
-  v1::DeviceHealth out;
-  out.set_state(Translate(health.state, {v1::HEALTH_STATE_HEALTHY, v1::HEALTH_STATE_UNKNOWN,
-                                         v1::HEALTH_STATE_WARNING, v1::HEALTH_STATE_FAULTY}));
-  out.set_detail(Printable(health.detail));
-  if (health.action != HealthAction::kNone) {
-    out.set_recommended_action(HealthActionName(health.action));
-  }
-  for (const auto& [key, count] : health.errors) {
-    v1::ErrorCount& entry = *out.add_errors();
-    entry.set_source(key.first);
-    entry.set_code(key.second);
-    entry.set_count(count);
-  }
-  return out;
-}
 
 // The error says nothing of GPUs that are not the allocation's.
 absl::StatusOr<PciAddress> FindOwnGpu(const Allocation& record, const std::string& name) {
@@ -65,39 +48,27 @@ absl::Status CheckReportable(const Allocation& record) {
 
 }  // namespace
 
-void AddHealth(const HostStatus& host, const Device& device, v1::Device& out) {
-  if (const auto health = HealthOf(host, device)) *out.mutable_health() = Describe(*health);
-}
-
-absl::StatusOr<v1::ReportHealthResponse> TakeHealthReport(const Ledger& ledger,
-                                                          const Observer& observer, Health& watch,
-                                                          const v1::ReportHealthRequest& request,
-                                                          const std::string& caller) {
+absl::StatusOr<PciAddress> TakeHealthReport(const Services& to,
+                                            const v1::ReportHealthRequest& request,
+                                            const std::string& caller) {
   if (request.allocation_id().empty()) {
-    return Error(Reason::kInvalidRequest, "allocation_id is empty; name the guest's allocation");
+    return Invalid("allocation_id is empty; name the guest's allocation");
   }
   if (request.xid() < 1 || request.xid() > kLargestXid) {
-    return Error(Reason::kInvalidRequest, "xid is ", request.xid(), "; give the code, from 1 to ",
-                 kLargestXid, ", that follows the address in the guest's log");
+    return Invalid("xid is ", request.xid(), "; give the code, from 1 to ", kLargestXid,
+                   ", that follows the address in the guest's log");
   }
   if (request.message().size() > kMaxMessageBytes) {
-    return Error(Reason::kInvalidRequest, "message has ", request.message().size(),
-                 " bytes; send one line of the log, of at most ", kMaxMessageBytes);
+    return Invalid("message has ", request.message().size(),
+                   " bytes; send one line of the log, of at most ", kMaxMessageBytes);
   }
-  const AllocationPtr record = ledger.Find(request.allocation_id());
+  const AllocationPtr record = to.ledger.Find(request.allocation_id());
   if (!record) return AllocationNotFound(request.allocation_id());
   RETURN_IF_ERROR(CheckReportable(*record));
   ASSIGN_OR_RETURN(const PciAddress gpu, FindOwnGpu(*record, request.gpu()));
-  RETURN_IF_ERROR(watch.TakeGuestXid(gpu, request.xid(), request.message(), caller));
+  RETURN_IF_ERROR(to.health.TakeGuestXid(gpu, request.xid(), request.message(), caller));
 
-  v1::ReportHealthResponse response;
-  response.set_address(gpu.ToString());
-  const HostStatus host = observer.Status();
-  const Device* device = host.topology().Find(gpu);
-  if (const auto health = device != nullptr ? HealthOf(host, *device) : std::nullopt) {
-    *response.mutable_health() = Describe(*health);
-  }
-  return response;
+  return gpu;
 }
 
 }  // namespace gpupart

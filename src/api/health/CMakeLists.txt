@@ -1,1 +1,0 @@
-target_sources(gpupart_api PRIVATE health_calls.cc)
