@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <list>
 
 #include "gpupart/base/pci_address.h"
 #include "gpupart/base/status.h"
@@ -93,18 +94,22 @@ absl::StatusOr<std::optional<Lease<Quarantine>>> Quarantines::Merge(
     std::vector<QuarantinePtr> all,
     const std::function<bool(const Quarantine&, const absl::Status&)>& may_wait_for_reset,
     const std::string& caller) {
+  // Every caller takes the leases in the same order.
+  std::ranges::sort(all, {}, &Quarantine::id);
+  std::list<Lease<Quarantine>> held;
+  for (const QuarantinePtr& each : all) {
+    if (auto lease = ledger_.Acquire<Quarantine>(each->id)) held.push_back(*std::move(lease));
+  }
   // The steps of a whole record are undone before those of its units. The last is the one to keep.
-  std::ranges::stable_sort(all, {}, [](const QuarantinePtr& each) {
-    return std::pair(!StandsBeside(*each), !each->IsWaiting());
-  });
-
+  const auto rank = [](Lease<Quarantine>& lease) {
+    return std::pair(!StandsBeside(lease.record()), !lease.record().IsWaiting());
+  };
+  held.sort([&](auto& a, auto& b) { return rank(a) < rank(b); });
   std::vector<Lease<Quarantine>> leases;
   std::vector<UnitRecord> after_reset;
-  for (const QuarantinePtr& each : all) {
-    std::optional<Lease<Quarantine>> lease = ledger_.Acquire<Quarantine>(each->id);
-    if (!lease) continue;
-    Quarantine& quarantine = lease->record();
-    const absl::Status undone = UndoOrExplain(*lease);
+  for (Lease<Quarantine>& each : held) {
+    Quarantine& quarantine = each.record();
+    const absl::Status undone = UndoOrExplain(each);
     if (!undone.ok() && !may_wait_for_reset(quarantine, undone)) return undone;
     std::ranges::copy(quarantine.after_reset, std::back_inserter(after_reset));
     for (UnitRecord& unit : quarantine.units) {
@@ -112,9 +117,9 @@ absl::StatusOr<std::optional<Lease<Quarantine>>> Quarantines::Merge(
       unit.steps.clear();
     }
     if (StandsBeside(quarantine)) {
-      RETURN_IF_ERROR(Lift(*lease, caller));
+      RETURN_IF_ERROR(Lift(each, caller));
     } else {
-      leases.push_back(*std::move(lease));
+      leases.push_back(std::move(each));
     }
   }
   if (leases.empty()) return std::optional<Lease<Quarantine>>();

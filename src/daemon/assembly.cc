@@ -103,6 +103,7 @@ void Assembly::StartWatching() {
   pollers.Add([this] {
     if (fabric_watch.Poll()) reconciler.RetryNow();
   });
+  pollers.Add([this] { health.CatchUp(); });
   pollers.Add([this] { health.Poll(); });
   pollers.Add([this] { nics.Observe(); }, kIntervalsBetweenNetworkPasses);
   pollers.Add([this] { pkeys.Observe([this] { return IdleNics(observer.Status()); }); },

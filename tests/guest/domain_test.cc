@@ -192,6 +192,8 @@ TEST_F(DomainTest, SaysWhyADomainCannotWork) {
 }
 
 TEST_F(DomainTest, RefusesWhatIsNotADomain) {
+  std::string crowded = "<title";
+  for (int index = 0; index <= 256; ++index) crowded += " a" + std::to_string(index) + "=''";
   const std::pair<std::string, std::string> cases[] = {
       {Domain("<title>"), "malformed at line"},
       {Domain().substr(0, 60), "malformed"},
@@ -211,6 +213,7 @@ TEST_F(DomainTest, RefusesWhatIsNotADomain) {
       {std::string("\xff\xfe<\0a\0/\0>\0", 10), "not UTF-8"},
       {Domain(std::string(kMaxDomainXmlBytes, ' ')), "limit"},
       {Domain(Repeat("<a>", 100000) + Repeat("</a>", 100000)), "nested"},
+      {Domain(crowded + "/>"), "attributes"},
   };
   for (const auto& [domain, text] : cases) {
     EXPECT_THAT(RenderLibvirt(all_, domain), Fails(Reason::kInvalidRequest, text)) << text;

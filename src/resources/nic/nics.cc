@@ -6,6 +6,7 @@
 #include <iterator>
 
 #include "gpupart/base/files.h"
+#include "gpupart/base/parallel.h"
 #include "gpupart/base/status.h"
 #include "gpupart/core/reports.h"
 #include "gpupart/resources/gpu/identity.h"
@@ -213,10 +214,14 @@ bool Nics::MayStayWarm(const UnitRecord& unit) const {
 
 void Nics::Observe() {
   const LedgerSnapshot ledger = ledger_.Snapshot();
+  std::vector<const Membership*> memberships;
   for (const auto& [id, allocation] : ledger.allocations) {
     if (allocation->phase != Allocation::Phase::kReady) continue;
-    for (const UnitRecord& unit : allocation->units) ObserveVfs(unit.notes.Get<Membership>());
+    for (const UnitRecord& unit : allocation->units) {
+      if (const auto* membership = unit.notes.Find<Membership>()) memberships.push_back(membership);
+    }
   }
+  InParallel(memberships.size(), [&](size_t index) { ObserveVfs(*memberships[index]); });
 }
 
 void Nics::ObserveVfs(const Membership& membership) {

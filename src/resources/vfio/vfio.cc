@@ -169,6 +169,8 @@ absl::StatusOr<Hold> Vfio::HoldGroups(const UnitRecord& unit) {
 }
 
 absl::Status Vfio::Bind(const UnitRecord& unit) {
+  // An earlier helper may still be changing the driver, on which the terms depend.
+  RETURN_IF_ERROR(helpers_.WaitUntilIdle(unit.Addresses()));
   Job job = helpers_.DeviceJob("unbinding and binding", unit.Addresses());
   Milliseconds patience(0);
   for (const FunctionRecord& function : unit.functions) {
