@@ -26,6 +26,7 @@ endfunction()
 
 generate_proto(${CMAKE_CURRENT_SOURCE_DIR} gpupart/v1/allocation)
 generate_proto(${CMAKE_CURRENT_SOURCE_DIR} gpupart/v1/health)
+generate_proto(${CMAKE_CURRENT_SOURCE_DIR} gpupart/v1/history)
 generate_proto(${CMAKE_CURRENT_SOURCE_DIR} gpupart/v1/host)
 generate_proto(${CMAKE_CURRENT_SOURCE_DIR} gpupart/v1/network)
 generate_proto(${CMAKE_CURRENT_SOURCE_DIR} gpupart/v1/topology)

@@ -30,6 +30,10 @@ Response Call(Stub& stub,
   return response;
 }
 
+int64_t MonthAgo() {
+  return (UnixMilliseconds() - Milliseconds(std::chrono::days(30)).count()) / 1000;
+}
+
 v1::AllocateRequest RequestFor(const std::string& id, uint32_t gpus) {
   v1::AllocateRequest request;
   request.set_allocation_id(id);
@@ -97,6 +101,20 @@ void Caller::Release(const std::string& id) const {
   for (const v1::Device& device : response.quarantined_devices()) {
     throw std::runtime_error(device.address() + " is " + device.state_detail());
   }
+}
+
+int Caller::ReadHistory(const std::string& device) const {
+  v1::GetDeviceHistoryRequest request;
+  request.set_device(device);
+  request.mutable_start_time()->set_seconds(MonthAgo());
+  return Call(*parts_->stub, &Stub::GetDeviceHistory, request).events_size();
+}
+
+int Caller::ReadUsage(const std::string& tenant) const {
+  v1::ListUsageRequest request;
+  request.set_tenant(tenant);
+  request.mutable_start_time()->set_seconds(MonthAgo());
+  return Call(*parts_->stub, &Stub::ListUsage, request).records_size();
 }
 
 void Caller::Cool() const {

@@ -24,6 +24,9 @@ class Caller {
   void Allocate(const std::string& id, uint32_t gpus) const;
   // Also throws if a device was left quarantined.
   void Release(const std::string& id) const;
+  // Each reads one page of the last 30 days, and returns the number of records on it.
+  int ReadHistory(const std::string& device) const;
+  int ReadUsage(const std::string& tenant) const;
   // Resets every warm GPU, which returns it to its driver.
   void Cool() const;
 

@@ -5,12 +5,14 @@
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
 #include <atomic>
 #include <filesystem>
 #include <future>
 #include <iostream>
+#include <random>
 #include <thread>
 
 #include "caller.h"
@@ -18,6 +20,7 @@
 #include "gpupart/base/clock.h"
 #include "gpupart/base/files.h"
 #include "gpupart/store/database.h"
+#include "gpupart/store/journal.h"
 #include "support/daemon.h"
 
 namespace gpupart::bench {
@@ -245,13 +248,76 @@ void Footprint(Figures& figures) {
   figures.Add("rss_cycles", cycles);
 }
 
+// Repeats what the journal holds, over 390 days and for 100 tenants, until there are a million
+// entries.
+void FillJournal(const Daemon& daemon) {
+  constexpr int64_t kEntries = 1'000'000;
+  const int64_t step_ms = Milliseconds(std::chrono::days(390)).count() / kEntries;
+  const int64_t first_ms = UnixMilliseconds() - step_ms * kEntries;
+  Database database = Database::Open(daemon.state_dir() + "/state.db").value();
+  const Database::Rows real =
+      database
+          .Query(
+              "SELECT keys, body FROM journal WHERE keys NOT LIKE 'part/%' OR body LIKE '%bench%'")
+          .value();
+  std::mt19937 random(1);
+  Must(database.InTransaction([&] {
+    for (int64_t index = 0; index < kEntries; ++index) {
+      const std::vector<std::string>& row = real[index % real.size()];
+      const std::string keys =
+          absl::StrReplaceAll(row[0], {{"bench", absl::StrCat("tenant", random() % 100)},
+                                       {"/vm", absl::StrCat("/", random())}});
+      const int64_t start_ms = first_ms + index * step_ms;
+      const int64_t length_ms = keys.starts_with("part/") ? 0 : int64_t{1000} << random() % 21;
+      const std::string name = keys.starts_with("usage/") ? absl::StrCat(start_ms, "/usage") : "";
+      RETURN_IF_ERROR(WriteJournal(
+          database, {absl::StrSplit(keys, '\n'), start_ms, start_ms + length_ms, row[1], name}));
+    }
+    return absl::OkStatus();
+  }));
+}
+
+void MillionRecords(Figures& figures) {
+  const auto empty = Daemon::Simulating("hgx-h100", kWarm);
+  const auto full = Daemon::Simulating("hgx-h100", kWarm);
+  for (const Daemon* daemon : {empty.get(), full.get()}) {
+    const Caller caller(daemon->address());
+    for (int gpu = 0; gpu < 8; ++gpu) caller.Allocate(absl::StrCat("vm", gpu), 1);
+    for (int gpu = 0; gpu < 8; ++gpu) caller.Release(absl::StrCat("vm", gpu));
+  }
+  full->Stop();
+  FillJournal(*full);
+  full->Start();
+
+  const Caller to_empty(empty->address());
+  const Caller to_full(full->address());
+  const auto allocate = [](const Caller& caller) {
+    return MedianOf(
+        100, [&](uint32_t gpus) { caller.Allocate("vm", gpus); }, [&] { caller.Release("vm"); });
+  };
+  const auto whole_page = [](int records) {
+    if (records != 100) throw std::runtime_error("a page was not full");
+  };
+  Samples echoes, histories, usages, with_none, with_all;
+  for (int round = 0; round < kRounds; ++round) {
+    echoes.push_back(MedianOf(500, [&](uint32_t) { to_full.Echo(); }));
+    histories.push_back(
+        MedianOf(200, [&](uint32_t) { whole_page(to_full.ReadHistory("19:00.0")); }));
+    usages.push_back(MedianOf(200, [&](uint32_t) { whole_page(to_full.ReadUsage("tenant7")); }));
+    with_none.push_back(allocate(to_empty));
+    with_all.push_back(allocate(to_full));
+  }
+  figures.AddRatio("history_page_over_echo", histories, echoes);
+  figures.AddRatio("usage_page_over_echo", usages, echoes);
+  figures.AddRatio("allocate_full_over_empty", with_all, with_none);
+  figures.Add("million_records_mib", StateMib(*full));
+}
+
 int Run(const std::vector<std::string>& arguments) {
   const std::map<std::string, void (*)(Figures&)> benchmarks = {
-      {"allocate_over_floor", AllocateOverFloor},
-      {"eight_over_one", EightOverOne},
-      {"plan_over_echo", PlanOverEcho},
-      {"read_p99_under_load", ReadUnderLoad},
-      {"rss_mib", Footprint},
+      {"allocate_over_floor", AllocateOverFloor}, {"eight_over_one", EightOverOne},
+      {"million_records", MillionRecords},        {"plan_over_echo", PlanOverEcho},
+      {"read_p99_under_load", ReadUnderLoad},     {"rss_mib", Footprint},
       {"start_10x", StartAtTenTimesTheSize}};
   std::set<std::string> wanted;
   for (size_t index = 0; index < arguments.size(); ++index) {

@@ -9,6 +9,7 @@
 #include "gpupart/base/clock.h"
 #include "gpupart/base/install_paths.h"
 #include "gpupart/base/log.h"
+#include "gpupart/base/parallel.h"
 #include "gpupart/base/pci_address.h"
 #include "gpupart/base/status.h"
 #include "gpupart/base/text.h"
@@ -23,6 +24,7 @@
 #include "gpupart/host/terms.h"
 #include "gpupart/store/event.h"
 #include "gpupart/v1/host_service.grpc.pb.h"
+#include "history_calls.h"
 #include "requests.h"
 #include "responses.h"
 #include "shared_work.h"
@@ -259,6 +261,38 @@ class HostService final : public v1::HostService::Service {
     return absl::OkStatus();
   }
 
+  GPUPART_RPC(AcceptBaseline, kChangeOnce, kSlow) {
+    ASSIGN_OR_RETURN(const auto named, ParseCordonTarget(request.address(), request.host()));
+    std::vector<PciAddress> devices;
+    const auto parts = to_.parts.All();
+    for (const KnownPart& part : *parts) {
+      if (part.removed_unix_ms == 0) devices.push_back(part.address);
+    }
+    std::ranges::sort(devices);
+    if (named) devices = {*named};
+    std::vector<absl::Status> results(devices.size());
+    InParallel(devices.size(), [&](size_t index) {
+      results[index] = to_.maintenance.AcceptBaseline(devices[index], call.caller);
+    });
+    if (named) RETURN_IF_ERROR(results[0]);
+    for (size_t index = 0; index < devices.size(); ++index) {
+      if (results[index].ok()) {
+        response.add_accepted_addresses(devices[index].ToString());
+        continue;
+      }
+      auto& skipped = *response.add_skipped();
+      skipped.set_address(devices[index].ToString());
+      skipped.set_why(Printable(results[index].message()));
+    }
+    return absl::OkStatus();
+  }
+
+  GPUPART_RPC(GetReceipt, kRead, kQuick) { return AnswerGetReceipt(to_, request, response); }
+  GPUPART_RPC(GetDeviceHistory, kRead, kQuick) {
+    return AnswerGetDeviceHistory(to_, request, response);
+  }
+  GPUPART_RPC(ListUsage, kRead, kQuick) { return AnswerListUsage(to_, request, response); }
+
   GPUPART_RPC(ReportHealth, kChange, kQuick) {
     ASSIGN_OR_RETURN(const PciAddress gpu, TakeHealthReport(to_, request, call.caller));
     const v1::Device device = DescribeDevice(to_.observer.Status(), gpu);
@@ -379,6 +413,10 @@ class HostService final : public v1::HostService::Service {
       response.set_released(result.released);
       for (const PciAddress& address : result.quarantined) {
         *response.add_quarantined_devices() = DescribeDevice(to_.observer.Status(), address);
+      }
+      if constexpr (requires { response.add_cleaning_devices(); }) {
+        for (const PciAddress& address : result.cleaning)
+          *response.add_cleaning_devices() = DescribeDevice(to_.observer.Status(), address);
       }
       return absl::OkStatus();
     });

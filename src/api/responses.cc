@@ -33,12 +33,6 @@ google::protobuf::Timestamp Timestamp(int64_t unix_ms) {
   return google::protobuf::util::TimeUtil::MillisecondsToTimestamp(unix_ms);
 }
 
-v1::DeviceKind KindOf(DeviceKind kind) {
-  return Translate(kind, {v1::DEVICE_KIND_GPU, v1::DEVICE_KIND_NIC, v1::DEVICE_KIND_NVSWITCH,
-                          v1::DEVICE_KIND_BRIDGE, v1::DEVICE_KIND_STORAGE,
-                          v1::DEVICE_KIND_NVLINK_MANAGEMENT, v1::DEVICE_KIND_OTHER});
-}
-
 v1::PciFunction DescribePci(const Device& device) {
   v1::PciFunction pci;
   pci.set_vendor_id(absl::StrCat(absl::Hex(device.vendor_id, absl::kZeroPad4)));
@@ -103,6 +97,7 @@ v1::DeviceState StateOf(const HostStatus& host, size_t unit) {
   const std::optional<Obstacle> obstacle = host.ObstacleOf(unit);
   if (!host.units()[unit].HasRecord() && host.IsBlocked(unit)) return v1::DEVICE_STATE_BLOCKED;
   if (!obstacle) return v1::DEVICE_STATE_FREE;
+  if (host.units()[unit].IsCleaning()) return v1::DEVICE_STATE_CLEANING;
   return Translate(obstacle->kind,
                    {v1::DEVICE_STATE_ALLOCATED, v1::DEVICE_STATE_QUARANTINED,
                     v1::DEVICE_STATE_FOREIGN, v1::DEVICE_STATE_CORDONED, v1::DEVICE_STATE_HELD});
@@ -123,6 +118,8 @@ void AddUnitStatus(const HostStatus& host, size_t unit, const PciAddress& addres
     out.set_state_detail(host.topology().units()[unit].blockers.front().message);
   } else if (const std::optional<Obstacle> obstacle = host.ObstacleOf(unit)) {
     out.set_state_detail(obstacle->detail);
+  } else if (host.observed().idle_check == address) {
+    out.set_state_detail("an idle check is running, and gives way to an allocation");
   }
   for (const Claim& claim : status.claims) {
     if (claim.allocation->extent == Record::Extent::kPart) {
@@ -154,7 +151,7 @@ v1::Device DescribeMember(const HostStatus& host, const Allocation& record,
     out = DescribeDevice(host, function.address);
   } else {
     out.set_address(function.address.ToString());
-    out.set_kind(KindOf(function.kind));
+    out.set_kind(DescribeKind(function.kind));
     out.set_numa_node(-1);
     out.set_uuid(function.part.uuid);
     out.set_state(v1::DEVICE_STATE_ALLOCATED);
@@ -241,6 +238,7 @@ v1::GpuCounts CountGpus(const HostStatus& host) {
   }
   counts.set_free(gpus[v1::DEVICE_STATE_FREE]);
   counts.set_allocated(gpus[v1::DEVICE_STATE_ALLOCATED]);
+  counts.set_cleaning(gpus[v1::DEVICE_STATE_CLEANING]);
   counts.set_quarantined(gpus[v1::DEVICE_STATE_QUARANTINED]);
   counts.set_foreign(gpus[v1::DEVICE_STATE_FOREIGN]);
   counts.set_cordoned(gpus[v1::DEVICE_STATE_CORDONED]);
@@ -251,6 +249,12 @@ v1::GpuCounts CountGpus(const HostStatus& host) {
 
 }  // namespace
 
+v1::DeviceKind DescribeKind(DeviceKind kind) {
+  return Translate(kind, {v1::DEVICE_KIND_GPU, v1::DEVICE_KIND_NIC, v1::DEVICE_KIND_NVSWITCH,
+                          v1::DEVICE_KIND_BRIDGE, v1::DEVICE_KIND_STORAGE,
+                          v1::DEVICE_KIND_NVLINK_MANAGEMENT, v1::DEVICE_KIND_OTHER});
+}
+
 v1::Device DescribeDevice(const HostStatus& host, const PciAddress& address) {
   v1::Device out;
   out.set_address(address.ToString());
@@ -258,7 +262,7 @@ v1::Device DescribeDevice(const HostStatus& host, const PciAddress& address) {
   out.set_numa_node(device != nullptr ? device->numa_node : -1);
   if (device == nullptr) return out;
 
-  out.set_kind(KindOf(device->kind));
+  out.set_kind(DescribeKind(device->kind));
   if (device->iommu_group) out.set_iommu_group(*device->iommu_group);
   out.set_uuid(host.observed().PartAt(*device).uuid);
   if (const auto module_id = host.observed().ModuleAt(address)) out.set_module_id(*module_id);
@@ -435,6 +439,14 @@ v1::Event DescribeEvent(const Event& event) {
   for (const PciAddress& address : event.addresses) out.add_addresses(address.ToString());
   out.set_requested_by(event.requested_by);
   out.set_recommended_action(event.recommended_action);
+  out.set_tenant(event.tenant);
+  for (const EventDevice& device : event.devices) {
+    v1::EventDevice& added = *out.add_devices();
+    added.set_address(device.address.ToString());
+    added.set_uuid(device.uuid);
+    added.set_serial_number(device.serial);
+  }
+  if (event.errors) event.errors->WriteTo(*out.mutable_errors());
   return out;
 }
 

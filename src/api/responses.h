@@ -26,6 +26,8 @@ Value Translate(Enum from, const Value (&values)[N]) {
   return std::to_array(values).at(static_cast<size_t>(from));
 }
 
+v1::DeviceKind DescribeKind(DeviceKind kind);
+
 // A function that is not on the host gets its address alone.
 v1::Device DescribeDevice(const HostStatus& host, const PciAddress& address);
 v1::GetTopologyResponse DescribeTopology(const HostStatus& host);

@@ -1,7 +1,7 @@
 gpupart_module(cli
   SOURCES
     allocation_commands.cc allocation_view.cc arguments.cc command_line.cc completion.cc console.cc
-    device_commands.cc domain_commands.cc events_command.cc hook_commands.cc host_commands.cc
+    device_commands.cc domain_commands.cc events_command.cc history_commands.cc hook_commands.cc host_commands.cc
     hosts_file.cc json.cc man_page.cc placement.cc pseudonyms.cc qualify_command.cc requests.cc
     session.cc snapshot.cc support_bundle_command.cc table.cc topology_view.cc wording.cc
   PUBLIC gpupart_client nlohmann_json::nlohmann_json

@@ -86,6 +86,9 @@ Outcome RunRelease(const Arguments& arguments, Session& session) {
       absl::StrAppend(&headline, " of generation ", *arguments.generation, " or older");
     }
   }
+  if (!response.cleaning_devices().empty())
+    absl::StrAppend(&headline, "; checks are still running on ",
+                    Count(response.cleaning_devices().size(), "device"));
   return ReplyReleased(session, response, headline, response.quarantined_devices());
 }
 

@@ -4,6 +4,7 @@
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
+#include <absl/time/clock.h>
 #include <pwd.h>
 
 #include <algorithm>
@@ -66,6 +67,30 @@ absl::StatusOr<absl::Duration> ParseDuration(absl::string_view text) {
     return UsageError("it must be more than 0 and at most ten years; leave it out for the default");
   }
   return duration;
+}
+
+absl::StatusOr<absl::Time> ParseTime(absl::string_view text) {
+  text = absl::StripAsciiWhitespace(text);
+  const std::string stamp = absl::StrReplaceAll(text, {{" ", "T"}});
+  for (const char* format : {"%E4Y-%m-%d", "%E4Y-%m-%dT%H:%M", "%E4Y-%m-%dT%H:%M%Ez",
+                             "%E4Y-%m-%dT%H:%M:%E*S", "%E4Y-%m-%dT%H:%M:%E*S%Ez"}) {
+    absl::Time time;
+    if (absl::ParseTime(format, stamp, &time, nullptr) &&
+        absl::AbsDuration(time - absl::UnixEpoch()) != absl::InfiniteDuration())
+      return time;
+  }
+  // Abseil's largest unit is the hour.
+  const int hours = absl::EndsWith(text, "d") ? 24 : absl::EndsWith(text, "w") ? 24 * 7 : 1;
+  absl::Duration ago;
+  if (absl::ParseDuration(
+          hours == 1 ? std::string(text) : absl::StrCat(text.substr(0, text.size() - 1), "h"),
+          &ago) &&
+      ago > absl::ZeroDuration()) {
+    return std::max(absl::Now() - ago * hours, absl::UnixEpoch());
+  }
+  return UsageError(
+      Quote(text) +
+      " is not a time; write 2026-11-01, 2026-11-01T09:30:00Z, or how long ago, such as 7d");
 }
 
 absl::StatusOr<uint64_t> ParseMebibytes(absl::string_view text) {

@@ -283,6 +283,12 @@ void DefineMaintenanceCommands(CommandGroup group, Arguments& arguments) {
   AddPositional(group.Add("reset", RunReset, "Reset an unallocated device and lift its quarantine"),
                 "ADDR", Device(arguments.device), "The PCI address of a GPU or NIC");
 
+  AddCordonTarget(
+      group.Add("accept-baseline", RunAcceptBaseline, "Accept a device's firmware and settings",
+                "Run it after a firmware update. A device that was quarantined for the change\nis "
+                "reset and freed."),
+      arguments);
+
   CLI::App& report = group.AddWithId(
       "report-health", RunReportHealth, "Report an Xid that a guest saw",
       "The host sees none from a GPU on VFIO. A hardware fault quarantines the GPU\n"
@@ -292,6 +298,28 @@ void DefineMaintenanceCommands(CommandGroup group, Arguments& arguments) {
             "Its UUID or its address on the host, if there are several");
   AddOption(report, "--message", "TEXT", Text(arguments.message),
             "The rest of the guest's log line");
+}
+
+void DefineRecordCommands(CommandGroup group, Arguments& arguments) {
+  const std::string times =
+      "A TIME is 2026-11-01 or 2026-11-01T09:30, in UTC, or how long ago, such as 7d.";
+  CLI::App& receipt =
+      group.AddWithId("receipt", RunReceipt, "Show how an allocation's devices were checked",
+                      "It outlasts the release, and names no tenant.\n" + times);
+  AddOption(receipt, "--before", "TIME", Parsed(arguments.to, ParseTime),
+            "For a reused id: the last allocation made before then");
+
+  CLI::App& history =
+      group.Add("history", RunHistory, "Show what has happened to one GPU or NIC", times);
+  AddPositional(history, "DEVICE", Name(arguments.gpu), "Its PCI address, UUID or serial number");
+  AddOption(history, "--since", "TIME", Parsed(arguments.from, ParseTime), "Start there");
+  AddOption(history, "--until", "TIME", Parsed(arguments.to, ParseTime), "End before then");
+
+  CLI::App& usage = group.Add("usage", RunUsage, "Show the GPU-hours of each allocation", times);
+  AddOption(usage, "--tenant", "NAME", Name(arguments.tenant), "Only this tenant's");
+  AddOption(usage, "--from", "TIME", Parsed(arguments.from, ParseTime), "Start there");
+  AddOption(usage, "--to", "TIME", Parsed(arguments.to, ParseTime), "End before then");
+  usage.add_flag("--csv", arguments.csv, "Print CSV for a spreadsheet");
 }
 
 void DefineDashboard(CommandGroup group, Arguments& arguments) {
@@ -403,6 +431,7 @@ absl::Status ParseCommandLine(const std::vector<std::string>& words, Invocation&
   DefineAllocationCommands({app, invocation, "Allocations"}, invocation.arguments);
   DefineDomainCommands({app, invocation, "libvirt and migration"}, invocation.arguments);
   DefineMaintenanceCommands({app, invocation, "Maintenance"}, invocation.arguments);
+  DefineRecordCommands({app, invocation, "Records"}, invocation.arguments);
   DefineDashboard({app, invocation, "Many hosts"}, invocation.arguments);
   DefineLocalCommands(app, invocation);
   app.footer("Options may come before or after the command. Each command has its own --help.");

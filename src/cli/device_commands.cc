@@ -53,6 +53,20 @@ Outcome RunReset(const Arguments& arguments, Session& session) {
                                               RenderDevices(response.devices())));
 }
 
+Outcome RunAcceptBaseline(const Arguments& arguments, Session& session) {
+  ASSIGN_OR_RETURN(const auto request, RequestForTarget<v1::AcceptBaselineRequest>(arguments));
+  ASSIGN_OR_RETURN(const auto response,
+                   session.Change(request, "Reading " + TargetWords(arguments)));
+  std::string text;
+  for (const std::string& address : response.accepted_addresses())
+    absl::StrAppend(&text, "Accepted a new baseline for ", Printable(address), ".\n");
+  for (const auto& skipped : response.skipped())
+    absl::StrAppend(&text, "Skipped ", Printable(skipped.address() + ": " + skipped.why()), "\n");
+  return session.Reply(
+      response, text,
+      response.accepted_addresses().empty() ? ExitCode::kFailedPrecondition : ExitCode::kOk);
+}
+
 Outcome RunReportHealth(const Arguments& arguments, Session& session) {
   auto request = About<v1::ReportHealthRequest>(arguments.allocation_id);
   request.set_gpu(arguments.gpu);

@@ -34,6 +34,7 @@ std::string SubnetManagerWords(const v1::SubnetManager& manager) {
 std::string GpuCountWords(const v1::GpuCounts& gpus) {
   std::string words = absl::StrCat(gpus.total(), " (", gpus.free(), " free");
   for (const auto& [count, state] : {std::pair{gpus.allocated(), "allocated"},
+                                     {gpus.cleaning(), "being cleaned"},
                                      {gpus.quarantined(), "quarantined"},
                                      {gpus.foreign(), "foreign"},
                                      {gpus.cordoned(), "cordoned"},

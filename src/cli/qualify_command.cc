@@ -56,6 +56,17 @@ void CatchInterruptions() {
 absl::Status ReleaseTrial(Session& session, const std::string& id, const std::string& activity) {
   const auto request = About<v1::ReleaseRequest>(id);
   ASSIGN_OR_RETURN(const auto response, session.Change(request, activity));
+  for (const v1::Device& cleaned : response.cleaning_devices()) {
+    for (v1::Device now = cleaned; now.state() != v1::DEVICE_STATE_FREE;
+         absl::SleepFor(absl::Milliseconds(250))) {
+      if (now.state() == v1::DEVICE_STATE_QUARANTINED)
+        return Error(Reason::kHardwareFailed, now.address(), " is ", now.state_detail());
+      if (now.state() != v1::DEVICE_STATE_CLEANING) break;
+      ASSIGN_OR_RETURN(const auto topology, session.Read(v1::GetTopologyRequest()));
+      const auto found = std::ranges::find(topology.devices(), now.address(), &v1::Device::address);
+      now = found != topology.devices().end() ? *found : v1::Device();
+    }
+  }
   if (response.quarantined_devices().empty()) return absl::OkStatus();
   const v1::Device& device = response.quarantined_devices(0);
   return Error(Reason::kHardwareFailed, device.address(), " is ", device.state_detail());

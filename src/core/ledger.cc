@@ -47,6 +47,9 @@ Lease<T>::~Lease() {
 
 template <typename T>
 absl::Status Lease<T>::Commit(Change also) {
+  if constexpr (std::is_same_v<T, Allocation>) {
+    if (ledger_->complete_) ledger_->complete_(record_, also);
+  }
   ledger_->TakeFromWarmPool(record_, also);
   RETURN_IF_ERROR(ledger_->Write(also, {.put = {RowOf(record_, record_.id)}}));
   const MutexLock lock(ledger_->mutex_);
@@ -233,6 +236,7 @@ absl::Status Ledger::Write(Change& change, Writes writes) {
   std::ranges::move(change.rows, std::back_inserter(writes.put));
   writes.tombstone = change.tombstone;
   writes.events = std::move(change.events);
+  writes.journal = std::move(change.journal);
   return store_.Commit(std::move(writes));
 }
 

@@ -5,6 +5,7 @@
 
 #include "gpupart/base/files.h"
 #include "gpupart/base/status.h"
+#include "gpupart/core/receipts.h"
 #include "gpupart/core/reports.h"
 #include "gpupart/core/step.h"
 #include "gpupart/store/event.h"
@@ -72,13 +73,14 @@ absl::Status Lifecycle::Prepare(Run& run) {
       .events = {EventAbout(allocation, event::kReady, summarize_(allocation), run.caller)}};
   QuarantineLeftBehind(allocation, ready);
   allocation.conditions.clear();
-  MarkReady(allocation);
+  MarkReady(allocation, ready);
   const absl::Status done = run.lease.Commit(std::move(ready));
   if (!done.ok()) allocation = applied;
   return done;
 }
 
-void Lifecycle::MarkReady(Allocation& allocation) const {
+void Lifecycle::MarkReady(Allocation& allocation, Change& change) const {
+  OpenReceipts(allocation, change);
   for (const auto& resource : registry_.resources()) resource->BeginUse(allocation);
   allocation.phase = Allocation::Phase::kReady;
   allocation.acknowledged = true;
@@ -115,9 +117,12 @@ absl::Status Lifecycle::Adopt(Lease<Allocation>& lease, const std::string& calle
   warm_pool_.Take(work);
   RETURN_IF_ERROR(runner_.Inspect(work));
   runner_.Plan(work);
-  MarkReady(allocation);
-  return lease.Commit(
-      {.events = {EventAbout(allocation, event::kAdopted, summarize_(allocation), caller)}});
+  for (UnitRecord& unit : allocation.units)
+    unit.evidence = {{"adoption", Evidence::Result::kNotVerified, "someone else had set it up"}};
+  Change adopted{
+      .events = {EventAbout(allocation, event::kAdopted, summarize_(allocation), caller)}};
+  MarkReady(allocation, adopted);
+  return lease.Commit(std::move(adopted));
 }
 
 absl::Status Lifecycle::Rehearse(Allocation& planned) {

@@ -9,6 +9,7 @@
 #include "gpupart/base/pci_address.h"
 #include "gpupart/core/ledger.h"
 #include "gpupart/core/lifecycle.h"
+#include "gpupart/core/receipts.h"
 #include "gpupart/core/records.h"
 #include "gpupart/core/recovery.h"
 #include "gpupart/core/reports.h"
@@ -76,23 +77,37 @@ Change Lifecycle::Unwind(Run& run) {
            !warm_pool_.Wants(allocation, unit);
   });
 
-  Change change{.put_warm = Rewarm(allocation, to_rewarm)};
+  const auto cause_of = [&](const UnitRecord& unit) -> std::optional<Condition> {
+    const absl::Status refusal = WhyNotFree(unit);
+    if (refusal.ok()) return std::nullopt;
+    const absl::Status& result = work.unit_results[work.IndexOf(unit)];
+    return ConditionFor(unit.fault || result.ok() ? refusal : result);
+  };
+  Change change;
+  // A unit that goes straight back into the pool keeps its evidence.
+  if (allocation.acknowledged) {
+    AddToReceipts(
+        allocation.units, [&](const UnitRecord& unit) { return OutcomeOf(cause_of(unit)); },
+        change);
+    if (allocation.IsEnding()) CloseReceipts(allocation, change);
+  }
+  change.put_warm = Rewarm(allocation, to_rewarm);
   for (UnitRecord& unit : allocation.units) {
     const size_t index = work.IndexOf(unit);
     if (!unit.fault && !exclusion.holds[index].empty()) {
       change.put_warm.push_back(
           warm_pool_.Keep(allocation, unit, std::move(exclusion.holds[index])));
-    } else if (absl::Status refusal = WhyNotFree(unit); !refusal.ok()) {
-      if (!unit.fault && !work.unit_results[index].ok()) refusal = work.unit_results[index];
+    } else if (const std::optional<Condition> cause = cause_of(unit)) {
       unit.fault.reset();
-      Quarantine& quarantine =
-          change.AddQuarantine(allocation.boot_id, {unit}, ConditionFor(refusal));
+      Quarantine& quarantine = change.AddQuarantine(allocation.boot_id, {unit}, *cause);
       if (allocation.extent == Record::Extent::kPart) quarantine.extent = allocation.extent;
       // Only an operator's reset ends any other, and that cleans it anyway.
       quarantine.units[0].dirty &= quarantine.IsWaiting();
     }
     unit.steps.clear();
     unit.dirty = false;
+    unit.evidence.clear();
+    unit.hand_over.reset();
     Forget(unit);
   }
   if (!allocation.steps.empty()) {

@@ -6,17 +6,28 @@
 
 #include "gpupart/base/pci_address.h"
 #include "gpupart/base/status.h"
+#include "gpupart/core/receipts.h"
 #include "gpupart/core/recovery.h"
 #include "gpupart/core/reports.h"
 
 namespace gpupart {
 namespace {
 
-absl::Status Lift(Lease<Quarantine>& lease, const std::string& caller) {
+absl::Status Lift(Lease<Quarantine>& lease, const std::string& caller, Change change = {}) {
   const Quarantine& quarantine = lease.record();
-  return lease.CommitRemoval(
-      {.events = {EventAbout(quarantine, event::kQuarantineLifted,
-                             JoinAddresses(ShownAddresses(quarantine)), caller)}});
+  change.events.push_back(
+      EventAbout(quarantine, quarantine.IsCleaning() ? event::kCleaned : event::kQuarantineLifted,
+                 JoinAddresses(ShownAddresses(quarantine)), caller));
+  return lease.CommitRemoval(std::move(change));
+}
+
+// Stores a new cause, which also goes into the receipt of the tenant that had the units last.
+absl::Status CommitCause(Lease<Quarantine>& lease) {
+  Quarantine& quarantine = lease.record();
+  Change change{.events = {QuarantineEvent(quarantine)}};
+  AddToReceipts(
+      quarantine.units, [&](const UnitRecord&) { return OutcomeOf(quarantine.cause); }, change);
+  return lease.Commit(std::move(change));
 }
 
 // It has only the steps of a record as a whole, and its units have quarantines of their own.
@@ -48,11 +59,15 @@ absl::Status Quarantines::Reconcile(Lease<Quarantine>& lease) {
 
   const absl::Status passed =
       StandsBeside(quarantine) ? absl::OkStatus() : PassGate(quarantine, Occasion::kReturn);
-  if (passed.ok()) return Lift(lease, "");
+  if (passed.ok()) {
+    Change change;
+    AddToReceipts(
+        quarantine.units, [](const UnitRecord&) { return OutcomeOf(std::nullopt); }, change);
+    return Lift(lease, "", std::move(change));
+  }
   const std::string before = quarantine.cause.message;
   SetCause(quarantine, ConditionFor(passed));
-  if (quarantine.cause.message != before)
-    RETURN_IF_ERROR(lease.Commit({.events = {QuarantineEvent(quarantine)}}));
+  if (quarantine.cause.message != before) RETURN_IF_ERROR(CommitCause(lease));
   return passed;
 }
 
@@ -71,9 +86,13 @@ absl::Status Quarantines::Undo(Quarantine& quarantine, Occasion occasion) {
 
 absl::Status Quarantines::UndoOrExplain(Lease<Quarantine>& lease) {
   Quarantine& quarantine = lease.record();
-  const absl::Status status =
+  absl::Status status =
       Undo(quarantine, quarantine.IsWaiting() ? Occasion::kReturn : Occasion::kMend);
-  for (UnitRecord& unit : quarantine.units) unit.fault.reset();
+  for (UnitRecord& unit : quarantine.units) {
+    // A step can find a fault and still be undone. A broken unit is judged after its reset instead.
+    if (quarantine.IsWaiting() && unit.fault && !IsHardwareFault(status)) status = WhyNotFree(unit);
+    unit.fault.reset();
+  }
   if (status.ok()) return status;
 
   // A passing error must not turn a broken device into one that is freed without a check.
@@ -82,7 +101,7 @@ absl::Status Quarantines::UndoOrExplain(Lease<Quarantine>& lease) {
     SetCause(quarantine, ConditionFor(status));
     if (quarantine.cause.message == before.message) {
       quarantine.cause = before;
-    } else if (lease.Commit({.events = {QuarantineEvent(quarantine)}}).ok()) {
+    } else if (CommitCause(lease).ok()) {
       return status;
     }
   }
@@ -134,8 +153,9 @@ absl::StatusOr<std::optional<Lease<Quarantine>>> Quarantines::Merge(
   return std::optional(std::move(kept));
 }
 
-Quarantine Quarantines::ForReset() const {
-  return NewQuarantine(boot_id_, {}, Waiting(event::kResetting, "it is being reset"));
+Quarantine Quarantines::ForReset(bool is_cleaning) const {
+  return NewQuarantine(boot_id_, {},
+                       is_cleaning ? Cleaning() : Waiting(event::kResetting, "it is being reset"));
 }
 
 // Some of what could not be undone on the broken device has outlasted its reset.
@@ -154,7 +174,7 @@ absl::Status Quarantines::UndoAfterReset(Quarantine& quarantine) {
 
 absl::StatusOr<UnitRecord> Quarantines::Reset(Lease<Quarantine>& lease, const std::string& caller) {
   Quarantine& quarantine = lease.record();
-  const bool was_free = quarantine.cause.reason == event::kResetting;
+  const bool was_free = quarantine.cause.reason == event::kResetting || quarantine.IsCleaning();
   const Occasion occasion = quarantine.IsWaiting() ? Occasion::kCheck : Occasion::kMend;
   absl::Status status = HandOver(lease, occasion, [&] {
     return EventAbout(quarantine, event::kResetting, JoinAddresses(ShownAddresses(quarantine)),

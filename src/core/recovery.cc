@@ -18,6 +18,11 @@ bool MissedAReboot(const Record& record, const std::string& boot_id) {
 
 // A reboot resets every device.
 void CarryOver(Record& record, const StepTest& keeps) {
+  for (UnitRecord& unit : record.units) {
+    if (unit.hand_over && !unit.steps.empty())
+      unit.evidence.push_back(
+          {"restart", Evidence::Result::kNotVerified, "the host restarted before it was checked"});
+  }
   record.carried_over = true;
   std::erase_if(record.steps, std::not_fn(keeps));
   for (UnitRecord& unit : record.units) {

@@ -17,6 +17,17 @@ namespace {
 
 constexpr char kConditionPayload[] = "gpupart/condition";
 
+// The record knows which parts it has, whatever is at their addresses now.
+Event WithDevices(Event event, const Record& record) {
+  for (const UnitRecord& unit : record.units) {
+    for (const FunctionRecord& function : unit.functions) {
+      if (function.kind != DeviceKind::kOther)
+        event.devices.push_back({function.address, function.part.uuid, function.part.serial});
+    }
+  }
+  return event;
+}
+
 }  // namespace
 
 Condition Degraded(std::string reason, std::string message) {
@@ -76,18 +87,16 @@ absl::Status AllocationNotFound(const std::string& id) {
 
 Event EventAbout(const Allocation& allocation, const char* type, std::string message,
                  std::string requested_by, Event::Severity severity) {
-  return {type,
-          severity,
-          std::move(message),
-          allocation.id,
-          ShownAddresses(allocation),
-          std::move(requested_by)};
+  return WithDevices({type, severity, std::move(message), allocation.id, ShownAddresses(allocation),
+                      std::move(requested_by)},
+                     allocation);
 }
 
 Event EventAbout(const Quarantine& quarantine, const char* type, std::string message,
                  std::string requested_by) {
-  return {type, Event::Severity::kInfo,     std::move(message),
-          "",   ShownAddresses(quarantine), std::move(requested_by)};
+  return WithDevices({type, Event::Severity::kInfo, std::move(message), "",
+                      ShownAddresses(quarantine), std::move(requested_by)},
+                     quarantine);
 }
 
 std::vector<Event> ReplaceConditions(Allocation& allocation, std::vector<Condition> conditions) {
@@ -124,6 +133,7 @@ Quarantine NewQuarantine(const std::string& boot_id, std::vector<UnitRecord> uni
 
 void SetCause(Quarantine& quarantine, Condition cause) {
   quarantine.cause = std::move(cause);
+  if (quarantine.IsCleaning()) return;
   absl::StrAppend(&quarantine.cause.message,
                   quarantine.IsWaiting()
                       ? " (the daemon retries by itself)"
@@ -132,6 +142,8 @@ void SetCause(Quarantine& quarantine, Condition cause) {
 }
 
 Event QuarantineEvent(const Quarantine& quarantine, std::string requested_by) {
+  if (quarantine.IsCleaning())
+    return EventAbout(quarantine, event::kCleaning, JoinAddresses(ShownAddresses(quarantine)));
   Event event = EventAbout(quarantine, event::kQuarantined, quarantine.cause.message,
                            std::move(requested_by));
   event.severity = quarantine.IsWaiting() ? Event::Severity::kWarning : Event::Severity::kError;

@@ -280,6 +280,8 @@ void StepRunner::Undo(Work& work, Exclusion& exclusion,
       RETURN_IF_ERROR(cleans && unit->dirty && !unit->fault ? CleanAfterTenant(*step, target, hold)
                                                             : Timed(*step, target, /*undo=*/true));
       std::erase(unit != nullptr ? unit->steps : work.record.steps, step->traits().name);
+      // The groups that it holds have gone with the step.
+      if (step->traits().stage == Stage::kTake) hold.clear();
       if (!cleans) return absl::OkStatus();
       // A unit with a fault may not have been reset, but only a whole reset will free it.
       unit->dirty = false;

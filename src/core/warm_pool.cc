@@ -41,7 +41,7 @@ bool WarmPool::Wants(const Record& record, const UnitRecord& unit) const {
 WarmUnit WarmPool::Keep(const Record& record, const UnitRecord& unit, Hold hold) {
   WarmUnit warm{unit.Lead().address,
                 record.boot_id,
-                {.functions = unit.functions, .dirty = unit.dirty},
+                {.functions = unit.functions, .dirty = unit.dirty, .evidence = unit.evidence},
                 StampOf(unit)};
   const MutexLock lock(mutex_);
   holds_[warm.gpu] = std::move(hold);
@@ -75,6 +75,7 @@ void WarmPool::Take(Work& work) {
 
     // An operator who asks for a reset gets one.
     unit.warm = clean && work.allocation != nullptr;
+    if (unit.warm) unit.evidence = warm->unit.evidence;
     for (size_t index = 0; index < unit.functions.size(); ++index) {
       unit.functions[index].notes = warm->unit.functions[index].notes;
       if (clean) unit.functions[index].reset_method = warm->unit.functions[index].reset_method;

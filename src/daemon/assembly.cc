@@ -20,6 +20,7 @@ namespace {
 constexpr Milliseconds kFirstPassPatience = std::chrono::seconds(2);
 // Searching every process is costly on a busy host. Allocations always search afresh.
 constexpr unsigned kPassesPerHolderSearch = 5;
+constexpr int kIntervalsBetweenTrims = 10;
 // Every host of a fabric asks the one subnet manager.
 constexpr int kIntervalsBetweenNetworkPasses = 10;
 
@@ -27,6 +28,7 @@ absl::Status LayFoundation(const Settings& settings, const std::string& state_di
                            Assembly::Foundation& out) {
   ASSIGN_OR_RETURN(out.store, OpenState(state_dir, settings.HostKind()));
   ASSIGN_OR_RETURN(out.gpu_notes, out.store->LoadOne<GpuNotes>());
+  ASSIGN_OR_RETURN(out.known_parts, out.store->Load<KnownPart>());
   ASSIGN_OR_RETURN(out.health_notes, out.store->LoadOne<HealthNotes>());
   ASSIGN_OR_RETURN(const std::vector<ForeignPartitions> foreign,
                    out.store->Load<ForeignPartitions>());
@@ -80,6 +82,14 @@ absl::StatusOr<std::unique_ptr<Assembly>> Assembly::Make(const Settings& setting
   if (extend) extend(parts->registry, parts->kernel);
   RETURN_IF_ERROR(parts->ledger.Load(parts->bus.boot_id()));
   RETURN_IF_ERROR(RefuseUnknownSteps(*parts));
+  parts->ledger.BeforeCommit(
+      std::bind_front(CountUsage, std::cref(parts->gpus), std::cref(parts->slices)));
+  parts->known_parts.Follow().IgnoreError();
+  // Those of an earlier release were handed out with no baseline.
+  for (const LedgerSnapshot stored = parts->ledger.Snapshot();
+       const auto& [id, allocation] : stored.allocations) {
+    if (allocation->acknowledged) parts->verification.NoteUse(*allocation);
+  }
   parts->lifecycle.Resume();
   parts->quarantines.Resume();
   parts->warm_pool.Resume();
@@ -116,7 +126,16 @@ void Assembly::StartWatching() {
     foreign = ReportForeignUse(observer.Status(), store, foreign);
     warm_watch.Poll();
   });
+  pollers.Add([this] {
+    known_parts.Follow().IgnoreError();
+    CountEarlierUsage(ledger);
+    operator_checks.StartDue(due_checks, [this](const PciAddress& device) {
+      maintenance.ResetDevice(device, "", /*is_cleaning=*/true).IgnoreError();
+    });
+  });
   pollers.WaitForFirstPasses(deadline);
+  pollers.Add([this] { operator_checks.CheckIdle(); });
+  pollers.Add([this] { known_parts.Trim(options.history); }, kIntervalsBetweenTrims);
   // At boot, systemd starts libvirtd only after this daemon is ready; its socket would not answer.
   pollers.Add([this] {
     if (reconciler.Ready()) domain_watch.Poll();

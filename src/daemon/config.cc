@@ -6,6 +6,7 @@
 
 #include <map>
 
+#include "config_hand_over.h"
 #include "config_network.h"
 #include "gpupart/base/json.h"
 #include "gpupart/base/pci_address.h"
@@ -141,6 +142,8 @@ Reader WholeConfig(Config& target) {
       {"reserved", Addresses(host.policy.reserved)},
       {"fabric", FabricSection(host, hardware.fabric.endpoint)},
       {"health", HealthSection(host.health)},
+      {"hand_over", HandOverSection(host.hand_over)},
+      {"history", HistorySection(target.host.history)},
       {"network", NetworkSection(target)},
       {"nvml", Section({{"library", Text(hardware.nvidia.library)}})},
       {"guest", Section({{"driver_version", Text(guest.driver_version)},
@@ -169,6 +172,9 @@ Reader WholeConfig(Config& target) {
 // Secrets belong in files of their own, but one may have been pasted in place of its path.
 Json WithoutCredentials(Json value) {
   static const std::set<std::string> kCredentials = {"key", "password_file", "token_file", "user"};
+  // The arguments of an operator's check can hold a password.
+  if (value.is_object() && value.contains("checks") && value["checks"].is_array())
+    value["checks"] = "(removed)";
   if (!value.is_object()) return value;
   for (auto& [name, member] : value.items()) {
     // A libvirt URI can carry a login and options.

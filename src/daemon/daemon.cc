@@ -96,6 +96,7 @@ absl::Status RunDaemon(Settings settings, const Extension& extend) {
   Log(LogLevel::kInfo, "stopping; allocations stay as they are");
   const Instant deadline = Clock::now() + kDrainLimit;
   parts->domain_index.libvirt().Hurry();
+  parts->programs.Close();
   parts->pollers.Stop();
   server->Drain(deadline);
   parts->ledger.WaitUntilIdle(deadline);

@@ -4,6 +4,7 @@
 #include <absl/strings/str_cat.h>
 #include <grp.h>
 #include <sys/types.h>
+#include <unistd.h>
 
 #include <filesystem>
 
@@ -155,6 +156,14 @@ absl::StatusOr<Settings> ResolveSettings(const Flags& flags) {
                      real ? kDefaultStateDir : UserStateDir(flags.simulate + settings.root));
   }
   settings.state_dir = Absolute(settings.state_dir);
+  // A misspelt path would otherwise quarantine every device.
+  for (const CheckProgram& check : config.host.hand_over.checks) {
+    if (access(check.command[0].c_str(), X_OK) == 0) continue;
+    return Error(
+        Reason::kBadConfiguration,
+        ErrnoError(errno, "hand_over.checks: cannot run " + Quote(check.command[0])).message(),
+        "; install it, or correct the path");
+  }
   settings.log_level = config.log_level;
   settings.host = config.host;
   settings.hardware = config.hardware;

@@ -20,6 +20,7 @@ namespace {
 using Call = AllocationRequest::Call;
 
 constexpr Milliseconds kAwaitPause(10);
+constexpr Milliseconds kCleaningPatience(3000);
 
 absl::Status RefuseIfNotARepeat(const Allocation& existing, const AllocationRequest& request) {
   if (existing.phase == Allocation::Phase::kReleasing) return BeingReleased(existing.id);
@@ -176,7 +177,30 @@ absl::StatusOr<Released> Allocations::Release(const std::string& id, const Relea
     return Error(Reason::kWrongAllocationKind, "the allocation ", Quote(id),
                  " is more than a partition; release it instead");
   }
-  return Release(*lease, options, caller);
+  ASSIGN_OR_RETURN(Released released, Release(*lease, options, caller));
+  lease.reset();
+  AwaitCleaning(released);
+  return released;
+}
+
+// Quick checks then look like a part of the release, and long ones do not hold it up.
+void Allocations::AwaitCleaning(Released& released) const {
+  const std::vector<PciAddress> left = released.quarantined;
+  for (const Instant deadline = Clock::now() + kCleaningPatience; !left.empty();
+       std::this_thread::sleep_for(kAwaitPause)) {
+    const HostStatus host = observer_.Status();
+    released.quarantined.clear();
+    released.cleaning.clear();
+    for (const PciAddress& address : left) {
+      const std::optional<size_t> unit = host.topology().UnitOf(address);
+      if (!unit || !std::ranges::all_of(host.units()[*unit].quarantines, &Quarantine::IsCleaning)) {
+        released.quarantined.push_back(address);
+      } else if (!host.units()[*unit].quarantines.empty()) {
+        released.cleaning.push_back(address);
+      }
+    }
+    if (released.cleaning.empty() || Clock::now() >= deadline) return;
+  }
 }
 
 absl::StatusOr<Released> Allocations::Release(Lease<Allocation>& lease,

@@ -32,9 +32,14 @@ std::optional<Obstacle> FirstObstacle(const UnitStatus& status) {
                     absl::StrCat(claim.strength == Claim::kFirm ? "in" : "kept for the degraded",
                                  " allocation ", Quote(claim.allocation->id))};
   }
-  if (!status.quarantines.empty()) {
+  if (status.IsCleaning())
     return Obstacle{Obstacle::kQuarantined,
-                    "quarantined: " + status.quarantines.front()->cause.message};
+                    "being cleaned: " + status.quarantines.front()->cause.message};
+  if (!status.quarantines.empty()) {
+    return Obstacle{
+        Obstacle::kQuarantined,
+        "quarantined: " + (*std::ranges::find_if_not(status.quarantines, &Quarantine::IsCleaning))
+                              ->cause.message};
   }
   if (!status.unrecorded_fault.empty()) {
     return Obstacle{Obstacle::kQuarantined, "quarantined: " + status.unrecorded_fault};
@@ -222,6 +227,8 @@ void HostStatus::PlaceObservations() {
       std::remove_copy_if(holders->second.begin(), holders->second.end(),
                           std::back_inserter(status.holders), IsPersistenceDaemon);
     }
+    // An idle check may have any GPU open, and gives way to an allocation.
+    if (observed_.idle_check) std::erase_if(status.holders, std::not_fn(HoldsThroughVfio));
     // A NIC that is never handed out is nobody's business.
     if (unit.gpus.empty() && !unit.blockers.empty()) continue;
     if (vfio_driver.empty() || status.HasRecord() ||

@@ -131,12 +131,16 @@ absl::Status Maintenance::LiftCordon(std::optional<PciAddress> gpu, const std::s
 }
 
 absl::StatusOr<UnitRecord> Maintenance::ResetDevice(const PciAddress& address,
-                                                    const std::string& caller) {
+                                                    const std::string& caller, bool is_cleaning) {
   observer.ObserveAll();
   const HostStatus first = observer.Status();
   const std::optional<size_t> unit = first.topology().UnitOf(address);
   if (!unit) return NotHandedOut(first.topology(), address);
   const std::vector<QuarantinePtr>& all = first.units()[*unit].quarantines;
+  if (first.units()[*unit].IsCleaning() || (is_cleaning && !all.empty())) {
+    return Error(Reason::kDeviceUnavailable, address.ToString(),
+                 " is being cleaned; wait for that to end");
+  }
   RETURN_IF_ERROR(RefuseIfTaken(first, address, "", !all.empty()));
   if (!std::ranges::all_of(all, &Quarantine::IsWaiting))
     RETURN_IF_ERROR(RefuseIfStuck(bus, first.topology().units()[*unit]));
@@ -145,13 +149,19 @@ absl::StatusOr<UnitRecord> Maintenance::ResetDevice(const PciAddress& address,
     const std::shared_ptr<const Topology> topology = bus.topology();
     return topology->Find(address) != nullptr && !topology->At(address).blockers.empty();
   };
-  // A GPU that is too broken to remove its MIG instance loses it with the reset.
-  const auto reset_removes_slice = [&](const Quarantine& quarantine, const absl::Status& failure) {
-    return quarantine.extent == Record::Extent::kPart &&
+  // A GPU that is too broken to remove its MIG instance loses it with the reset. One that NVML
+  // cannot open
+  // may get its persistence mode back after it.
+  const auto reset_may_help = [&](const Quarantine& quarantine, const absl::Status& failure) {
+    const bool only_lacks_persistence =
+        std::ranges::all_of(quarantine.units, [](const UnitRecord& each) {
+          return each.steps == std::vector<std::string>{"persistence_off"};
+        });
+    return (quarantine.extent == Record::Extent::kPart || only_lacks_persistence) &&
            ReasonOf(failure) == Reason::kHardwareFailed && !is_blocked();
   };
   ASSIGN_OR_RETURN(std::optional<Lease<Quarantine>> existing,
-                   quarantines.Merge(all, reset_removes_slice, caller));
+                   quarantines.Merge(all, reset_may_help, caller));
   if (existing && !existing->record().Gpus().empty()) {
     bus.Observe();
     // A GPU that never goes to VFIO can only be checked through its driver.
@@ -174,7 +184,7 @@ absl::StatusOr<UnitRecord> Maintenance::ResetDevice(const PciAddress& address,
     RETURN_IF_ERROR(existing->Revise(take));
     return quarantines.Reset(*existing, caller);
   }
-  Quarantine fresh = quarantines.ForReset();
+  Quarantine fresh = quarantines.ForReset(is_cleaning);
   ASSIGN_OR_RETURN(std::optional<Lease<Quarantine>> lease,
                    ledger.Reserve<Quarantine>(
                        fresh.id, [&](const LedgerSnapshot& now) -> absl::StatusOr<Quarantine> {
@@ -182,6 +192,45 @@ absl::StatusOr<UnitRecord> Maintenance::ResetDevice(const PciAddress& address,
                          return fresh;
                        }));
   return quarantines.Reset(lease.value(), caller);
+}
+
+absl::Status Maintenance::AcceptBaseline(const PciAddress& address, const std::string& caller) {
+  observer.ObserveAll();
+  RETURN_IF_ERROR(parts.Follow());
+  const Observation observed = observer.Latest();
+  const std::optional<KnownPart> part = parts.At(address);
+  const std::optional<size_t> unit = observed.topology->UnitOf(address);
+  if (!part || !unit) return NotHandedOut(*observed.topology, address);
+
+  bool had_changed = false;
+  {
+    // It is never stored, and only keeps a tenant from getting the device meanwhile.
+    Quarantine reservation = quarantines.ForReset(/*is_cleaning=*/true);
+    const auto reserve = [&](const LedgerSnapshot& now) -> absl::StatusOr<Quarantine> {
+      const HostStatus host = observer.StatusWith(observed, now);
+      const UnitStatus& status = host.units()[*unit];
+      if (!status.claims.empty())
+        return Error(Reason::kDeviceAllocated, address.ToString(), " is ",
+                     host.ObstacleOf(*unit)->detail, "; accept its baseline once that is released");
+      if (!IsHostDriver(observed.drivers.value.at(address)))
+        return Error(
+            Reason::kDeviceUnavailable, address.ToString(),
+            " is not on its host driver; if it is warm, run \"gpupartctl reset\" on it first");
+      for (const QuarantinePtr& each : status.quarantines) {
+        had_changed = each->cause.reason == condition::kDeviceChanged ||
+                      each->cause.reason == condition::kNotConfirmed;
+        if (had_changed) continue;
+        return Error(Reason::kDeviceUnavailable, address.ToString(),
+                     " has not been compared since its last tenant, and is ",
+                     host.ObstacleOf(*unit)->detail);
+      }
+      reservation.units = {host.Describe(*unit)};
+      return reservation;
+    };
+    ASSIGN_OR_RETURN(const auto lease, ledger.Reserve<Quarantine>(reservation.id, reserve));
+    RETURN_IF_ERROR(verification.AcceptBaseline(*part, caller));
+  }
+  return had_changed ? ResetDevice(address, caller).status() : absl::OkStatus();
 }
 
 }  // namespace gpupart

@@ -4,6 +4,7 @@ namespace gpupart {
 
 Observation Observer::Latest() const {
   Observation observed{*gpus_.Latest(), *fabric_.Latest(), pkeys_.Latest()};
+  observed.idle_check = *idle_check_.Get();
   observed.holders = holders_.Latest();
   observed.slices = slices_.Latest();
   observed.health = health_.Get();
@@ -22,6 +23,12 @@ Versions Observer::CurrentVersions() const {
   versions.fabric_manager = fabric_.Latest()->value.version;
   versions.gpus = gpus_.Latest()->firmware;
   return versions;
+}
+
+void Observer::PublishIdleCheck(std::optional<PciAddress> device) {
+  // The last search may have found the check itself.
+  if (!device) holders_.Observe();
+  idle_check_.Set(device);
 }
 
 void Observer::ObserveAll() {

@@ -86,8 +86,10 @@ absl::Status Ttls::Settle(Lease<Allocation>& lease) {
   if (!in_use.ok() || !TimeIsUp(holders->found, allocation)) return absl::OkStatus();
 
   RETURN_IF_ERROR(allocations_.Release(lease, {}, "").status());
-  store_.Announce(EventAbout(allocation, event::kExpired, "no VM used it within its ttl", "",
-                             Event::Severity::kWarning));
+  Event expired = EventAbout(allocation, event::kExpired, "no VM used it within its ttl", "",
+                             Event::Severity::kWarning);
+  expired.tenant = RequestOf(allocation).tenant;
+  store_.Announce(expired);
   return absl::OkStatus();
 }
 

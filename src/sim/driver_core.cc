@@ -12,6 +12,7 @@
 #include "fabric.h"
 #include "file_locks.h"
 #include "hook.h"
+#include "lasting.h"
 #include "layout.h"
 #include "links.h"
 #include "nvidia_driver.h"
@@ -222,6 +223,7 @@ int Reset(Transaction& files, const Device& device, const std::string& value) {
   CheckHiveForReset(files, device);
   files.Remove(layout::kTenantData + device.name);
   files.Remove(layout::kStaleSession + device.name);
+  ActivateSettings(files, device);
   ForgetSharing(files, device);
   const std::string untrained = layout::kLinksUntrained + device.name;
   if (device.spec.module_id && !files.Exists(untrained)) files.Put(untrained, "");

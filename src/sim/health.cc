@@ -13,6 +13,7 @@
 #include "device.h"
 #include "driver_core.h"
 #include "gpupart/base/files.h"
+#include "lasting.h"
 #include "layout.h"
 
 namespace gpupart::sim {
@@ -154,6 +155,7 @@ absl::Status SetRowRemap(const Machine& machine, const PciAddress& gpu, RowRemap
   return WithDevice(machine.dir(), gpu, [&](Transaction& files, const Device& device) {
     RETURN_IF_ERROR(RequireNvidiaGpu(device));
     files.PutLine(layout::kRowRemaps + device.name, static_cast<int>(state));
+    if (state != RowRemap::kNone) StoreSetting(files, device, "remapped_rows", "1");
     return absl::OkStatus();
   });
 }

@@ -74,7 +74,7 @@ std::optional<Fault> TakeFault(Transaction& files, const Operation& operation) {
 // One append and one rename are each atomic, so this needs no journal.
 absl::Status Record(const Transaction& files, const Operation& operation) {
   if (operation.name == "list_partitions" || operation.name == "nvml_query" ||
-      operation.name == "pkey_members") {
+      operation.name == "pkey_members" || operation.name == "read_register") {
     return absl::OkStatus();
   }
   const std::string path = files.Absolute(layout::kOperations);
@@ -91,14 +91,14 @@ absl::Status Record(const Transaction& files, const Operation& operation) {
 
 absl::Status CheckOperationName(const std::string& name) {
   const std::vector<std::string> names = {
-      "override",        "unbind",          "bind",        "probe",       "reset_method",
-      "reset",           "chown",           "load_module", "acs",         "sriov_numvfs",
-      "sriov_autoprobe", "sriov_manage",    "mdev_create", "mdev_remove", "vgpu_type",
-      "persistence",     "mig_mode",        "gi_create",   "gi_destroy",  "ci_create",
-      "ci_destroy",      "mixed_sizes",     "scheduler",   "activate",    "deactivate",
-      "set_activated",   "list_partitions", "nvml_query",  "vf_guid",     "vf_state",
-      "vf_mac",          "vf_vlan",         "vf_spoofchk", "vf_trust",    "pkey_join",
-      "pkey_leave",      "pkey_members",    "unbind_lock"};
+      "override",        "unbind",          "bind",        "probe",        "reset_method",
+      "reset",           "chown",           "load_module", "acs",          "sriov_numvfs",
+      "sriov_autoprobe", "sriov_manage",    "mdev_create", "mdev_remove",  "vgpu_type",
+      "persistence",     "mig_mode",        "gi_create",   "gi_destroy",   "ci_create",
+      "ci_destroy",      "mixed_sizes",     "scheduler",   "activate",     "deactivate",
+      "set_activated",   "list_partitions", "nvml_query",  "vf_guid",      "vf_state",
+      "vf_mac",          "vf_vlan",         "vf_spoofchk", "vf_trust",     "pkey_join",
+      "pkey_leave",      "pkey_members",    "unbind_lock", "lasting_mode", "read_register"};
   if (std::ranges::count(names, name) > 0) return absl::OkStatus();
   return Error(Reason::kInvalidRequest, "there is no operation ", Quote(name), "; use one of ",
                absl::StrJoin(names, ", "));

@@ -15,6 +15,8 @@ inline constexpr char kLatencies[] = "latency/";
 // Of MIG instances, so that no UUID comes twice.
 inline constexpr char kLastSerial[] = "last_serial";
 inline constexpr char kLastConnection[] = "fm_last_connection";
+// By part: what it keeps through a reset.
+inline constexpr char kSettings[] = "settings/";
 // The subnet manager's.
 inline constexpr char kPkeyMembers[] = "subnet/members";
 inline constexpr char kSubnetManagerDown[] = "subnet/down";
@@ -66,6 +68,8 @@ inline constexpr char kFabricVfs[] = "state/fabric_vf/";
 // Of a NIC's VF, and of the NIC.
 inline constexpr char kVfSettings[] = "state/vf_settings/";
 inline constexpr char kEmbeddedSwitches[] = "state/embedded_switch/";
+// The settings that are in effect, where the next reset will change them.
+inline constexpr char kSettingsInEffect[] = "state/settings_in_effect/";
 // The number of a RowRemap.
 inline constexpr char kRowRemaps[] = "state/row_remap/";
 // Whose data it holds.

@@ -12,6 +12,7 @@
 #include "gpupart/base/install_paths.h"
 #include "gpupart/sim/health.h"
 #include "gpupart/sim/machine.h"
+#include "gpupart/sim/settings.h"
 
 namespace gpupart::sim {
 namespace {
@@ -224,6 +225,19 @@ class Program {
     AddDeviceSwitch("persistence", "Set a GPU's persistence mode", &Machine::SetPersistenceMode);
     AddDeviceSetting("rebind", "Move a device to a driver as someone else would", "driver", text_,
                      &Machine::Rebind);
+    CLI::App* setting = OnDevice(
+        "setting", "Print a setting that outlasts a reset, or change it as a guest could",
+        [this](const Machine& machine, const PciAddress& address) {
+          if (!text_.empty()) return ChangeSetting(machine, address, choice_, text_);
+          ASSIGN_OR_RETURN(const std::string value, ReadSetting(machine, address, choice_));
+          std::cout << value << '\n';
+          return absl::OkStatus();
+        });
+    setting
+        ->add_option("name", choice_,
+                     "ecc, cc, dram_encryption, vbios, ecc_errors, or a NIC's firmware")
+        ->required();
+    setting->add_option("value", text_);
     AddDeviceSetting("regroup", "Remove and rescan a device, so that it is in another IOMMU group",
                      "group", number_, &Machine::Regroup);
 

@@ -11,6 +11,7 @@
 #include "driver_core.h"
 #include "gpupart/sim/machine.h"
 #include "gpupart/topology/network.h"
+#include "lasting.h"
 #include "layout.h"
 #include "virtual_devices.h"
 
@@ -81,6 +82,7 @@ void ShowPorts(Transaction& files, const Device& device) {
   Guid guid = first;
   for (const std::string& name : spec.rdma_devices) {
     const std::string folder = device.Attribute("infiniband/" + name);
+    files.PutLine(folder + "/fw_ver", ActiveSetting(files, device, "firmware"));
     // Not the port's, so that a reader of the wrong one is caught.
     files.PutLine(folder + "/node_guid",
                   WithColons(is_vf ? imposed[VfSetting::kNodeGuid] : guid - 1));

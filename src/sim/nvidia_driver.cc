@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "file_locks.h"
+#include "lasting.h"
 #include "layout.h"
 
 namespace gpupart::sim {
@@ -54,6 +55,7 @@ std::vector<Device> GpusOnNvidia(const Transaction& files) {
 }
 
 UniqueFd AttachThroughControlNode(const Transaction& files, const Device& gpu) {
+  if (ActiveSetting(files, gpu, "cc") == "on") return {};
   // A write that hangs on it counts as being inside the driver's removal already.
   if (IsLocked(files, layout::kWriteLocks + gpu.name) || files.ReadLine(UnbindLockOf(gpu)) == "1") {
     return {};
@@ -111,7 +113,8 @@ bool PersistenceDaemonHolds(const Transaction& files, const Device& gpu) {
 }
 
 bool PersistenceDaemonFinds(Transaction& files, const Device& gpu) {
-  if (DriverOf(files, gpu) != kNvidiaDriver) return false;
+  if (DriverOf(files, gpu) != kNvidiaDriver || ActiveSetting(files, gpu, "cc") == "on")
+    return false;
   if (!files.Exists(layout::kPersistenceDaemonList)) return true;
   const std::string seen = files.ReadLine(layout::kPersistenceDaemonList);
   if (seen.empty()) files.PutLine(layout::kPersistenceDaemonList, gpu.name);

@@ -9,6 +9,7 @@
 #include "gpu_models.h"
 #include "gpupart/sim/health.h"
 #include "hook.h"
+#include "lasting.h"
 #include "layout.h"
 #include "links.h"
 #include "mig.h"
@@ -53,6 +54,23 @@ Code HandOut(Device gpu, Device* handle) {
   const Code code = OnDevice(gpu, kQuery, true, [](const Target&) { return kSuccess; });
   if (code == kSuccess) *handle = gpu;
   return code;
+}
+
+Code ReadSwitch(Device device, const char* name, uint32_t* current, uint32_t* pending) {
+  return OnDevice(device, kQuery, current != nullptr && pending != nullptr, [&](const Target& at) {
+    const std::string active = sim::ActiveSetting(at.files, at.gpu, name);
+    *current = active == "on" ? 1 : 0;
+    *pending = sim::PendingSetting(at.files, at.gpu, name) == "on" ? 1 : 0;
+    return active.empty() ? kNotSupported : kSuccess;
+  });
+}
+
+Code SetSwitch(Device device, const char* name, uint32_t enabled) {
+  return OnDevice(device, "lasting_mode", enabled <= 1, [&](const Target& at) {
+    if (sim::ActiveSetting(at.files, at.gpu, name).empty()) return kNotSupported;
+    sim::StoreSetting(at.files, at.gpu, name, enabled != 0 ? "on" : "off");
+    return kSuccess;
+  });
 }
 
 // The GPU of a Grace superchip, whose memory is a NUMA node.
@@ -165,8 +183,9 @@ Code nvmlDeviceGetNvLinkRemotePciInfo_v2(Device device, uint32_t link, PciInfo* 
 }
 
 Code nvmlDeviceGetVbiosVersion(Device device, char* version, uint32_t length) {
-  return OnDevice(device, kQuery, version != nullptr,
-                  [&](const Target&) { return CopyText("96.00.00.00.01", version, length); });
+  return OnDevice(device, kQuery, version != nullptr, [&](const Target& at) {
+    return CopyText(sim::ActiveSetting(at.files, at.gpu, "vbios"), version, length);
+  });
 }
 
 Code nvmlDeviceGetGspFirmwareVersion(Device device, char* version) {
@@ -211,9 +230,49 @@ Code nvmlDeviceGetRemappedRows(Device device, uint32_t* corrected, uint32_t* unc
     *pending = remap == sim::RowRemap::kPending ? 1 : 0;
     *failed = remap == sim::RowRemap::kFailed ? 1 : 0;
     *corrected = 0;
-    *uncorrected = *pending + *failed;
+    *uncorrected = sim::ActiveSetting(at.files, at.gpu, "remapped_rows").empty() ? 0 : 1;
     return kSuccess;
   });
+}
+
+Code nvmlDeviceGetInforomImageVersion(Device device, char* version, uint32_t length) {
+  return OnDevice(device, kQuery, version != nullptr,
+                  [&](const Target&) { return CopyText("G520.0200.00.05", version, length); });
+}
+
+Code nvmlDeviceGetEccMode(Device device, uint32_t* current, uint32_t* pending) {
+  return ReadSwitch(device, "ecc", current, pending);
+}
+
+Code nvmlDeviceSetEccMode(Device device, uint32_t enabled) {
+  return SetSwitch(device, "ecc", enabled);
+}
+
+Code nvmlDeviceGetDramEncryptionMode(Device device, DramEncryption* current,
+                                     DramEncryption* pending) {
+  if (current == nullptr || pending == nullptr) return kInvalidArgument;
+  if (current->version != kDramEncryptionVersion || pending->version != kDramEncryptionVersion)
+    return kArgumentVersionMismatch;
+  return ReadSwitch(device, "dram_encryption", &current->enabled, &pending->enabled);
+}
+
+Code nvmlDeviceSetDramEncryptionMode(Device device, const DramEncryption* mode) {
+  if (mode == nullptr) return kInvalidArgument;
+  return mode->version == kDramEncryptionVersion
+             ? SetSwitch(device, "dram_encryption", mode->enabled)
+             : kArgumentVersionMismatch;
+}
+
+Code nvmlDeviceGetTotalEccErrors(Device device, uint32_t kind, uint32_t counter, uint64_t* count) {
+  return OnDevice(device, kQuery,
+                  kind <= kUncorrectedErrors && counter <= kLifetimeCounter && count != nullptr,
+                  [&](const Target& at) {
+                    if (sim::ActiveSetting(at.files, at.gpu, "ecc") != "on") return kNotSupported;
+                    *count = kind == kCorrectedErrors
+                                 ? std::stoull(sim::ActiveSetting(at.files, at.gpu, "ecc_errors"))
+                                 : 0;
+                    return kSuccess;
+                  });
 }
 
 Code nvmlDeviceGetPersistenceMode(Device device, uint32_t* enabled) {

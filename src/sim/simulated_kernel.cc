@@ -16,6 +16,7 @@
 #include "gpupart/base/text.h"
 #include "gpupart/sim/machine.h"
 #include "hook.h"
+#include "lasting.h"
 #include "layout.h"
 #include "nic.h"
 #include "nvidia_driver.h"
@@ -186,6 +187,33 @@ class SimulatedKernel final : public Kernel {
       if (error != 0) return ErrnoError(error, absl::StrCat("query /dev/vfio/", group));
       return IsViable(files, group);
     });
+  }
+
+  absl::StatusOr<RegisterReader> OpenRegisters(const PciAddress& address,
+                                               uint64_t /*bytes*/) override {
+    RETURN_IF_ERROR(WithDevice(dir_, address, [&](Transaction& files, const Device& device) {
+      const bool held =
+          device.spec.iommu_group && IsLocked(files, GroupNode(*device.spec.iommu_group));
+      if (!held || !IsVfioDriver(DriverOf(files, device)))
+        return ErrnoError(EBADF, "open the registers of " + device.name);
+      if (IsUsedByVm(files, device.name))
+        RecordViolation(files,
+                        "the registers of " + device.name + " were opened under a running VM");
+      return absl::OkStatus();
+    }));
+    return [dir = dir_, name = address.ToString()](uint32_t offset) -> absl::StatusOr<uint32_t> {
+      uint32_t value = 0;
+      const auto read = [&](Transaction& files) {
+        const std::optional<Device> gpu = LoadDevice(files, name);
+        if (gpu) value = RegisterOf(files, *gpu, offset);
+        return gpu ? 0 : ENODEV;
+      };
+      ASSIGN_OR_RETURN(const int error, Perform(dir, {.operation = {"read_register", name},
+                                                      .typical_failure = EIO,
+                                                      .action = read}));
+      if (error != 0) return ErrnoError(error, "read a register of " + name);
+      return value;
+    };
   }
 
   absl::StatusOr<uid_t> GroupOwner(int group) override {

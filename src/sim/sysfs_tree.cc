@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "lasting.h"
 #include "layout.h"
 #include "nic.h"
 #include "nvidia_driver.h"
@@ -38,6 +39,8 @@ void AddGpuNodes(Transaction& files, const Device& device, const std::string& dr
     if (!ModeSettingIsOn(files)) return;
     files.PutLine(RenderNode(device), device.name);
   }
+  if (driver == "amdgpu")
+    files.PutLine(device.Attribute("vbios_version"), ActiveSetting(files, device, "vbios"));
   if (driver == "amdgpu" && !device.spec.hive.empty()) {
     files.PutLine(device.Attribute("xgmi_hive_info/xgmi_hive_id"), device.spec.hive);
   }
@@ -182,8 +185,8 @@ void RemoveDriverFiles(Transaction& files, const Device& device, const std::stri
   }
   files.Remove(layout::kEmbeddedSwitches + device.name);
   files.Remove(kMdevParents + device.name);
-  for (const char* folder :
-       {"drm", "net", "infiniband", "mdev_supported_types", "nvidia", "xgmi_hive_info"}) {
+  for (const char* folder : {"drm", "net", "infiniband", "mdev_supported_types", "nvidia",
+                             "vbios_version", "xgmi_hive_info"}) {
     files.Remove(device.Attribute(folder));
   }
 }

@@ -11,6 +11,8 @@ namespace {
 
 constexpr int64_t kApplicationId = 0x67707570;  // "gpup"
 
+constexpr int64_t kMostPagesToCheck = 16384;
+
 absl::Status Migrate(Database& database, int64_t from, const std::vector<Migration>& migrations) {
   return database.InTransaction([&] {
     for (size_t version = from; version < migrations.size(); ++version) {
@@ -45,8 +47,17 @@ absl::Status Create(const std::string& path, const std::vector<Migration>& migra
 absl::StatusOr<int64_t> Verify(Database& database) {
   ASSIGN_OR_RETURN(const int64_t application, database.Number("PRAGMA application_id"));
   if (application != kApplicationId) return Error(Reason::kStateUnreadable, "it is not gpupart's");
-  ASSIGN_OR_RETURN(const Database::Rows problems, database.Query("PRAGMA integrity_check(1)"));
-  if (problems.at(0).at(0) != "ok") return Error(Reason::kStateUnreadable, problems[0][0]);
+  // Checking a long journal would hold up the start, and no allocation depends on it.
+  ASSIGN_OR_RETURN(const int64_t pages, database.Number("PRAGMA page_count"));
+  const std::vector<std::string> scopes =
+      pages < kMostPagesToCheck
+          ? std::vector<std::string>{"1"}
+          : std::vector<std::string>{"records", "notes", "events", "tombstones"};
+  for (const std::string& scope : scopes) {
+    ASSIGN_OR_RETURN(const Database::Rows problems,
+                     database.Query("PRAGMA integrity_check(" + scope + ")"));
+    if (problems.at(0).at(0) != "ok") return Error(Reason::kStateUnreadable, problems[0][0]);
+  }
   return database.Number("PRAGMA user_version");
 }
 
@@ -92,13 +103,21 @@ std::vector<Migration> SchemaMigrations(const Migration::Code& convert_json) {
     ALTER TABLE warm RENAME TO json_warm;
     CREATE TABLE records (kind TEXT, id TEXT, body BLOB NOT NULL, checksum INTEGER NOT NULL,
       PRIMARY KEY (kind, id)) WITHOUT ROWID;
+    CREATE TABLE journal (id INTEGER PRIMARY KEY, name TEXT, start_ms INTEGER NOT NULL,
+      end_ms INTEGER NOT NULL, keys TEXT NOT NULL, body BLOB NOT NULL);
+    CREATE UNIQUE INDEX journal_by_name ON journal (name) WHERE name IS NOT NULL;
+    CREATE INDEX journal_by_end ON journal (end_ms);
+    CREATE TABLE journal_keys (key TEXT, span INTEGER, start_ms INTEGER, id INTEGER, end_ms INTEGER,
+      PRIMARY KEY (key, span, start_ms, id)) WITHOUT ROWID;
+    INSERT INTO notes SELECT 'journal_since',
+      iif((SELECT count(*) FROM events) = 0, 0, strftime('%s', 'now') * 1000);
   )",
            [convert_json](Database& database) {
              RETURN_IF_ERROR(convert_json(database));
              return database.RunScript(R"(
     DROP TABLE json_records;
     DROP TABLE json_warm;
-    DELETE FROM notes WHERE name NOT IN ('host_kind', 'event_stream');
+    DELETE FROM notes WHERE name NOT IN ('host_kind', 'event_stream', 'journal_since');
   )");
            }}};
 }

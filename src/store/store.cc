@@ -80,6 +80,12 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(const std::string& state_dir,
   if (!stream.ok()) return StateFileError(path, stream.status());
   std::unique_ptr<Store> store(new Store(path, *std::move(lock), std::move(database), *last_event));
   if (!stream->empty()) store->event_stream_ = stream->front().front();
+  const absl::StatusOr<int64_t> since = [&] {
+    const MutexLock locked(store->mutex_);
+    return store->database_.Number("SELECT body FROM notes WHERE name = 'journal_since'");
+  }();
+  if (!since.ok()) return StateFileError(path, since.status());
+  store->journal_since_ms_ = *since;
   return store;
 }
 
@@ -142,6 +148,7 @@ absl::Status Store::Write(const Writes& writes) {
   }
   for (const Row& row : writes.put) RETURN_IF_ERROR(PutRow(database_, row));
   if (writes.tombstone) RETURN_IF_ERROR(WriteTombstone(*writes.tombstone));
+  for (const JournalEntry& entry : writes.journal) RETURN_IF_ERROR(WriteJournal(database_, entry));
   auto sequence = static_cast<int64_t>(last_event_);
   for (const Event& event : writes.events) {
     RETURN_IF_ERROR(database_.Run("INSERT INTO events VALUES (?, ?)",
@@ -151,7 +158,11 @@ absl::Status Store::Write(const Writes& writes) {
 }
 
 absl::Status Store::Commit(Writes writes) {
-  for (Event& event : writes.events) event.unix_ms = UnixMilliseconds();
+  for (Event& event : writes.events) {
+    if (event.unix_ms == 0) event.unix_ms = UnixMilliseconds();
+  }
+  if (complete_) complete_(writes);
+  std::erase_if(writes.events, std::mem_fn(&Event::history_only));
   {
     const MutexLock lock(mutex_);
     const absl::Status status =
@@ -176,6 +187,25 @@ absl::StatusOr<std::optional<uint64_t>> Store::ReleasedGeneration(const std::str
   absl::StatusOr<std::optional<uint64_t>> generation = ReadTombstone(id);
   if (!generation.ok()) return StateFileError(path_, generation.status());
   return generation;
+}
+
+absl::StatusOr<std::vector<JournalEntry>> Store::Read(const JournalQuery& query) {
+  const MutexLock lock(mutex_);
+  absl::StatusOr<std::vector<JournalEntry>> entries = ReadJournal(database_, query);
+  if (!entries.ok()) return StateFileError(path_, entries.status());
+  return entries;
+}
+
+absl::StatusOr<Dropped> Store::Trim(const JournalLimits& limits) {
+  const MutexLock lock(mutex_);
+  Dropped dropped;
+  RETURN_IF_ERROR(database_.InTransaction([&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    ASSIGN_OR_RETURN(dropped, TrimJournal(database_, limits));
+    if (dropped.until_ms <= journal_since_ms_) return absl::OkStatus();
+    return database_.Run(kPutNote, {"journal_since", dropped.until_ms});
+  }));
+  journal_since_ms_ = std::max(journal_since_ms_.load(), dropped.until_ms);
+  return dropped;
 }
 
 uint64_t Store::LastEvent() {

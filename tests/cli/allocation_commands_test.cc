@@ -48,7 +48,8 @@ TEST_F(AllocationCommandsTest, AllocatesListsShowsAndReleases) {
 
   EXPECT_THAT(Ctl({"release", "vm"}), Prints("Released vm.\n"));
   EXPECT_THAT(Ctl({"release", "vm"}), Prints("Nothing to release"));
-  EXPECT_EQ(Json({"release", "vm"}), R"({"quarantinedDevices": [], "released": false})"_json);
+  EXPECT_EQ(Json({"release", "vm"}),
+            R"({"cleaningDevices": [], "quarantinedDevices": [], "released": false})"_json);
   EXPECT_THAT(Ctl({"list"}), Prints("No allocations.\n"));
 }
 

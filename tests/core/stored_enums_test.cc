@@ -1,5 +1,6 @@
 // The state file holds an enum as its number, so a new value must come after all of these.
 
+#include "gpupart/host/options.h"
 #include "gpupart/host/terms.h"
 #include "gpupart/resources/gpu/vendor.h"
 #include "gpupart/store/event.h"
@@ -38,6 +39,11 @@ static_assert(CountsFromZero({Record::Extent::kWhole, Record::Extent::kReservati
                               Record::Extent::kPart}));
 static_assert(CountsFromZero({Allocation::Phase::kPreparing, Allocation::Phase::kReady,
                               Allocation::Phase::kReleasing, Allocation::Phase::kRollingBack}));
+static_assert(CountsFromZero({Evidence::Result::kDone, Evidence::Result::kPassed,
+                              Evidence::Result::kRestored, Evidence::Result::kNotConfirmed,
+                              Evidence::Result::kNotVerified, Evidence::Result::kFailed}));
+static_assert(CountsFromZero({CheckProgram::When::kAfterTenant, CheckProgram::When::kIntake,
+                              CheckProgram::When::kRepair, CheckProgram::When::kIdle}));
 
 }  // namespace
 }  // namespace gpupart::testing

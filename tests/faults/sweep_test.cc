@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "gpupart/base/files.h"
+#include "gpupart/sim/settings.h"
 #include "gpupart/store/database.h"
 #include "support/daemon_fixture.h"
 #include "support/shortage.h"
@@ -68,6 +69,8 @@ std::vector<Scenario> Scenarios() {
 
       {"warm", SmallBoard("hopper"), kRequest, other_half, R"("vfio": {"warm_pool": true})",
        "activate"},
+      {"restore", SmallPcieHost(), second_gpu, first_gpu,
+       R"("hand_over": {"wanted": {"ecc": "on"}})", "lasting_mode"},
       {"ampere", SmallBoard("ampere"), kRequest, other_half, "", "activate"},
       {"nic", SwitchedHost(), "gpus {addresses: '23:00.0'} nics {per_gpu: 1}",
        "gpus {addresses: '24:00.0'} nics {per_gpu: 1}", R"("nics": {"direct_translation": true})",
@@ -150,6 +153,9 @@ class Sweep : public DaemonFixture,
       ASSERT_OK(allocation);
       ASSERT_OK(StartUsing(machine(), *allocation, absl::StrCat("tenant", ++tenants_)));
     }
+    if (scenario().name == "restore") {
+      ASSERT_OK(sim::ChangeSetting(machine(), Pci("20"), "ecc", "off"));
+    }
     machine().TakeOperations();
   }
 
@@ -178,6 +184,8 @@ class Sweep : public DaemonFixture,
     ASSERT_EQ(client().List().size(), 1);
     ASSERT_TRUE(Eventually([&] { return client().Host().gpus().free() == free_; }));
     ASSERT_EQ(client().Check("quarantine").result(), v1::CHECK_RESULT_PASS);
+    if (scenario().name == "restore" && Releasing())
+      ASSERT_EQ(sim::ReadSetting(machine(), Pci("20"), "ecc").value(), "on");
     if (scenario().name == "toy") {
       ASSERT_EQ(ReadAttribute(machine().root() +
                               "/sys/bus/pci/devices/0000:20:00.0/sriov_drivers_autoprobe"),

@@ -425,7 +425,8 @@ TEST_F(Watch, AnIdlePassWritesNothing) {
   const auto state = [&] { return ReadFile(daemon_->state_dir() + "/state.db-wal", 1 << 26); };
   const std::string before = state().value();
   ASSERT_OK(sim::WriteKernelLog(machine(), "eth0: link is up"));
-  AwaitLook();
+  // Many passes. AwaitLook's own errors would be stored.
+  std::this_thread::sleep_for(std::chrono::milliseconds(500));
   EXPECT_TRUE(state().value() == before);
 }
 

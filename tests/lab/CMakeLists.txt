@@ -28,6 +28,7 @@ function(lab_test name)
 endfunction()
 
 lab_test(conformance SOURCES ../conformance/real_bed.cc LIBRARIES gpupart_conformance)
+lab_test(registers SOURCES registers_test.cc)
 
 add_library(gpupart_lab_operator STATIC operator.cc)
 target_link_libraries(gpupart_lab_operator PUBLIC

@@ -55,6 +55,8 @@ TEST_F(Allocation, AVmCanUseAllEightGpusAndKeepsThemThroughARelease) {
   EXPECT_EQ(DeviceOf(allocated["allocation"], kGpus[0])["resetMethod"], "bus");
   EXPECT_EQ(DeviceOf(allocated["allocation"], kGpuWithAudio)["resetMethod"], "flr");
   EXPECT_EQ(DeviceOf(allocated["allocation"], kAudio)["resetMethod"], "");
+  // The helper got as far as the emulated GPU's BAR0, which is too small to have the registers.
+  EXPECT_THAT(Ctl({"receipt", "vm"}).dump(), HasSubstr("0000:43:00.0 has no BAR0 of"));
 
   auto vm = StartVm(devices);
   const auto settings_under_vm = DeviceSettings();

@@ -1,1 +1,1 @@
-gpupart_test(store SOURCES store_test.cc LIBRARIES gpupart_store)
+gpupart_test(store SOURCES journal_test.cc store_test.cc LIBRARIES gpupart_store)

@@ -19,6 +19,7 @@
 #include "gpupart/host/checks.h"
 #include "gpupart/host/domains.h"
 #include "gpupart/host/health.h"
+#include "gpupart/host/known_parts.h"
 #include "gpupart/host/maintenance.h"
 #include "gpupart/host/migration.h"
 #include "gpupart/host/observer.h"
@@ -92,6 +93,7 @@ struct Services {
   StepRunner& steps;
   Ledger& ledger;
   Store& store;
+  const KnownParts& parts;
 };
 
 // HostService over gRPC, with reflection and the health service, and the metrics over HTTP.

@@ -58,11 +58,14 @@ struct Arguments {
   std::optional<uint64_t> generation;
   std::optional<uint64_t> after_sequence;
   std::optional<int64_t> created_unix_ms;
+  std::optional<absl::Time> from;
+  std::optional<absl::Time> to;
   std::optional<absl::Duration> ttl;
   std::optional<absl::Duration> time_slice;
   bool all = false;
   bool cold = false;
   bool container = false;
+  bool csv = false;
   bool detach = false;
   bool exclusive_switches = false;
   bool release_on_undefine = false;
@@ -81,6 +84,10 @@ absl::StatusOr<uint32_t> ParsePkey(absl::string_view text);
 
 // A positive time: 90, 90s, 10m, 1h30m.
 absl::StatusOr<absl::Duration> ParseDuration(absl::string_view text);
+
+// A day or a time, as 2026-11-01 or 2026-11-01T09:30:00, in UTC unless it has an offset. Or a time
+// ago, as 90m, 36h, 7d or 2w.
+absl::StatusOr<absl::Time> ParseTime(absl::string_view text);
 
 // A positive size in MiB, rounded up: 10240M, 10G, 10GB, 9.5GiB. Every unit is a power of 1024.
 absl::StatusOr<uint64_t> ParseMebibytes(absl::string_view text);

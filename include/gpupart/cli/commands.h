@@ -18,6 +18,7 @@ Command RunSnapshot, RunQualify, RunSupportBundle;
 Command RunAllocate, RunRelease, RunList, RunShow, RunWait, RunRender, RunActivate, RunDeactivate;
 Command RunAttach, RunDetach, RunExport, RunImport, RunLibvirtHook, RunContainerHook;
 Command RunAdopt, RunRepair, RunCordon, RunUncordon, RunReset, RunReportHealth;
+Command RunAcceptBaseline, RunReceipt, RunHistory, RunUsage;
 
 // Allocates on the daemon of a hosts file that has the id already, or else that it fits best. The
 // next best is tried only once the last is known to be left without the id. An error that one host

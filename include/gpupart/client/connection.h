@@ -25,6 +25,7 @@ GPUPART_EACH(GPUPART_RPC, GetHost, CheckHost, GetTopology, ListPartitions, Alloc
 GPUPART_EACH(GPUPART_RPC, ExportAllocation, ImportAllocation, ActivatePartition,
              DeactivatePartition, Adopt, Repair, Cordon, Uncordon, ResetDevice, ReportHealth,
              TrackContainer, GetDiagnostics)
+GPUPART_EACH(GPUPART_RPC, AcceptBaseline, GetReceipt, GetDeviceHistory, ListUsage)
 }  // namespace rpc
 template <typename Request>
 using ResponseTo = decltype(rpc::Answer(Request()));

@@ -56,6 +56,7 @@ struct Change {
   std::vector<Row> rows;
   std::optional<Tombstone> tombstone;
   std::vector<Event> events;
+  std::vector<JournalEntry> journal;
 
   // Adds a new quarantine, and the event that announces it.
   Quarantine& AddQuarantine(const std::string& boot_id, std::vector<UnitRecord> units,
@@ -104,6 +105,12 @@ class Ledger {
   // Reads what is stored, as it was left. Comes before any other call.
   absl::Status Load(const std::string& boot_id);
 
+  // `complete` may add to an allocation and its transaction, each time before they are stored. Call
+  // it before any thread starts.
+  void BeforeCommit(std::function<void(Allocation&, Change&)> complete) {
+    complete_ = std::move(complete);
+  }
+
   LedgerSnapshot Snapshot() const;
   uint64_t Version() const;
   // Null if there is none.
@@ -147,6 +154,7 @@ class Ledger {
   absl::Status Write(Change& change, Writes writes);
 
   Store& store_;
+  std::function<void(Allocation&, Change&)> complete_;
   // Held through an edit's commit.
   Mutex cordon_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
   mutable Mutex mutex_;

@@ -122,7 +122,7 @@ class Lifecycle : RecordKeeper {
                                                  Situation& situation) const;
   absl::Status PrepareAgain(Run& run);
   absl::Status Prepare(Run& run);
-  void MarkReady(Allocation& allocation) const;
+  void MarkReady(Allocation& allocation, Change& change) const;
   void QuarantineLeftBehind(const Allocation& allocation, Change& change) const;
   absl::Status UndoAndKeep(Run& run);
   absl::Status End(Run& run);

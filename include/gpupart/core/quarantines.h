@@ -41,7 +41,7 @@ class Quarantines : RecordKeeper {
       const std::function<bool(const Quarantine&, const absl::Status&)>& may_wait_for_reset,
       const std::string& caller);
   // The quarantine under which a free unit is reset. The caller gives it the unit.
-  Quarantine ForReset() const;
+  Quarantine ForReset(bool is_cleaning) const;
   // Takes the one unit of a quarantine without steps through all of a hand-over and a return. If
   // that works the unit is free. Returns how each function was reset.
   absl::StatusOr<UnitRecord> Reset(Lease<Quarantine>& lease, const std::string& caller);

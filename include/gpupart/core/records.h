@@ -3,11 +3,13 @@
 #include <absl/strings/string_view.h>
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "core/records.pb.h"
+#include "gpupart/base/clock.h"
 #include "gpupart/base/fields.h"
 #include "gpupart/base/pci_address.h"
 #include "gpupart/core/notes.h"
@@ -52,6 +54,41 @@ struct FunctionRecord {
   GPUPART_FIELDS(address, kind, part, iommu_group, module_id, reset_method, notes)
 };
 
+// Values that were read from a device, by name.
+using Facts = std::map<std::string, std::string>;
+
+// Something that was done to a unit or seen of it, for its tenant's receipt. It names no tenant.
+struct Evidence {
+  enum class Result {
+    kDone,
+    kPassed,
+    // It was wrong, and has been put right and read back.
+    kRestored,
+    // It was looked for, and not seen.
+    kNotConfirmed,
+    // There is no way to look on this host.
+    kNotVerified,
+    kFailed,
+  };
+
+  std::string name;
+  Result result = Result::kDone;
+  std::string detail;
+  // Absent if it holds for the whole unit.
+  std::optional<PciAddress> address;
+  Facts values;
+  int64_t unix_ms = UnixMilliseconds();
+  GPUPART_FIELDS(name, result, detail, address, values, unix_ms)
+};
+
+// Names one time that units went to a tenant.
+struct HandOverId {
+  std::string allocation_id;
+  int64_t created_unix_ms = 0;
+  int64_t unix_ms = 0;
+  GPUPART_FIELDS(allocation_id, created_unix_ms, unix_ms)
+};
+
 // What changes hands as one: a device with the rest of its card and of its IOMMU group.
 struct UnitRecord {
   std::vector<FunctionRecord> functions;
@@ -62,7 +99,11 @@ struct UnitRecord {
   // A tenant may have used it since it was last reset.
   bool dirty = false;
   Notes notes;
-  GPUPART_SOME_FIELDS(functions, steps, fault, dirty, notes)
+  // What is not in a receipt yet.
+  std::vector<Evidence> evidence;
+  // From when a tenant gets it until its return is in that tenant's receipt.
+  std::optional<HandOverId> hand_over;
+  GPUPART_SOME_FIELDS(functions, steps, fault, dirty, notes, evidence, hand_over)
 
   // It came from the warm pool, which has the notes that an inspection would take.
   bool pooled = false;
@@ -138,6 +179,8 @@ struct Allocation : Record {
   using Message = wire::Allocation;
 };
 
+inline constexpr char kCleaningReason[] = "CLEANING";
+
 // Units that nobody may have. Its id contains a slash, so no caller can name it.
 struct Quarantine : Record {
   Condition cause;
@@ -147,6 +190,8 @@ struct Quarantine : Record {
 
   // Whether the daemon will lift it by itself. Otherwise only an operator's reset can.
   bool IsWaiting() const { return cause.type == Condition::Type::kWaiting; }
+  // Whether it only waits for checks that are a normal part of changing hands.
+  bool IsCleaning() const { return cause.reason == kCleaningReason; }
 
   using Message = wire::Quarantine;
 };

@@ -27,6 +27,8 @@ inline constexpr char kConditionSet[] = "CONDITION_SET";
 inline constexpr char kConditionCleared[] = "CONDITION_CLEARED";
 inline constexpr char kQuarantined[] = "QUARANTINED";
 inline constexpr char kQuarantineLifted[] = "QUARANTINE_LIFTED";
+inline constexpr char kCleaning[] = "CLEANING";
+inline constexpr char kCleaned[] = "CLEANED";
 inline constexpr char kResetting[] = "RESETTING";
 inline constexpr char kDeviceReset[] = "DEVICE_RESET";
 inline constexpr char kNoLongerClean[] = "NO_LONGER_CLEAN";
@@ -34,6 +36,9 @@ inline constexpr char kNoLongerClean[] = "NO_LONGER_CLEAN";
 
 Condition Degraded(std::string reason, std::string message);
 Condition Waiting(std::string reason, std::string message);
+inline Condition Cleaning() {
+  return Waiting(kCleaningReason, "the operator's checks are running");
+}
 
 // An error with the condition's message, for which ConditionFor gives that very condition.
 absl::Status ErrorWith(Reason reason, const Condition& condition);

@@ -32,9 +32,11 @@
 #include "gpupart/host/maintenance.h"
 #include "gpupart/host/migration.h"
 #include "gpupart/host/observer.h"
+#include "gpupart/host/operator_checks.h"
 #include "gpupart/host/options.h"
 #include "gpupart/host/terms.h"
 #include "gpupart/host/ttls.h"
+#include "gpupart/host/usage.h"
 #include "gpupart/host/warm_watch.h"
 #include "gpupart/resources/access/containers.h"
 #include "gpupart/resources/access/device_nodes.h"
@@ -71,6 +73,7 @@ struct Assembly {
     std::shared_ptr<SubnetManager> subnet_manager;
     GpuNotes gpu_notes;
     HealthNotes health_notes;
+    std::vector<KnownPart> known_parts;
     std::optional<ForeignPartitions> foreign_partitions;
   };
 
@@ -111,6 +114,10 @@ struct Assembly {
       registry.Add<Pkeys>(foundation.subnet_manager, nics, bus, ledger, store, options.network);
   DeviceNodes& nodes = registry.Add<DeviceNodes>(kernel, slices);
 
+  KnownParts known_parts{gpus, ledger, store, foundation.known_parts};
+  Verification& verification =
+      registry.Add<Verification>(known_parts, gpus, nics, slices, vfio, options.hand_over);
+
   StepRunner runner{registry};
   WarmPool warm_pool{registry, runner, ledger, options.warm_pool};
   const RecordKeeper keeper{registry, runner, warm_pool, ledger, bus.boot_id()};
@@ -121,7 +128,12 @@ struct Assembly {
   Observer observer{bus, gpus, gpu_watch, holders, slices, fabric, pkeys, ledger, options};
   Health& health =
       registry.Add<Health>(bus, gpus, ledger, observer, options.health, foundation.health_notes);
-  Maintenance maintenance{ledger, quarantines, observer, bus, slices};
+  Programs programs{helpers, settings.hardware.lock_folder};
+  OperatorChecks& operator_checks = registry.Add<OperatorChecks>(
+      known_parts, programs, vfio, nvidia, ledger, observer, options.hand_over);
+  Maintenance maintenance{ledger, quarantines, observer, bus, slices, known_parts, verification};
+  // Those that `operator_checks` starts. They must end before what they use.
+  DueChecks due_checks;
   WarmWatch warm_watch{warm_pool, ledger, observer, bus, maintenance};
   DomainIndex domain_index{settings.libvirt};
   Domains domains{domain_index, ledger, store, gpus};
@@ -129,7 +141,7 @@ struct Assembly {
                           health, warm_watch, domains,   options.ready_wait};
   Ttls& ttls = registry.Add<Ttls>(nodes, holders, slice_driver, allocations, store);
   Migrations migrations{allocations, ledger, gpus, slice_driver};
-  Checks checks{observer, health, bus, vfio, pkeys, store};
+  Checks checks{observer, health, bus, vfio, pkeys, store, known_parts};
 
   FabricWatch fabric_watch{fabric, observer, store, foundation.foreign_partitions};
   DomainWatch domain_watch{domain_index, ledger, store, allocations};
@@ -142,8 +154,9 @@ struct Assembly {
         std::bind_front(&DomainWatch::ReleaseIfOutlived, &domain_watch)},
        {std::bind_front(&Ttls::IsDue, &ttls), std::bind_front(&Ttls::Settle, &ttls)}},
       {options.monitor_interval, options.ready_wait}};
-  const Services services{allocations, maintenance, domains,    migrations, checks, health,
-                          containers,  observer,    reconciler, runner,     ledger, store};
+  const Services services{allocations, maintenance, domains,    migrations, checks,
+                          health,      containers,  observer,   reconciler, runner,
+                          ledger,      store,       known_parts};
   Pollers pollers{options.monitor_interval};
 };
 

@@ -44,6 +44,8 @@ struct Released {
   // False if there was nothing to release.
   bool released = false;
   std::vector<PciAddress> quarantined;
+  // The operator's checks are still running on these.
+  std::vector<PciAddress> cleaning;
 };
 
 struct ReleaseOptions {
@@ -81,8 +83,8 @@ class Allocations {
   // What Allocate would return or refuse now. Changes nothing.
   absl::StatusOr<Previewed> Preview(const std::string& id, const AllocationRequest& request);
 
-  // Returns once every device is free or quarantined. While a VM holds one or a domain names it, it
-  // is refused with no change.
+  // Returns once every device is free, quarantined or being cleaned. While a VM holds one or a
+  // domain names it, it is refused with no change.
   absl::StatusOr<Released> Release(const std::string& id, const ReleaseOptions& options,
                                    const std::string& caller);
   absl::StatusOr<Released> Release(Lease<Allocation>& lease, const ReleaseOptions& options,
@@ -109,6 +111,7 @@ class Allocations {
     std::atomic<bool> cancelled = false;
   };
 
+  void AwaitCleaning(Released& released) const;
   bool IsPending(const std::string& id);
   absl::Status RefuseIfStale(const std::string& id, const AllocationRequest& request);
   absl::Status Await(const Allocation& existing, Instant deadline, bool caller_gone);

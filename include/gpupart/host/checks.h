@@ -6,6 +6,7 @@
 #include "gpupart/core/reports.h"
 #include "gpupart/host/health.h"
 #include "gpupart/host/host_status.h"
+#include "gpupart/host/known_parts.h"
 #include "gpupart/host/observer.h"
 #include "gpupart/resources/gpu/gpus.h"
 #include "gpupart/resources/pci/pci_bus.h"
@@ -31,6 +32,7 @@ struct Checks {
   const Vfio& vfio;
   Pkeys& pkeys;
   Store& store;
+  const KnownParts& parts;
 };
 
 // Makes every read-only call that an allocation depends on, and says what each gave. Then come

@@ -6,7 +6,9 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -121,6 +123,9 @@ class Findings {
   HealthNotes notes_;
   std::map<PciAddress, History> devices_;
   std::string log_problem_;
+  // For the devices' histories: the latest minute of each device, source and code.
+  using CountKey = std::tuple<PciAddress, std::string, std::string>;
+  std::map<CountKey, Event> counts_;
   Allowance overrun_events_{3, std::chrono::minutes(10)};
   bool observation_stale_ = true;
   bool disk_refuses_ = false;
@@ -129,6 +134,7 @@ class Findings {
   std::map<PciAddress, Concern> faults_;
   std::map<PciAddress, std::pair<UnitRecord, Concern>> vanished_;
   std::vector<Event> events_;
+  std::set<CountKey> counts_grown_;
 };
 
 }  // namespace gpupart

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -63,6 +64,8 @@ struct Observation : Parts {
   std::shared_ptr<const HealthObservation> health;
   // The GPUs whose driver is not answering about them.
   std::set<PciAddress> silent_gpus;
+  // The device on which an idle check is running.
+  std::optional<PciAddress> idle_check;
 };
 
 // An allocation's hold on a unit.
@@ -115,6 +118,10 @@ struct UnitStatus {
   // Those of the claims, and then the quarantines.
   std::vector<RecordPtr> Records() const;
   bool HasRecord() const { return !claims.empty() || !quarantines.empty(); }
+  bool IsCleaning() const {
+    return claims.empty() && !quarantines.empty() &&
+           std::ranges::all_of(quarantines, &Quarantine::IsCleaning);
+  }
   // Strikes out the links that a reset of the unit would not travel along.
   void IgnoreNvlinks();
 };

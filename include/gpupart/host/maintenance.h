@@ -11,6 +11,7 @@
 #include "gpupart/core/quarantines.h"
 #include "gpupart/core/records.h"
 #include "gpupart/host/observer.h"
+#include "gpupart/host/verification.h"
 #include "gpupart/resources/pci/pci_bus.h"
 #include "gpupart/resources/slice/slices.h"
 #include "gpupart/topology/topology.h"
@@ -28,13 +29,20 @@ struct Maintenance {
   // Finishes whatever a quarantine left undone, then takes the device's unit through a whole cycle:
   // to VFIO, reset, back to its driver, and the checks between tenants. If all of that
   // works the unit is free, and otherwise it is quarantined. Returns how each function was reset.
-  absl::StatusOr<UnitRecord> ResetDevice(const PciAddress& address, const std::string& caller);
+  absl::StatusOr<UnitRecord> ResetDevice(const PciAddress& address, const std::string& caller,
+                                         bool is_cleaning = false);
+
+  // Makes what a free or quarantined device says now its baseline, and resets it if it was
+  // quarantined for having changed.
+  absl::Status AcceptBaseline(const PciAddress& address, const std::string& caller);
 
   Ledger& ledger;
   Quarantines& quarantines;
   Observer& observer;
   PciBus& bus;
   Slices& slices;
+  KnownParts& parts;
+  Verification& verification;
 };
 
 }  // namespace gpupart

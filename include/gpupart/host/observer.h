@@ -51,6 +51,7 @@ class Observer {
   // The same as ObserveAll and then Status, but a burst of dry runs shares one.
   std::shared_ptr<const HostStatus> FreshStatus();
 
+  void PublishIdleCheck(std::optional<PciAddress> device);
   void PublishHealth(HealthObservation health) { health_.Set(std::move(health)); }
 
  private:
@@ -64,6 +65,7 @@ class Observer {
   const Ledger& ledger_;
   const HostOptions& options_;
   Published<HealthObservation> health_;
+  Published<std::optional<PciAddress>> idle_check_;
   Published<Observed<std::shared_ptr<const HostStatus>>> fresh_;
 };
 

@@ -1,6 +1,9 @@
 #pragma once
 
 #include <chrono>
+#include <map>
+#include <set>
+#include <vector>
 
 #include "gpupart/allocator/slices.h"
 #include "gpupart/base/clock.h"
@@ -8,9 +11,34 @@
 #include "gpupart/resources/gpu/health_options.h"
 #include "gpupart/resources/nic/network_options.h"
 #include "gpupart/resources/vfio/vfio.h"
+#include "gpupart/store/journal.h"
+#include "gpupart/topology/device.h"
 #include "gpupart/topology/topology.h"
 
 namespace gpupart {
+
+// One of the operator's own checks.
+struct CheckProgram {
+  enum class When { kAfterTenant, kIntake, kRepair, kIdle };
+
+  std::string name;
+  // With {address}, {uuid} and {serial} still in it.
+  std::vector<std::string> command;
+  DeviceKind devices = DeviceKind::kGpu;
+  std::set<When> when = {When::kAfterTenant};
+  // It needs the device off its host driver.
+  bool on_vfio = false;
+  Milliseconds limit = std::chrono::minutes(10);
+};
+
+// The config's "hand_over" section.
+struct HandOverOptions {
+  // By the name of a fact: the values that will do, in place of the baseline's.
+  std::map<std::string, std::vector<std::string>> wanted;
+  bool require_confirmation = false;
+  std::vector<CheckProgram> checks;
+  Milliseconds idle_interval = std::chrono::days(7);
+};
 
 struct HostOptions {
   HostPolicy policy;
@@ -22,6 +50,8 @@ struct HostOptions {
   bool direct_translation = false;
   SharingPolicy sharing;
   HealthOptions health;
+  HandOverOptions hand_over;
+  JournalLimits history;
   NetworkOptions network;
   // How often the hardware is compared with the ledger.
   Milliseconds monitor_interval = std::chrono::seconds(1);

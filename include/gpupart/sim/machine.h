@@ -33,7 +33,8 @@ struct Operation {
   // activate, deactivate, set_activated, sriov_numvfs, sriov_autoprobe, mdev_create, mdev_remove,
   // acs, sriov_manage, vgpu_type, mig_mode, gi_create, gi_destroy, ci_create, ci_destroy,
   // mixed_sizes, scheduler, vf_guid, vf_state, vf_mac, vf_vlan, vf_spoofchk, vf_trust, pkey_join,
-  // pkey_leave. Reading: list_partitions, nvml_query, pkey_members.
+  // pkey_leave, unbind_lock, lasting_mode. Reading: list_partitions, nvml_query, pkey_members,
+  // read_register.
   std::string name;
   // A PCI address, a group number, a partition id, a module name or a pkey as 0x0101; empty if it
   // has none.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,22 @@
 #include "gpupart/base/pci_address.h"
 
 namespace gpupart {
+
+// A physical part that an event is about. Either name may be unknown.
+struct EventDevice {
+  PciAddress address;
+  std::string uuid;
+  std::string serial;
+  GPUPART_FIELDS(address, uuid, serial)
+};
+
+// Errors of one kind on one device, within a minute.
+struct ErrorCount {
+  std::string source;
+  std::string code;
+  uint64_t count = 0;
+  GPUPART_FIELDS(source, code, count)
+};
 
 struct Event {
   enum class Severity { kInfo, kWarning, kError };
@@ -19,11 +36,17 @@ struct Event {
   std::vector<PciAddress> addresses;
   std::string requested_by;
   std::string recommended_action;
-  // Set by the store.
+  // Those that are left empty are filled in when it is committed.
+  std::string tenant;
+  std::vector<EventDevice> devices;
   int64_t unix_ms = 0;
+  std::optional<ErrorCount> errors;
+  // It goes into its devices' histories, and not into the event log.
+  bool history_only = false;
+  // Set by the store.
   uint64_t sequence = 0;
   GPUPART_SOME_FIELDS(type, severity, message, allocation_id, addresses, requested_by,
-                      recommended_action, unix_ms)
+                      recommended_action, tenant, devices, unix_ms, errors)
 };
 
 }  // namespace gpupart

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -20,6 +21,7 @@
 #include "gpupart/base/unique_fd.h"
 #include "gpupart/store/database.h"
 #include "gpupart/store/event.h"
+#include "gpupart/store/journal.h"
 #include "gpupart/store/schema.h"
 
 namespace gpupart {
@@ -64,6 +66,7 @@ struct Writes {
   std::vector<Row> put;
   std::optional<Tombstone> tombstone;
   std::vector<Event> events;
+  std::vector<JournalEntry> journal;
 };
 
 // The daemon's durable state, in <state directory>/state.db. Thread-safe.
@@ -108,6 +111,16 @@ class Store {
   // Differs for every state file, and so for every numbering of events.
   const std::string& event_stream() const { return event_stream_; }
   absl::StatusOr<std::optional<uint64_t>> ReleasedGeneration(const std::string& id);
+  // `complete` may add to each transaction before it is written. Call it before any thread starts.
+  void BeforeCommit(std::function<void(Writes&)> complete) { complete_ = std::move(complete); }
+
+  absl::StatusOr<std::vector<JournalEntry>> Read(const JournalQuery& query);
+  // Drops a few entries that are past the limits, and says how many.
+  absl::StatusOr<Dropped> Trim(const JournalLimits& limits);
+  // Entries that ended before this were dropped, or are from before there was a journal. 0 if none
+  // were.
+  int64_t journal_since_ms() const { return journal_since_ms_; }
+
   uint64_t LastEvent();
   // Up to `limit` events after `sequence`, waiting at most `patience` for the first.
   absl::StatusOr<std::vector<Event>> EventsAfter(uint64_t sequence, int limit,
@@ -124,6 +137,8 @@ class Store {
   const std::string path_;
   const UniqueFd lock_;
   std::string event_stream_;
+  std::function<void(Writes&)> complete_;
+  std::atomic<int64_t> journal_since_ms_ = 0;
   std::atomic<bool> write_failed_ = false;
   Mutex mutex_;
   std::condition_variable new_event_;

@@ -14,6 +14,7 @@
 #include "gpupart/core/records.h"
 #include "gpupart/host/faults.h"
 #include "gpupart/host/host_status.h"
+#include "gpupart/host/known_parts.h"
 #include "gpupart/host/terms.h"
 #include "gpupart/resources/gpu/identity.h"
 #include "gpupart/resources/nvswitch/fabric.h"
@@ -128,10 +129,29 @@ HostCheck CheckModuleMap(const HostStatus& host) {
               "fabric.module_map in the config from the \"Module ID\" lines of \"nvidia-smi -q\"");
 }
 
+HostCheck CheckHandOver(const HostStatus& host, const KnownParts& parts) {
+  std::vector<PciAddress> unasked;
+  std::vector<PciAddress> used_first;
+  for (const PciAddress& gpu : host.topology().AddressesOf(DeviceKind::kGpu)) {
+    const std::optional<KnownPart> part = parts.At(gpu);
+    if (!part || !part->used_before_baseline) continue;
+    (part->baseline_unix_ms == 0 ? unasked : used_first).push_back(gpu);
+  }
+  if (unasked.empty() && used_first.empty())
+    return Pass("no GPU has had a tenant without a baseline to compare it with");
+  return Warn(unasked.empty()
+                  ? JoinAddresses(used_first) + " had a tenant before any baseline was taken"
+                  : JoinAddresses(unasked) + " could not be verified, for lack of a baseline",
+              "install the maker's driver and library if they are missing, inspect each GPU, and "
+              "run \"gpupartctl accept-baseline\"");
+}
+
 HostCheck CheckObstacles(const HostStatus& host, Obstacle::Kind kind, const char* none,
                          const char* remedy) {
   const Supply supply = host.SupplyWith([&](UnitStatus& status) {
-    if (kind == Obstacle::kQuarantined) status.claims.clear();
+    if (kind != Obstacle::kQuarantined) return;
+    status.claims.clear();
+    if (status.IsCleaning()) status.quarantines.clear();
   });
   std::vector<std::string> found;
   for (const auto& [unit, obstacle] : supply.obstacles) {
@@ -222,6 +242,7 @@ std::vector<HostCheck> Checks::All() {
   add("quarantine", CheckObstacles(host, Obstacle::kQuarantined, "no device is quarantined",
                                    "remove the cause, then run \"gpupartctl reset ADDRESS\""));
   add("health", CheckHealth(host));
+  add("hand_over", CheckHandOver(host, parts));
   add("allocations", CheckAllocations(host));
   std::ranges::move(CheckGpuDirect(host), std::back_inserter(checks));
   std::ranges::move(CheckNetworks(pkeys, host), std::back_inserter(checks));

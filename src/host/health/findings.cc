@@ -22,6 +22,7 @@ using Severity = Event::Severity;
 
 constexpr size_t kMostUnlistedCodes = 16;
 constexpr size_t kMostUnstoredEvents = 1000;
+constexpr int64_t kCountWindowMs = 60'000;
 constexpr auto kRepeatPause = std::chrono::minutes(10);
 constexpr auto kWarningLife = std::chrono::hours(1);
 
@@ -71,6 +72,26 @@ void Findings::Count(const PciAddress& device, const char* source, const std::st
     }
   }
   history.errors[key] += times;
+
+  const CountKey count_key(device, key.first, key.second);
+  Event& counted = counts_[count_key];
+  if (UnixMilliseconds() - counted.unix_ms >= kCountWindowMs &&
+      !counts_grown_.contains(count_key)) {
+    counted = {.type = event::kErrorsCounted,
+               .allocation_id = OwnerOf(ledger_.Snapshot(), device),
+               .addresses = {device},
+               .unix_ms = UnixMilliseconds(),
+               .errors = ErrorCount{key.first, key.second},
+               .history_only = true};
+  }
+  counted.errors->count += times;
+  counted.message =
+      absl::StrCat(device.ToString(), " had ",
+                   key.first == "aer"   ? "AER"
+                   : key.first == "xid" ? "Xid"
+                                        : "SXid",
+                   " ", key.second, ", ", gpupart::Count(counted.errors->count, "time"));
+  counts_grown_.insert(count_key);
   observation_stale_ = true;
 }
 
@@ -216,6 +237,7 @@ std::map<PciAddress, Concern> Findings::AddQuarantines(Change& change) const {
 
 absl::Status Findings::Commit() {
   Change change{.events = events_};
+  for (const CountKey& key : counts_grown_) change.events.push_back(counts_.at(key));
   std::map<PciAddress, Concern> waiting = AddQuarantines(change);
   absl::Status status;
   if (!change.events.empty() || notes_ != stored_) {
@@ -225,6 +247,7 @@ absl::Status Findings::Commit() {
   if (status.ok()) {
     stored_ = notes_;
     events_.clear();
+    counts_grown_.clear();
     vanished_.clear();
     observation_stale_ |= faults_ != waiting;
     faults_ = std::move(waiting);

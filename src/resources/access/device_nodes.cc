@@ -10,9 +10,9 @@
 #include "gpupart/base/files.h"
 #include "gpupart/base/pci_address.h"
 #include "gpupart/base/status.h"
+#include "gpupart/core/plain_step.h"
 #include "gpupart/resources/kernel/sysfs.h"
 #include "gpupart/topology/slice.h"
-#include "resources/plain_step.h"
 
 namespace gpupart {
 namespace {

@@ -5,13 +5,13 @@
 
 #include "gpupart/allocator/allocator.h"
 #include "gpupart/base/status.h"
+#include "gpupart/core/plain_step.h"
 #include "gpupart/core/records.h"
 #include "gpupart/resources/acs/acs_registers.h"
 #include "gpupart/resources/kernel/kernel.h"
 #include "gpupart/resources/nic/nics.h"
 #include "gpupart/topology/device.h"
 #include "gpupart/topology/topology.h"
-#include "resources/plain_step.h"
 
 namespace gpupart {
 

@@ -12,8 +12,11 @@ namespace gpupart {
 absl::StatusOr<GpuReport> Amd::Ask(const PciAddress& gpu) {
   const FailedLooks looks;
   const auto hive = ReadAttribute(root_ + DevicePath(gpu) + "/xgmi_hive_info/xgmi_hive_id");
+  GpuReport report{.hive = Printable(hive.value_or(""))};
+  if (const auto vbios = ReadAttribute(root_ + DevicePath(gpu) + "/vbios_version"))
+    report.facts["vbios"] = Printable(*vbios);
   RETURN_IF_ERROR(looks.status());
-  return GpuReport{.hive = Printable(hive.value_or(""))};
+  return report;
 }
 
 bool Amd::IsAssumedLinked(const GpuNote& note, const Device& gpu) const {

@@ -31,6 +31,7 @@ absl::Status TakeReport(const Work& work, FunctionRecord& gpu,
   }
   if (!report->uuid.empty()) gpu.part.uuid = report->uuid;
   gpu.notes.Edit<GpuSettings>() = report->settings;
+  gpu.notes.Edit<InspectedFacts>().facts = report->facts;
   return absl::OkStatus();
 }
 

@@ -21,6 +21,7 @@
 #include "gpupart/resources/kernel/kernel.h"
 #include "gpupart/resources/kernel/sysfs.h"
 #include "linux_calls.h"
+#include "vfio_registers.h"
 
 namespace gpupart {
 namespace {
@@ -111,6 +112,10 @@ class LinuxKernel final : public Kernel {
     vfio_group_status status{.argsz = sizeof status};
     if (ioctl(group_fd, VFIO_GROUP_GET_STATUS, &status) != 0) return GroupError("query", group);
     return (status.flags & VFIO_GROUP_FLAGS_VIABLE) != 0;
+  }
+
+  absl::StatusOr<RegisterReader> OpenRegisters(const PciAddress& address, uint64_t bytes) override {
+    return OpenRegistersThroughVfio(root_, address, bytes);
   }
 
   absl::StatusOr<uid_t> GroupOwner(int group) override {

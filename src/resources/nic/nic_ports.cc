@@ -285,4 +285,22 @@ absl::Status ClearVf(Kernel& kernel, const NicPort& port) {
   return Apply(kernel, port, Cleared(port));
 }
 
+std::map<std::string, std::string> ReadNicFacts(Kernel& kernel, const PciAddress& function) {
+  std::map<std::string, std::string> facts;
+  const std::string folder = kernel.root() + DevicePath(function) + "/infiniband/";
+  for (const std::string& device : ListDirectory(folder)) {
+    for (const auto& [name, file] :
+         {std::pair{"nic_firmware", "/fw_ver"}, {"node_guid", "/node_guid"}}) {
+      if (const auto value = ReadAttribute(absl::StrCat(folder, device, file)))
+        facts.emplace(name, Printable(*value));
+    }
+  }
+  for (const NicPort& port : ReadNicPorts(kernel, function).value_or(std::vector<NicPort>())) {
+    if (port.link != LinkLayer::kInfiniBand) continue;
+    std::string& guids = facts["port_guids"];
+    absl::StrAppend(&guids, guids.empty() ? "" : " ", GuidText(port.guid));
+  }
+  return facts;
+}
+
 }  // namespace gpupart

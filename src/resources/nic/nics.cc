@@ -8,16 +8,17 @@
 #include "gpupart/base/files.h"
 #include "gpupart/base/parallel.h"
 #include "gpupart/base/status.h"
+#include "gpupart/core/plain_step.h"
 #include "gpupart/core/reports.h"
 #include "gpupart/resources/gpu/identity.h"
 #include "gpupart/resources/kernel/kernel.h"
 #include "gpupart/resources/nic/nic_ports.h"
 #include "gpupart/topology/device.h"
-#include "resources/plain_step.h"
 
 namespace gpupart {
 
 GPUPART_HELPER_CALL(ReadNicPorts, wire::ReadNicPorts, function);
+GPUPART_HELPER_CALL(ReadNicFacts, wire::ReadNicFacts, function);
 GPUPART_HELPER_CALL(ConfigureVf, wire::VfCall, port, vlan);
 GPUPART_HELPER_CALL(VfIsConfigured, wire::VfCall, port, vlan);
 GPUPART_HELPER_CALL(ClearVf, wire::VfCall, port);
@@ -55,6 +56,13 @@ std::set<Guid> GuidsOf(const UnitRecord& unit) {
   return guids;
 }
 
+void NoteNetwork(UnitRecord& unit, const char* change) {
+  // It is applied again whenever it drifts.
+  std::erase_if(unit.evidence, [&](const Evidence& each) { return each.values.contains(change); });
+  unit.evidence.push_back(
+      {.name = "network", .values = {{change, unit.notes.Get<Membership>().network.ToString()}}});
+}
+
 Condition NetworkChanged(const UnitRecord& unit) {
   return Waiting(
       condition::kNetworkChanged,
@@ -82,6 +90,7 @@ std::vector<std::unique_ptr<Step>> Nics::MakeSteps() {
           helpers_.DeviceJob("setting up the VF", {port.function}), port, VlanOf(membership)));
       NoteVf(port.function, true, Clock::now());
     }
+    if (VlanOf(membership) != 0) NoteNetwork(*target.unit, "joined");
     return absl::OkStatus();
   };
   configure.undo = [this](const Target& target) {
@@ -90,6 +99,7 @@ std::vector<std::unique_ptr<Step>> Nics::MakeSteps() {
       RETURN_IF_ERROR(helpers_.Run<ClearVf>(
           helpers_.DeviceJob("clearing the settings of the VF", {port.function}), port));
     }
+    if (VlanOf(target.unit->notes.Get<Membership>()) != 0) NoteNetwork(*target.unit, "left");
     return absl::OkStatus();
   };
   configure.holds = [this](const Subject& subject) {
@@ -109,6 +119,10 @@ Job Nics::ReadingJob(absl::string_view doing, const PciAddress& function) const 
 
 absl::StatusOr<std::vector<NicPort>> Nics::ReadOwnPorts(const PciAddress& function) {
   return helpers_.Run<ReadNicPorts>(ReadingJob("reading the ports of", function), function);
+}
+
+absl::StatusOr<Facts> Nics::ReadFacts(const PciAddress& function) {
+  return helpers_.Run<ReadNicFacts>(ReadingJob("reading the firmware of", function), function);
 }
 
 absl::StatusOr<std::vector<NicPort>> Nics::ReadPorts(const PciAddress& function) {

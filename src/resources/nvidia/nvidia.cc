@@ -8,10 +8,11 @@
 #include "gpupart/base/log.h"
 #include "gpupart/base/status.h"
 #include "gpupart/base/text.h"
+#include "gpupart/core/plain_step.h"
 #include "gpupart/resources/kernel/kernel.h"
 #include "gpupart/resources/nvidia/driver_gate.h"
+#include "gpupart/resources/nvidia/registers.h"
 #include "resources/nvidia/nvidia.pb.h"
-#include "resources/plain_step.h"
 
 namespace gpupart {
 namespace {
@@ -58,6 +59,8 @@ HostCheck LookupOf(const PciAddress& gpu, const absl::StatusOr<GpuReport>& repor
 GPUPART_HELPER_CALL(QueryGpus, wire::QueryGpus, nvml, gpus);
 GPUPART_HELPER_CALL(CountNvmlGpus, wire::CountGpus, nvml);
 GPUPART_HELPER_CALL(SetPersistenceMode, wire::SetPersistence, nvml, gpu, enabled);
+GPUPART_HELPER_CALL(SetLastingMode, wire::SetLastingMode, nvml, gpu, fact, enabled);
+GPUPART_HELPER_CALL(ReadGpuRegisters, wire::ReadGpuRegisters, gpu, device_id);
 
 std::vector<std::unique_ptr<Step>> Nvidia::MakeSteps() {
   PlainStep off({.name = "persistence_off", .stage = Stage::kQuiesce, .stays_warm = true});
@@ -150,6 +153,19 @@ absl::Status Nvidia::SetPersistence(const UnitRecord& unit, bool enabled) {
         helpers_.Run<SetPersistenceMode>(job, AccessFor(job), function.address, enabled));
   }
   return absl::OkStatus();
+}
+
+absl::Status Nvidia::SetAtNextReset(const PciAddress& gpu, const std::string& fact,
+                                    const std::string& value) {
+  const Job job = GpuJob("setting " + fact + " of", gpu);
+  return helpers_.Run<SetLastingMode>(job, AccessFor(job), gpu, fact, value == "on");
+}
+
+absl::StatusOr<RegisterReading> Nvidia::ReadRegisters(const Device& gpu, const Hold& hold) {
+  if (!HasKnownRegisters(gpu.device_id)) return GpuVendor::ReadRegisters(gpu, hold);
+  return helpers_.Run<ReadGpuRegisters>(
+      helpers_.DeviceJob("reading the registers of", {gpu.address}, &hold), gpu.address,
+      gpu.device_id);
 }
 
 bool Nvidia::IsAssumedLinked(const GpuNote& note, const Device& gpu) const {

@@ -21,6 +21,40 @@ void ReadFirmware(const NvmlSession& session, GpuReport& report) {
   }
 }
 
+std::string ModeWords(uint32_t current, uint32_t pending) {
+  const auto word = [](uint32_t enabled) { return enabled != 0 ? "on" : "off"; };
+  return current == pending
+             ? word(current)
+             : absl::StrCat(word(current), ", but ", word(pending), " after a reset");
+}
+
+// What cannot be read is left out, and is then not confirmed.
+void ReadFacts(const NvmlSession& session, GpuReport& report) {
+  Facts& facts = report.facts;
+  nvml::Device gpu = session.device();
+  facts["mig"] = report.settings.mig_mode ? "on" : "off";
+  if (!report.vbios_version.empty()) facts["vbios"] = report.vbios_version;
+  if (!report.gsp_version.empty()) facts["gsp"] = report.gsp_version;
+  char inforom[nvml::kInforomVersionBufferSize + 1] = {};
+  if (NVML_CALL(session, nvmlDeviceGetInforomImageVersion, gpu, inforom,
+                nvml::kInforomVersionBufferSize) == nvml::kSuccess)
+    facts["inforom"] = Printable(inforom);
+  if (uint32_t current = 0, pending = 0;
+      NVML_CALL(session, nvmlDeviceGetEccMode, gpu, &current, &pending) == nvml::kSuccess)
+    facts["ecc"] = ModeWords(current, pending);
+  if (nvml::DramEncryption current{nvml::kDramEncryptionVersion}, pending = current;
+      NVML_CALL(session, nvmlDeviceGetDramEncryptionMode, gpu, &current, &pending) ==
+      nvml::kSuccess) {
+    facts["dram_encryption"] = ModeWords(current.enabled, pending.enabled);
+  }
+  for (const auto& [name, kind] : {std::pair{"corrected_errors", nvml::kCorrectedErrors},
+                                   {"uncorrected_errors", nvml::kUncorrectedErrors}}) {
+    if (uint64_t count = 0; NVML_CALL(session, nvmlDeviceGetTotalEccErrors, gpu, kind,
+                                      nvml::kLifetimeCounter, &count) == nvml::kSuccess)
+      facts[name] = absl::StrCat(count);
+  }
+}
+
 std::optional<std::set<PciAddress>> ReadNvlinkPeers(const NvmlSession& session) {
   constexpr uint32_t kMostLinks = 64;
   std::set<PciAddress> peers;
@@ -57,9 +91,11 @@ absl::StatusOr<GpuReport> ReportOn(NvmlSession& session, const PciAddress& gpu) 
                 &pending, &failed) == nvml::kSuccess) {
     report.row_remap_pending = pending != 0;
     report.row_remap_failed = failed != 0;
+    report.facts["remapped_rows"] = absl::StrCat(corrected + uncorrected);
   }
   report.nvlink_peers = ReadNvlinkPeers(session);
   ReadFirmware(session, report);
+  ReadFacts(session, report);
   return report;
 }
 
@@ -72,6 +108,18 @@ GpuReports QueryNvml(Kernel& kernel, const NvmlAccess& nvml, const std::vector<P
     reports.emplace(gpu, session.ok() ? ReportOn(**session, gpu) : session.status());
   }
   return reports;
+}
+
+absl::Status SetLastingMode(Kernel& kernel, const NvmlAccess& nvml, const PciAddress& gpu,
+                            const std::string& fact, bool enabled) {
+  ASSIGN_OR_RETURN(const auto session, NvmlSession::Start(kernel, nvml));
+  RETURN_IF_ERROR(session->Select(gpu));
+  const nvml::DramEncryption mode{nvml::kDramEncryptionVersion, enabled ? 1U : 0U};
+  return session->Check(
+      fact == "ecc"
+          ? NVML_CALL(*session, nvmlDeviceSetEccMode, session->device(), mode.enabled)
+          : NVML_CALL(*session, nvmlDeviceSetDramEncryptionMode, session->device(), &mode),
+      "set " + fact + " of");
 }
 
 absl::StatusOr<uint32_t> CountNvmlGpus(Kernel& kernel, const NvmlAccess& nvml) {

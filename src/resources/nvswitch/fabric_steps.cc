@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "gpupart/base/status.h"
+#include "gpupart/core/plain_step.h"
 #include "gpupart/core/records.h"
 #include "gpupart/core/reports.h"
 #include "gpupart/core/resource.h"
@@ -16,7 +17,6 @@
 #include "gpupart/resources/vfio/vfio.h"
 #include "gpupart/topology/device.h"
 #include "gpupart/topology/topology.h"
-#include "resources/plain_step.h"
 
 namespace gpupart {
 namespace {

@@ -9,9 +9,9 @@
 
 #include "gpupart/base/log.h"
 #include "gpupart/base/status.h"
+#include "gpupart/core/plain_step.h"
 #include "gpupart/core/reports.h"
 #include "gpupart/store/event.h"
-#include "resources/plain_step.h"
 
 namespace gpupart {
 namespace {
@@ -34,8 +34,16 @@ std::vector<std::unique_ptr<Step>> Pkeys::MakeSteps() {
   join.is_needed = [](const Subject& subject) {
     return subject.allocation != nullptr && !GuidsOf(*subject.unit).empty();
   };
-  join.apply = [this](const Target& target) { return Join(*target.unit); };
-  join.undo = [this](const Target& target) { return Leave(target.record.id, *target.unit); };
+  join.apply = [this](const Target& target) {
+    RETURN_IF_ERROR(Join(*target.unit));
+    NoteNetwork(*target.unit, "joined");
+    return absl::OkStatus();
+  };
+  join.undo = [this](const Target& target) {
+    RETURN_IF_ERROR(Leave(target.record.id, *target.unit));
+    NoteNetwork(*target.unit, "left");
+    return absl::OkStatus();
+  };
   join.holds = [this](const Subject& subject) { return IsJoined(*subject.unit); };
   join.if_lost = [](const Subject& subject) { return NetworkChanged(*subject.unit); };
   join.if_left_behind = [](const UnitRecord& former,

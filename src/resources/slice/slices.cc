@@ -9,6 +9,7 @@
 #include "gpupart/base/files.h"
 #include "gpupart/base/status.h"
 #include "gpupart/base/text.h"
+#include "gpupart/core/plain_step.h"
 #include "gpupart/core/reports.h"
 #include "gpupart/resources/gpu/vendor.h"
 #include "gpupart/resources/kernel/sysfs.h"
@@ -16,7 +17,6 @@
 #include "gpupart/resources/slice/slice_kinds.h"
 #include "gpupart/topology/device.h"
 #include "gpupart/topology/topology.h"
-#include "resources/plain_step.h"
 #include "vgpu_sysfs.h"
 
 namespace gpupart {
@@ -89,22 +89,25 @@ std::vector<std::unique_ptr<Step>> Slices::MakeSteps() {
   mig_off.apply = [this](const Target& target) {
     for (FunctionRecord& function : target.unit->functions) {
       if (!function.notes.Get<GpuSettings>().mig_mode) continue;
-      GpuSettings& settings = function.notes.Edit<GpuSettings>();
-      RETURN_IF_ERROR(driver_.UndoSliceStep(function.address, Slice(),
-                                            {.persistence_mode = settings.persistence_mode},
-                                            SliceStep::kMigMode, Hold()));
-      ASSIGN_OR_RETURN(const GpuSharing after, Observe(function.address));
-      if (after.setup.mig_mode) {
-        return Error(Reason::kDeviceHeld, "someone else has just made a MIG instance on ",
-                     function.address.ToString(), "; a retry picks other GPUs");
-      }
-      settings.mig_mode = false;
+      RETURN_IF_ERROR(
+          TurnMigOff(function.address, function.notes.Get<GpuSettings>().persistence_mode));
+      function.notes.Edit<GpuSettings>().mig_mode = false;
+      function.notes.Edit<InspectedFacts>().facts["mig"] = "off";
     }
     return absl::OkStatus();
   };
   std::vector<std::unique_ptr<Step>> steps = StepList(std::move(mig_off));
   for (const SliceStepKind& kind : SliceStepKinds()) steps.push_back(MakeStep(kind));
   return steps;
+}
+
+absl::Status Slices::TurnMigOff(const PciAddress& gpu, bool persistence_mode) {
+  RETURN_IF_ERROR(driver_.UndoSliceStep(gpu, Slice(), {.persistence_mode = persistence_mode},
+                                        SliceStep::kMigMode, Hold()));
+  ASSIGN_OR_RETURN(const GpuSharing after, Observe(gpu));
+  if (!after.setup.mig_mode) return absl::OkStatus();
+  return Error(Reason::kDeviceHeld, "someone else has just made a MIG instance on ", gpu.ToString(),
+               "; a retry picks other GPUs");
 }
 
 absl::StatusOr<GpuSharing> Slices::Observe(const PciAddress& gpu) {

@@ -11,11 +11,11 @@
 #include "gpupart/base/files.h"
 #include "gpupart/base/pci_address.h"
 #include "gpupart/base/status.h"
+#include "gpupart/core/plain_step.h"
 #include "gpupart/resources/kernel/sysfs.h"
 #include "gpupart/resources/vfio/binding.h"
 #include "gpupart/resources/vfio/holder_search.h"
 #include "gpupart/topology/device.h"
-#include "resources/plain_step.h"
 #include "resources/vfio/vfio.pb.h"
 
 namespace gpupart {
@@ -195,8 +195,18 @@ absl::Status Vfio::Reset(UnitRecord& unit, const Hold& hold) {
       const std::vector<std::string> methods,
       helpers_.Run<ResetFunctions>(helpers_.DeviceJob("resetting", unit.Addresses(), &hold),
                                    FunctionsOf(unit), options_.prefer_bus_reset));
-  for (size_t index = 0; index < methods.size(); ++index)
-    unit.functions[index].reset_method = methods[index];
+  for (size_t index = 0; index < methods.size(); ++index) {
+    FunctionRecord& function = unit.functions[index];
+    function.reset_method = methods[index];
+    unit.evidence.push_back(methods[index].empty()
+                                ? Evidence{"reset", Evidence::Result::kNotConfirmed,
+                                           "it was not reset", function.address}
+                                : Evidence{"reset",
+                                           Evidence::Result::kDone,
+                                           "",
+                                           function.address,
+                                           {{"method", methods[index]}}});
+  }
   return absl::OkStatus();
 }
 
@@ -208,6 +218,27 @@ absl::StatusOr<Hold> Vfio::ResetForHandOver(UnitRecord& unit) {
       return ReboundBeforeReset(function.address);
   }
   return hold;
+}
+
+absl::Status Vfio::PutBack(UnitRecord& unit, const Hold& hold) {
+  const bool astray = std::ranges::any_of(unit.functions, [&](const FunctionRecord& function) {
+    const std::string driver = BoundDriver(kernel_.root(), function.address);
+    const std::optional<std::string>& wanted = function.notes.Get<HostSetup>().driver;
+    return wanted ? driver != *wanted : IsVfioDriver(driver);
+  });
+  if (!astray) return absl::OkStatus();
+  if (!hold.empty()) return Restore(unit, hold);
+  ASSIGN_OR_RETURN(const Hold own, HoldGroups(unit));
+  return Restore(unit, own);
+}
+
+absl::Status Vfio::RoundTrip(UnitRecord& unit, const std::function<absl::Status()>& on_vfio) {
+  absl::Status status = Bind(unit);
+  ASSIGN_OR_RETURN(const Hold hold, HoldGroups(unit));
+  if (status.ok()) status = on_vfio();
+  if (status.ok()) status = Reset(unit, hold);
+  if (ReasonOf(status) != Reason::kHardwareHung) status.Update(Restore(unit, hold));
+  return status;
 }
 
 absl::Status Vfio::SuppressResets(const UnitRecord& unit) {

@@ -45,6 +45,14 @@ constexpr bool SameArguments(ours::Code (*)(Ours...), nvmlReturn_t (*)(Real...))
 #define SAME_VALUE(mine, real) \
   static_assert(static_cast<uint32_t>(ours::mine) == static_cast<uint32_t>(real))
 
+SAME_STRUCT(DramEncryption, nvmlDramEncryptionInfo_t);
+SAME_FIELD(DramEncryption, enabled, nvmlDramEncryptionInfo_t, encryptionState);
+SAME_VALUE(kDramEncryptionVersion, nvmlDramEncryptionInfo_v1);
+SAME_VALUE(kInforomVersionBufferSize, NVML_DEVICE_INFOROM_VERSION_BUFFER_SIZE);
+SAME_VALUE(kCorrectedErrors, NVML_MEMORY_ERROR_TYPE_CORRECTED);
+SAME_VALUE(kUncorrectedErrors, NVML_MEMORY_ERROR_TYPE_UNCORRECTED);
+SAME_VALUE(kLifetimeCounter, NVML_AGGREGATE_ECC);
+
 TWINS(OpaqueDevice, nvmlDevice_st);
 TWINS(OpaqueGpuInstance, nvmlGpuInstance_st);
 TWINS(OpaqueComputeInstance, nvmlComputeInstance_st);

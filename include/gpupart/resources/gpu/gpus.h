@@ -53,6 +53,7 @@ class Gpus : public Resource {
   // Never waits for a device or the disk.
   std::shared_ptr<const Parts> Latest() const { return parts_.Get(); }
 
+  GpuVendor* MakerOf(const Device& gpu) const { return VendorOf(vendors_, gpu); }
   // Whether the GPU is on its maker's driver, so that it can be asked about.
   bool CanAsk(const PciAddress& gpu) const { return AskedOf(gpu) != nullptr; }
   // As in GpuVendor, and each remembers what it has learnt. Ask gives kUnsupported unless CanAsk.

@@ -17,6 +17,7 @@
 #include "gpupart/base/unique_fd.h"
 #include "gpupart/core/records.h"
 #include "gpupart/core/reports.h"
+#include "gpupart/helper/helpers.h"
 #include "gpupart/topology/device.h"
 #include "resources/gpu/gpu.pb.h"
 
@@ -45,8 +46,25 @@ struct GpuReport {
   // Of bad rows of its memory.
   bool row_remap_pending = false;
   bool row_remap_failed = false;
+  // What outlasts a reset, by the names in docs/hand-over.md.
+  Facts facts;
   GPUPART_FIELDS(uuid, module_id, nvlink_peers, hive, vbios_version, gsp_version, settings,
-                 row_remap_pending, row_remap_failed)
+                 row_remap_pending, row_remap_failed, facts)
+};
+
+// The note on a function: the facts that its driver gave when the record was inspected.
+struct InspectedFacts {
+  Facts facts;
+  GPUPART_FIELDS(facts)
+  using Message = wire::InspectedFacts;
+};
+
+// What a GPU's own registers say after a reset.
+struct RegisterReading {
+  // Why it is not certain that its memory has been cleared; empty if it is.
+  std::string doubt;
+  Facts modes;
+  GPUPART_FIELDS(doubt, modes)
 };
 
 using GpuReports = std::map<PciAddress, absl::StatusOr<GpuReport>>;
@@ -101,6 +119,18 @@ class GpuVendor {
   virtual absl::StatusOr<GpuReport> Ask(const PciAddress& gpu) = 0;
   // The same, where asking about several at once is cheaper. It may leave any of them out.
   virtual GpuReports AskTogether(const std::vector<PciAddress>& /*gpus*/) { return {}; }
+
+  // Has one of a report's facts become `value` at the next reset.
+  virtual absl::Status SetAtNextReset(const PciAddress& gpu, const std::string& fact,
+                                      const std::string& /*value*/) {
+    return Error(Reason::kUnsupported, "cannot set ", fact, " of ", gpu.ToString());
+  }
+  // For a GPU on VFIO whose group is in `hold`. It only reads, but the kernel resets the GPU before
+  // and after. kUnsupported for a model whose registers are not known.
+  virtual absl::StatusOr<RegisterReading> ReadRegisters(const Device& /*gpu*/,
+                                                        const Hold& /*hold*/) {
+    return Error(Reason::kUnsupported, "no register is known that would show it on this model");
+  }
 
   // Whether a GPU whose note shows no links must still be taken to have them, to all of its model.
   virtual bool IsAssumedLinked(const GpuNote& note, const Device& gpu) const = 0;

@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -50,6 +51,10 @@ struct ProgramResult {
 enum class VfSetting { kNodeGuid, kPortGuid, kLinkState, kMac, kVlan, kSpoofCheck, kTrust };
 using VfConfig = std::map<VfSetting, uint64_t>;
 
+// Reads the 32-bit register at an offset. The device stays open for as long as a copy of this
+// lives.
+using RegisterReader = std::function<absl::StatusOr<uint32_t>(uint32_t offset)>;
+
 // The operations that a plain directory cannot stand in for. Everything else is read straight from
 // the tree under root(). Paths given to these methods are absolute and do not include the root.
 // Errors keep the kernel's errno (see ErrnoOf). All methods are thread-safe.
@@ -83,6 +88,12 @@ class Kernel {
 
   // Whether no member of the open group is on a driver that forbids handing it to a VM.
   virtual absl::StatusOr<bool> IsGroupViable(int group, int group_fd) = 0;
+
+  // Opens BAR0 through VFIO, which lockdown allows where it refuses sysfs's file. This process must
+  // have the function's group open. The kernel resets the function on opening and on closing,
+  // unless its BAR0 has less than `bytes`, which is ERANGE.
+  virtual absl::StatusOr<RegisterReader> OpenRegisters(const PciAddress& address,
+                                                       uint64_t bytes) = 0;
 
   // The owner of /dev/vfio/<group>. A new node belongs to root. Setting it shuts everyone else out.
   virtual absl::StatusOr<uid_t> GroupOwner(int group) = 0;

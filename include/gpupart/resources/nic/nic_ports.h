@@ -20,6 +20,9 @@ namespace gpupart {
 // from the physical function's and the VF's number, so it is the same every time.
 absl::StatusOr<std::vector<NicPort>> ReadNicPorts(Kernel& kernel, const PciAddress& function);
 
+// By the names "nic_firmware", "node_guid" and "port_guids"; nothing if it shows no RDMA device.
+std::map<std::string, std::string> ReadNicFacts(Kernel& kernel, const PciAddress& function);
+
 // Gives an InfiniBand VF its GUIDs, or an Ethernet VF its MAC and `vlan`, with spoof checking on
 // and trust off. Changes only what differs, so it is safe under a running VM, and reads back.
 absl::Status ConfigureVf(Kernel& kernel, const NicPort& port, uint16_t vlan);

@@ -55,6 +55,8 @@ std::optional<Network> NetworkOf(const Record& record);
 // Of the unit's InfiniBand ports that are in a network.
 std::set<Guid> GuidsOf(const UnitRecord& unit);
 
+// Adds to the unit's evidence that it has "joined" or "left" its network.
+void NoteNetwork(UnitRecord& unit, const char* change);
 // What an allocation shows while a unit is not in its network, and the refusal to adopt such a
 // unit.
 Condition NetworkChanged(const UnitRecord& unit);
@@ -77,6 +79,8 @@ class Nics : public Resource {
 
   // Reads the settings of every ready allocation's VFs.
   void Observe();
+  // The firmware and GUIDs of a card on its host driver.
+  absl::StatusOr<Facts> ReadFacts(const PciAddress& function);
   // With the config's word for a port that shows no GUID.
   absl::StatusOr<std::vector<NicPort>> ReadPorts(const PciAddress& function);
 

@@ -48,18 +48,22 @@ class Nvidia : public GpuVendor, public Resource {
   std::string driver() const override { return "nvidia"; }
   absl::StatusOr<GpuReport> Ask(const PciAddress& gpu) override;
   GpuReports AskTogether(const std::vector<PciAddress>& gpus) override;
+  absl::Status SetAtNextReset(const PciAddress& gpu, const std::string& fact,
+                              const std::string& value) override;
+  absl::StatusOr<RegisterReading> ReadRegisters(const Device& gpu, const Hold& hold) override;
   bool IsAssumedLinked(const GpuNote& note, const Device& gpu) const override;
   bool LinksShareReset() const override { return false; }
   std::optional<UnbindTerms> TermsToUnbind(const std::string& driver) const override;
   std::vector<HostCheck> TryTools(const GpuReports& reports) override;
+
+  // Of those of the unit's GPUs that had it on, and are on the driver.
+  absl::Status SetPersistence(const UnitRecord& unit, bool enabled);
 
   // For the call of `job`, to change a GPU or only to read.
   NvmlAccess AccessFor(const Job& job) const;
   NvmlAccess ReadingAccessFor(const Job& job) const;
 
  private:
-  // Of those of the unit's GPUs that had it on, and are on the driver.
-  absl::Status SetPersistence(const UnitRecord& unit, bool enabled);
   Job GpuJob(absl::string_view doing, const PciAddress& gpu) const;
   Job HostWideJob(std::string what) const;
   absl::StatusOr<GpuReports> Query(const Job& job, const std::vector<PciAddress>& gpus);

@@ -36,6 +36,10 @@ struct NvmlAccess {
 // An entry for each of `gpus`, from one session.
 GpuReports QueryNvml(Kernel& kernel, const NvmlAccess& nvml, const std::vector<PciAddress>& gpus);
 
+// Sets "ecc" or "dram_encryption", which takes effect at the next reset.
+absl::Status SetLastingMode(Kernel& kernel, const NvmlAccess& nvml, const PciAddress& gpu,
+                            const std::string& fact, bool enabled);
+
 // How many GPUs NVML says that there are.
 absl::StatusOr<uint32_t> CountNvmlGpus(Kernel& kernel, const NvmlAccess& nvml);
 

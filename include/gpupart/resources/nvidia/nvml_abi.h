@@ -43,6 +43,18 @@ constexpr uint32_t VersionWord(size_t size, uint32_t number) {
   return static_cast<uint32_t>(size) | number << 24;
 }
 
+inline constexpr uint32_t kInforomVersionBufferSize = 16;
+inline constexpr uint32_t kCorrectedErrors = 0;
+inline constexpr uint32_t kUncorrectedErrors = 1;
+inline constexpr uint32_t kLifetimeCounter = 1;
+
+struct DramEncryption {
+  uint32_t version;
+  uint32_t enabled;
+};
+inline constexpr uint32_t kDramEncryptionVersion = VersionWord(sizeof(DramEncryption), 1);
+static_assert(kDramEncryptionVersion == 0x01000008);
+
 struct Memory {
   uint64_t total;
   uint64_t free;
@@ -228,6 +240,13 @@ Code nvmlDeviceGetModuleId(Device device, uint32_t* module_id);
 Code nvmlDeviceGetNvLinkRemotePciInfo_v2(Device device, uint32_t link, PciInfo* remote);
 Code nvmlDeviceGetRemappedRows(Device device, uint32_t* corrected, uint32_t* uncorrected,
                                uint32_t* pending, uint32_t* failed);
+Code nvmlDeviceGetInforomImageVersion(Device device, char* version, uint32_t length);
+Code nvmlDeviceGetEccMode(Device device, uint32_t* current, uint32_t* pending);
+Code nvmlDeviceSetEccMode(Device device, uint32_t enabled);
+Code nvmlDeviceGetTotalEccErrors(Device device, uint32_t kind, uint32_t counter, uint64_t* count);
+Code nvmlDeviceGetDramEncryptionMode(Device device, DramEncryption* current,
+                                     DramEncryption* pending);
+Code nvmlDeviceSetDramEncryptionMode(Device device, const DramEncryption* mode);
 Code nvmlDeviceGetPersistenceMode(Device device, uint32_t* enabled);
 Code nvmlDeviceSetPersistenceMode(Device device, uint32_t enabled);
 Code nvmlDeviceGetMemoryInfo(Device device, Memory* memory);

@@ -64,6 +64,8 @@ class Slices : public Resource {
   absl::Status Exclude(const Subject& subject, Hold& hold) override;
   void Forget(UnitRecord& unit) const override;
 
+  // For a GPU with no slices, which is left in this persistence mode.
+  absl::Status TurnMigOff(const PciAddress& gpu, bool persistence_mode);
   // Asks now what a GPU can be cut into and what is on it, and remembers the answer.
   absl::StatusOr<GpuSharing> Observe(const PciAddress& gpu);
   std::shared_ptr<const SliceObservations> Latest() const { return latest_.Get(); }

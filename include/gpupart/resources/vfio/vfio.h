@@ -57,6 +57,13 @@ class Vfio : public Resource {
   absl::Status Reset(UnitRecord& unit, const Hold& hold);
   // Holds the groups and resets. It fails unless every GPU was reset.
   absl::StatusOr<Hold> ResetForHandOver(UnitRecord& unit);
+  // Opens the groups of those functions that are on VFIO.
+  absl::StatusOr<Hold> HoldGroups(const UnitRecord& unit);
+  // For a step that works on the host's driver: binds the unit, calls `on_vfio`, resets it and
+  // gives it back. The step's Undo must begin with PutBack, which ends a round trip that a crash
+  // cut short.
+  absl::Status RoundTrip(UnitRecord& unit, const std::function<absl::Status()>& on_vfio);
+  absl::Status PutBack(UnitRecord& unit, const Hold& hold);
   absl::Status SuppressResets(const UnitRecord& unit);
   bool IsBound(const UnitRecord& unit) const;
 
@@ -66,8 +73,6 @@ class Vfio : public Resource {
 
  private:
   absl::Status InspectFunction(FunctionRecord& function, bool accept_vfio);
-  // Opens the groups of those functions that are on VFIO.
-  absl::StatusOr<Hold> HoldGroups(const UnitRecord& unit);
 
   Kernel& kernel_;
   Helpers& helpers_;
