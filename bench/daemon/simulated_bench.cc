@@ -258,8 +258,10 @@ void FillJournal(const Daemon& daemon) {
   const Database::Rows real =
       database
           .Query(
-              "SELECT keys, body FROM journal WHERE keys NOT LIKE 'part/%' OR body LIKE '%bench%'")
+              "SELECT keys, body FROM journal WHERE keys NOT LIKE 'part/%' OR instr(body, 'bench')")
           .value();
+  Must(database.RunScript(
+      "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -1000000"));
   std::mt19937 random(1);
   Must(database.InTransaction([&] {
     for (int64_t index = 0; index < kEntries; ++index) {
@@ -275,6 +277,7 @@ void FillJournal(const Daemon& daemon) {
     }
     return absl::OkStatus();
   }));
+  Must(database.RunScript("PRAGMA journal_mode = WAL"));
 }
 
 void MillionRecords(Figures& figures) {
@@ -293,7 +296,7 @@ void MillionRecords(Figures& figures) {
   const Caller to_full(full->address());
   const auto allocate = [](const Caller& caller) {
     return MedianOf(
-        100, [&](uint32_t gpus) { caller.Allocate("vm", gpus); }, [&] { caller.Release("vm"); });
+        20, [&](uint32_t gpus) { caller.Allocate("vm", gpus); }, [&] { caller.Release("vm"); });
   };
   const auto whole_page = [](int records) {
     if (records != 100) throw std::runtime_error("a page was not full");
