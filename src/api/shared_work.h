@@ -1,6 +1,7 @@
 #pragma once
 
 #include <absl/status/status.h>
+#include <google/protobuf/message.h>
 
 #include <condition_variable>
 #include <functional>

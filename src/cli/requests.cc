@@ -6,6 +6,7 @@
 
 #include "gpupart/cli/arguments.h"
 #include "gpupart/cli/json.h"
+#include "gpupart/client/connection.h"
 #include "gpupart/client/errors.h"
 #include "gpupart/config/document.h"
 

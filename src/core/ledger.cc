@@ -23,6 +23,7 @@ struct Cordons {
 
 std::vector<RecordPtr> LedgerSnapshot::Records() const {
   std::vector<RecordPtr> records;
+  records.reserve(allocations.size() + quarantines.size());
   for (const auto& [id, allocation] : allocations) records.push_back(allocation);
   for (const auto& [id, quarantine] : quarantines) records.push_back(quarantine);
   return records;

@@ -285,7 +285,8 @@ void StepRunner::Undo(Work& work, Exclusion& exclusion,
       if (!cleans) return absl::OkStatus();
       // A unit with a fault may not have been reset, but only a whole reset will free it.
       unit->dirty = false;
-      stopped[work.IndexOf(*unit)] = stops_clean && work.record_result.ok() && stops_clean(*unit);
+      stopped[work.IndexOf(*unit)] =
+          stops_clean && work.record_result.ok() && stops_clean(*unit) ? 1 : 0;
       return absl::OkStatus();
     });
   }

@@ -78,6 +78,7 @@ absl::StatusOr<std::unique_ptr<Assembly>> Assembly::Make(const Settings& setting
   // A file that is refused must be left as it is, and the parts store what they learn at once.
   RETURN_IF_ERROR(Ledger(*foundation.store).Load(""));
 
+  // NOLINTNEXTLINE(modernize-make-unique): clang before 16 cannot make an aggregate that way.
   std::unique_ptr<Assembly> parts(new Assembly{settings, std::move(foundation)});
   if (extend) extend(parts->registry, parts->kernel);
   RETURN_IF_ERROR(parts->ledger.Load(parts->bus.boot_id()));

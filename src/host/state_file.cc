@@ -79,7 +79,7 @@ void AddNote(NoteList& notes, const Json& old, bool wanted = true) {
 // A note with the one field `name`.
 template <typename Message>
 void AddNote(NoteList& notes, const char* name, const Json& old) {
-  AddNote<Message>(notes, Json{{name, old}}, !old.empty() && old != "");
+  AddNote<Message>(notes, Json{{name, old}}, !old.empty() && old != Json(""));
 }
 
 wire::UnitRecord ConvertedUnit(const Json& old, bool may_be_dirty) {

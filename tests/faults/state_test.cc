@@ -7,6 +7,7 @@
 
 #include "gpupart/base/files.h"
 #include "gpupart/sim/health.h"
+#include "gpupart/sim/settings.h"
 #include "gpupart/store/database.h"
 #include "support/daemon_fixture.h"
 
@@ -172,6 +173,25 @@ TEST_F(StateFault, TheStateFileOfFormatVersion3OpensWhole) {
   EXPECT_THAT(client().Device("40").state_detail(), HasSubstr("XGMI hive"));
   EXPECT_OK(client().Watch("stop_at_end: true after_cursor: 'da03611dfb5dc052.6.1798610982440'",
                            [](const auto&) { return true; }));
+}
+
+TEST_F(StateFault, TheStateFileOfFormatVersion4OpensWhole) {
+  Build(SourcePath("tests/faults/fixtures/host-v4.pci"), R"("history": {"days": 36500})");
+  ASSERT_OK(sim::ChangeSetting(machine(), Pci("30"), "vbios", "98"));
+  std::filesystem::copy_file(SourcePath("tests/faults/fixtures/state-v4.db"), StateFile());
+  Restart();
+  ASSERT_TRUE(Settles());
+  EXPECT_OK(client().Allocate("vm", "tenant: 'acme' gpus {addresses: '20:00.0'} generation: 7"));
+  EXPECT_EQ(client().Get("mig")->slice().type(), "3g.40gb");
+  EXPECT_TRUE(client().Device("40").cordoned());
+  // Only the file knows the firmware that it had.
+  EXPECT_THAT(client().Call("ResetDevice", "address: '30:00.0'"),
+              Fails(Reason::kHardwareFailed, "from 96.00.00.00.01 to 98"));
+  EXPECT_THAT(client().Ask<v1::GetReceiptResponse>("allocation_id: 'gone'")->DebugString(),
+              HasSubstr("ecc was off"));
+  EXPECT_THAT(client().Ask<v1::GetDeviceHistoryResponse>("device: 'GPU-one'")->DebugString(),
+              HasSubstr("had Xid 13"));
+  EXPECT_EQ(client().Ask<v1::ListUsageResponse>("tenant: 'acme'")->records_size(), 2);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "gpupart/base/log.h"
+#include "gpupart/base/text.h"
 #include "gpupart/core/reports.h"
 #include "gpupart/host/events.h"
 #include "gpupart/host/faults.h"

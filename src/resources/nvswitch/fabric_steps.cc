@@ -145,7 +145,7 @@ void Fabric::AddConditions(const Allocation& allocation, std::vector<Condition>&
       std::ranges::count(conditions, condition::kPartitionInactive, &Condition::reason) > 0 &&
       !allocation.HasCondition(condition::kPartitionInactive);
   if (!allocation.HasCondition(condition::kNvlinkUnverified) &&
-      !(newly_lost && allocation.Gpus().size() > 1))
+      (!newly_lost || allocation.Gpus().size() <= 1))
     return;
   conditions.push_back(Degraded(
       condition::kNvlinkUnverified,

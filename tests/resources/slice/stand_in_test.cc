@@ -5,8 +5,8 @@
 
 #include "gpupart/resources/acs/acs_registers.h"
 #include "gpupart/resources/nvidia/nvml_abi.h"
-#include "resources/slice/slice_fixture.h"
 #include "gpupart/resources/nvswitch/fabric_manager.h"
+#include "resources/slice/slice_fixture.h"
 
 namespace gpupart::sim {
 namespace {
@@ -147,7 +147,8 @@ TEST_F(SharingStandIn, SeesHarmToVgpus) {
 TEST_F(SharingStandIn, SeesMigInAPartitionOfSeveralGpus) {
   Start("fabric hopper\npartition 1 1,2\n11:00.0 0302 10de:2330 driver=nvidia module=2\n" +
         OneGpu(kH100, "module=1"));
-  const FabricEndpoint fabric{gpupart::testing::BuildPath("lib/gpupart/sim/libnvfm.so.1"), "unix:/stand-in"};
+  const FabricEndpoint fabric{gpupart::testing::BuildPath("lib/gpupart/sim/libnvfm.so.1"),
+                              "unix:/stand-in"};
   ASSERT_OK(SetFabricPartitionActive(fabric, 1, true));
   ASSERT_OK(Apply(Mig("7g.80gb", 0)));
   ExpectViolation("MIG mode in an active partition");
