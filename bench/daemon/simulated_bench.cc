@@ -288,16 +288,14 @@ void MillionRecords(Figures& figures) {
     for (int gpu = 0; gpu < 8; ++gpu) caller.Allocate(absl::StrCat("vm", gpu), 1);
     for (int gpu = 0; gpu < 8; ++gpu) caller.Release(absl::StrCat("vm", gpu));
   }
+  empty->Stop();
   full->Stop();
   FillJournal(*full);
+  empty->Start();
   full->Start();
 
   const Caller to_empty(empty->address());
   const Caller to_full(full->address());
-  const auto allocate = [](const Caller& caller) {
-    return MedianOf(
-        20, [&](uint32_t gpus) { caller.Allocate("vm", gpus); }, [&] { caller.Release("vm"); });
-  };
   const auto whole_page = [](int records) {
     if (records != 100) throw std::runtime_error("a page was not full");
   };
@@ -307,8 +305,14 @@ void MillionRecords(Figures& figures) {
     histories.push_back(
         MedianOf(200, [&](uint32_t) { whole_page(to_full.ReadHistory("19:00.0")); }));
     usages.push_back(MedianOf(200, [&](uint32_t) { whole_page(to_full.ReadUsage("tenant7")); }));
-    with_none.push_back(allocate(to_empty));
-    with_all.push_back(allocate(to_full));
+    Samples times[2];
+    for (int turn = 0; turn < 60; ++turn) {
+      const Caller& caller = turn % 2 == 0 ? to_empty : to_full;
+      times[turn % 2].push_back(SecondsFor([&] { caller.Allocate("vm", 1); }));
+      caller.Release("vm");
+    }
+    with_none.push_back(Median(times[0]));
+    with_all.push_back(Median(times[1]));
   }
   figures.AddRatio("history_page_over_echo", histories, echoes);
   figures.AddRatio("usage_page_over_echo", usages, echoes);

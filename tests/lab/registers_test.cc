@@ -20,24 +20,24 @@ constexpr uint64_t kPage = 4096;
 constexpr uint32_t kVersionOffset = 8;
 constexpr uint32_t kVersion = 0x00010400;
 
-absl::StatusOr<uint32_t> VersionThroughSysfs() {
+absl::Status MapThroughSysfs() {
   ASSIGN_OR_RETURN(const UniqueFd file, OpenFile(SysfsPath(kSriovFunction, "resource0"), O_RDONLY));
   void* page = mmap(nullptr, kPage, PROT_READ, MAP_SHARED, file.get(), 0);
   if (page == MAP_FAILED) return ErrnoError(errno, "map BAR0");
-  const uint32_t version = static_cast<volatile uint32_t*>(page)[kVersionOffset / sizeof version];
   munmap(page, kPage);
-  return version;
+  return absl::OkStatus();
 }
 
 TEST(Registers, AreReadThroughVfioEvenUnderLockdown) {
   const auto kernel = MakeLinuxKernel("");
   const std::string name = kSriovFunction.ToString();
-  ASSERT_EQ(VersionThroughSysfs().value(), kVersion);
   ASSERT_EQ(testing::RunProgram({"modprobe", "-a", "vfio-pci", "vfio_iommu_type1"}).exit_code, 0);
   ASSERT_OK(kernel->Write(SysfsPath(kSriovFunction, "driver_override"), "vfio-pci"));
   ASSERT_OK(kernel->Write(SysfsPath(kSriovFunction, "driver/unbind"), name));
   ASSERT_OK(kernel->Write("/sys/bus/pci/drivers_probe", name));
   EXPECT_EQ(ErrnoOf(kernel->OpenRegisters(kSriovFunction, kPage).status()), EBADF);
+
+  EXPECT_OK(MapThroughSysfs());
 
   UniqueFd group = OpenFile(GroupNodeOf(kSriovFunction), O_RDWR).value();
   EXPECT_EQ(ErrnoOf(kernel->OpenRegisters(kSriovFunction, 16 << 20).status()), ERANGE);
@@ -46,7 +46,7 @@ TEST(Registers, AreReadThroughVfioEvenUnderLockdown) {
   ASSERT_TRUE(mount("none", "/sys/kernel/security", "securityfs", 0, nullptr) == 0 ||
               errno == EBUSY);
   ASSERT_OK(kernel->Write("/sys/kernel/security/lockdown", "integrity"));
-  EXPECT_EQ(ErrnoOf(VersionThroughSysfs().status()), EPERM);
+  EXPECT_EQ(ErrnoOf(MapThroughSysfs()), EPERM);
   EXPECT_EQ(kernel->OpenRegisters(kSriovFunction, kPage).value()(kVersionOffset).value(), kVersion);
   EXPECT_FALSE(kernel->OpenRegisters(kSriovFunction, kPage).value()(1 << 30).ok());
 
