@@ -9,6 +9,7 @@
 
 #include "gpupart/base/clock.h"
 #include "gpupart/base/fields.h"
+#include "gpupart/base/files.h"
 #include "gpupart/base/status.h"
 #include "gpupart/core/plain_step.h"
 #include "gpupart/core/reports.h"
@@ -191,11 +192,17 @@ absl::StatusOr<Facts> Verification::Read(const KnownPart& part) {
 }
 
 absl::Status Verification::Verify(const Target& target, Moment moment) {
+  const FailedLooks looks;
+  const size_t earlier_evidence = target.unit->evidence.size();
+  absl::Status status;
   for (FunctionRecord& function : target.unit->functions) {
-    if (const std::optional<KnownPart> part = parts_.At(function.address))
-      RETURN_IF_ERROR(VerifyFunction(target, function, *part, moment));
+    const std::optional<KnownPart> part = parts_.At(function.address);
+    if (part && status.ok()) status = VerifyFunction(target, function, *part, moment);
   }
-  return absl::OkStatus();
+  if (looks.status().ok()) return status;
+  // The daemon's own shortage says nothing about the device, so it is compared again.
+  target.unit->evidence.resize(earlier_evidence);
+  return looks.status();
 }
 
 absl::Status Verification::VerifyFunction(const Target& target, FunctionRecord& function,
@@ -252,9 +259,8 @@ absl::Status Verification::VerifyFunction(const Target& target, FunctionRecord& 
                 [](const Difference& each) { return each.rule->kind != FactRule::kSetting; });
   if (is_whole && !settings.empty()) {
     restored = ListOfChanges(settings);
-    const absl::Status status = Restore(unit, known, settings);
-    if (!status.ok() && ReasonOf(status) != Reason::kHardwareFailed) return status;
-    if (status.ok()) found = Read(known);
+    RETURN_IF_ERROR(Restore(unit, known, settings));
+    found = Read(known);
     RETURN_IF_ERROR(found.status());
     // Changing ECC may clear the counts, which is no further fault.
     const auto restart_counts = [&](KnownPart& each) {

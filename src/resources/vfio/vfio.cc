@@ -237,7 +237,8 @@ absl::Status Vfio::RoundTrip(UnitRecord& unit, const std::function<absl::Status(
   ASSIGN_OR_RETURN(const Hold hold, HoldGroups(unit));
   if (status.ok()) status = on_vfio();
   if (status.ok()) status = Reset(unit, hold);
-  if (ReasonOf(status) != Reason::kHardwareHung) status.Update(Restore(unit, hold));
+  // That it is not back must reach the caller, whatever else has failed.
+  if (ReasonOf(status) != Reason::kHardwareHung) RETURN_IF_ERROR(Restore(unit, hold));
   return status;
 }
 
