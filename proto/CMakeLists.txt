@@ -37,5 +37,5 @@ generate_proto(${CMAKE_CURRENT_SOURCE_DIR} grpc/health/v1/health)
 
 add_library(gpupart_proto STATIC ${generated})
 target_include_directories(gpupart_proto SYSTEM PUBLIC ${out})
-target_link_libraries(gpupart_proto PUBLIC PkgConfig::GRPC protobuf::libprotobuf)
+target_link_libraries(gpupart_proto PUBLIC bundled::grpc)
 target_compile_options(gpupart_proto PRIVATE -w -O1)

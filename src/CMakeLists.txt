@@ -7,7 +7,7 @@ foreach(proto ${protos})
 endforeach()
 add_library(gpupart_wire STATIC ${generated})
 target_include_directories(gpupart_wire SYSTEM PUBLIC ${out})
-target_link_libraries(gpupart_wire PUBLIC protobuf::libprotobuf)
+target_link_libraries(gpupart_wire PUBLIC bundled::protobuf)
 target_compile_options(gpupart_wire PRIVATE -w -O1)
 set(generated)
 

@@ -10,7 +10,7 @@ spec:
   template:
     metadata:
       annotations:
-        hooks.kubevirt.io/hookSidecars: '[{"image": "gpupart:0.1.0", "command": ["gpupart-kubevirt-hook"]}]'
+        hooks.kubevirt.io/hookSidecars: '[{"image": "gpupart:0.2.0", "command": ["gpupart-kubevirt-hook"]}]'
     spec:
       # Devices on VFIO cannot migrate.
       evictionStrategy: None

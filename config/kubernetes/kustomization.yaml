@@ -9,4 +9,4 @@ images:
   - name: gpupart
     # Where you pushed the image of the Containerfile.
     newName: gpupart
-    newTag: 0.1.0
+    newTag: 0.2.0

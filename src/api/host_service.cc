@@ -7,6 +7,7 @@
 #include "google/rpc/error_details.pb.h"
 #include "google/rpc/status.pb.h"
 #include "gpupart/base/clock.h"
+#include "gpupart/base/commit.h"
 #include "gpupart/base/install_paths.h"
 #include "gpupart/base/log.h"
 #include "gpupart/base/parallel.h"
@@ -109,6 +110,7 @@ class HostService final : public v1::HostService::Service {
     v1::Host& host = *response.mutable_host() = DescribeHost(to_.observer.Status());
     host.set_name(Printable(options_.host_name));
     host.set_version(Version());
+    host.set_commit(Commit());
     host.set_simulated(options_.simulated);
     host.set_ready(to_.reconciler.Ready());
     *host.mutable_versions() = DescribeVersions(to_.observer.CurrentVersions());

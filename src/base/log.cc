@@ -2,8 +2,6 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/time/clock.h>
-#include <spdlog/logger.h>
-#include <spdlog/sinks/stdout_sinks.h>
 #include <sys/stat.h>
 #include <syslog.h>
 #include <unistd.h>
@@ -13,6 +11,7 @@
 
 #include <atomic>
 #include <cerrno>
+#include <cstdio>
 #include <deque>
 
 #include "gpupart/base/mutex.h"
@@ -22,6 +21,8 @@ namespace gpupart {
 namespace {
 
 std::atomic<LogLevel> threshold = LogLevel::kInfo;
+
+constexpr const char* kLevelNames[] = {" debug ", " info ", " warning ", " error "};
 
 // Well within one gRPC message.
 constexpr size_t kMostRecentBytes = size_t{512} << 10;
@@ -39,12 +40,11 @@ RecentLines& Recent() {
 }
 
 void Remember(LogLevel level, const std::string& line) {
-  constexpr const char* kNames[] = {" debug ", " info ", " warning ", " error "};
   RecentLines& recent = Recent();
   const MutexLock lock(recent.mutex);
   recent.lines.push_back(
       absl::StrCat(absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::Now(), absl::UTCTimeZone()),
-                   kNames[static_cast<size_t>(level)], line));
+                   kLevelNames[static_cast<size_t>(level)], line));
   for (recent.bytes += recent.lines.back().size(); recent.bytes > kMostRecentBytes;) {
     recent.bytes -= recent.lines.front().size();
     recent.lines.pop_front();
@@ -57,13 +57,6 @@ bool StderrIsJournal() {
   struct stat info {};
   return stream != nullptr && fstat(STDERR_FILENO, &info) == 0 &&
          absl::StrCat(info.st_dev, ":", info.st_ino) == stream;
-}
-
-spdlog::logger MakeStderrLogger() {
-  spdlog::logger logger("gpupartd", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-  logger.set_pattern("%Y-%m-%dT%H:%M:%S.%e%z %l %v");
-  logger.set_level(spdlog::level::debug);
-  return logger;
 }
 
 }  // namespace
@@ -90,10 +83,9 @@ void Log(LogLevel level, absl::string_view message, absl::string_view allocation
                       id.empty() ? nullptr : "ALLOCATION_ID=%s", id.c_str(), nullptr) == 0) {
     return;
   }
-  constexpr spdlog::level::level_enum kLevels[] = {spdlog::level::debug, spdlog::level::info,
-                                                   spdlog::level::warn, spdlog::level::err};
-  static spdlog::logger logger = MakeStderrLogger();
-  logger.log(kLevels[index], spdlog::string_view_t(line));
+  const std::string time =
+      absl::FormatTime("%Y-%m-%dT%H:%M:%E3S%Ez", absl::Now(), absl::LocalTimeZone());
+  fputs(absl::StrCat(time, kLevelNames[index], line, "\n").c_str(), stderr);
 }
 
 }  // namespace gpupart

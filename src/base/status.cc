@@ -40,17 +40,14 @@ bool MayPass(Reason reason) {
 
 absl::Status MakeError(Reason reason, absl::string_view message) {
   absl::Status status(InfoOf(reason).code, message);
-  status.SetPayload(kReasonPayload, absl::Cord(InfoOf(reason).name));
+  // The simulator's library has its own copy of Abseil. Only a short Cord may pass between two.
+  status.SetPayload(kReasonPayload, absl::Cord(std::string(1, static_cast<char>(reason))));
   return status;
 }
 
 Reason ReasonOf(const absl::Status& status) {
-  if (const auto name = status.GetPayload(kReasonPayload)) {
-    for (const ReasonInfo& info : kReasons) {
-      if (*name == info.name) return info.reason;
-    }
-  }
-  return Reason::kInternal;
+  const auto payload = status.GetPayload(kReasonPayload);
+  return payload ? static_cast<Reason>((*payload)[0]) : Reason::kInternal;
 }
 
 absl::Status ErrnoError(int error_number, absl::string_view operation) {

@@ -5,7 +5,7 @@ gpupart_module(cli
     hosts_file.cc json.cc man_page.cc placement.cc pseudonyms.cc qualify_command.cc requests.cc
     session.cc snapshot.cc support_bundle_command.cc table.cc topology_view.cc wording.cc
   PUBLIC gpupart_client nlohmann_json::nlohmann_json
-  PRIVATE gpupart_config gpupart_sim_description CLI11::CLI11 PkgConfig::ARCHIVE)
+  PRIVATE gpupart_commit gpupart_config gpupart_sim_description CLI11::CLI11 PkgConfig::ARCHIVE)
 # The client only waits for the daemon, so optimising it would cost build time and gain nothing.
 target_compile_options(gpupart_cli PRIVATE -O0)
 
@@ -27,6 +27,8 @@ add_custom_command(TARGET gpupartctl POST_BUILD
   COMMAND gpupartctl completion fish > ${out}/gpupartctl.fish
   BYPRODUCTS gpupartctl.1 gpupartctl.bash _gpupartctl gpupartctl.fish VERBATIM)
 
+gpupart_shipped(gpupartctl gpupart-dashboard)
+gpupart_needs_carried(gpupart-dashboard .)
 install(TARGETS gpupartctl)
 install(TARGETS gpupart-dashboard DESTINATION ${GPUPART_PRIVATE_DIR})
 install(FILES ${out}/gpupartctl.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)

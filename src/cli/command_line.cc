@@ -10,7 +10,7 @@
 #include <cstdlib>
 #include <limits>
 
-#include "gpupart/base/install_paths.h"
+#include "gpupart/base/commit.h"
 #include "gpupart/base/pci_address.h"
 #include "gpupart/base/text.h"
 #include "gpupart/cli/manual.h"
@@ -36,7 +36,8 @@ void DefineGlobalOptions(CLI::App& app, GlobalOptions& global) {
   AddOption(app, "--server-name", "NAME", Text(connection.server_name),
             "For TCP: the name in the daemon's certificate, if it is not HOST");
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::Throw);
-  app.set_version_flag("--version", "gpupartctl " + Version(), "Print the version and exit");
+  app.set_version_flag("--version", "gpupartctl " + VersionAndCommit(),
+                       "Print the version and exit");
 }
 
 // Adds commands under one heading of the help, and the options that several of them share.

@@ -81,6 +81,7 @@ std::string RenderHost(const v1::Host& host) {
   Table fields;
   fields.AddRow({"Host:", host.name() + (host.simulated() ? " (simulated)" : "")});
   fields.AddRow({"Daemon:", host.version() + (host.ready() ? ", ready" : ", starting")});
+  if (!host.commit().empty()) fields.AddRow({"Commit:", host.commit()});
   fields.AddRow({"Fabric:", FabricWords(host.fabric())});
   const v1::FabricMode mode = host.fabric().mode();
   if ((mode == v1::FABRIC_MODE_SHARED || mode == v1::FABRIC_MODE_VGPU) &&

@@ -4,8 +4,8 @@
 
 #include <ctime>
 
+#include "gpupart/base/commit.h"
 #include "gpupart/base/files.h"
-#include "gpupart/base/install_paths.h"
 #include "gpupart/base/json.h"
 #include "gpupart/base/text.h"
 #include "gpupart/cli/commands.h"
@@ -41,7 +41,7 @@ class Bundle {
   std::map<std::string, std::string> Files(bool keep_tenant_names) const {
     const Pseudonyms nobody;
     const Pseudonyms& names = keep_tenant_names ? nobody : tenants_;
-    std::map<std::string, std::string> files = {{"client-version.txt", Version() + "\n"}};
+    std::map<std::string, std::string> files = {{"client-version.txt", VersionAndCommit() + "\n"}};
     if (snapshot_.ok()) files["snapshot.pci"] = snapshot_->text;
     for (const auto& [name, document] : documents_) {
       files[name] =

@@ -1,7 +1,7 @@
 gpupart_module(daemon
   SOURCES assembly.cc command_line.cc config.cc config_hand_over.cc config_network.cc daemon.cc preflight.cc settings.cc
   PUBLIC gpupart_api gpupart_config gpupart_log gpupart_subnet
-  PRIVATE absl::synchronization CLI11::CLI11 PkgConfig::SYSTEMD)
+  PRIVATE gpupart_commit CLI11::CLI11 PkgConfig::SYSTEMD)
 # The simulator's library has its own copy of `base`, which must count failed looks in these.
 set(shared_counters LINKER:--export-dynamic-symbol=gpupart_failed_look*)
 target_link_options(gpupart_daemon INTERFACE ${shared_counters})
@@ -25,5 +25,7 @@ endif()
 # file's copies of std::string's functions.
 set_source_files_properties(command_line.cc PROPERTIES COMPILE_OPTIONS -O1)
 
+gpupart_shipped(gpupartd gpupart-helper)
+gpupart_needs_carried(gpupartd ../${GPUPART_PRIVATE_DIR})
 install(TARGETS gpupartd)
 install(TARGETS gpupart-helper DESTINATION ${GPUPART_PRIVATE_DIR})

@@ -1,7 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
-#include "gpupart/base/install_paths.h"
+#include "gpupart/base/commit.h"
 #include "gpupart/base/text.h"
 #include "gpupart/daemon/assembly.h"
 #include "gpupart/daemon/config.h"
@@ -23,7 +23,7 @@ int DaemonMain(int argc, char** argv, const Extension& extend) {
       [](const std::string& value) { return value.empty() ? "the value is empty" : ""; }, "");
   CLI::App app("Partitions this host's GPUs among tenants. Flags override the config file.",
                "gpupartd");
-  app.set_version_flag("--version", "gpupartd " + Version());
+  app.set_version_flag("--version", "gpupartd " + VersionAndCommit());
   app.add_option("--config", flags.config,
                  std::string("Config file (default: ") + kDefaultConfigPath + ", if any)")
       ->type_name("FILE")

@@ -13,7 +13,7 @@
 
 #include "gpupart/api/server.h"
 #include "gpupart/base/clock.h"
-#include "gpupart/base/install_paths.h"
+#include "gpupart/base/commit.h"
 #include "gpupart/base/log.h"
 #include "gpupart/base/signals.h"
 #include "gpupart/base/status.h"
@@ -87,7 +87,7 @@ absl::Status RunDaemon(Settings settings, const Extension& extend) {
 
   const size_t gpus = parts->bus.topology()->AddressesOf(DeviceKind::kGpu).size();
   Log(LogLevel::kInfo,
-      absl::StrCat("gpupartd ", Version(), " serves ", settings.HostKind(), " with ",
+      absl::StrCat("gpupartd ", VersionAndCommit(), " serves ", settings.HostKind(), " with ",
                    Count(gpus, "GPU"), " on ", Endpoints(settings.server)));
 
   Supervise(parts->observer, parts->reconciler, stop_signals);

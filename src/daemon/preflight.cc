@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <filesystem>
 
+#include "gpupart/base/commit.h"
 #include "gpupart/base/files.h"
 #include "gpupart/base/install_paths.h"
 #include "gpupart/base/json.h"
@@ -50,6 +51,7 @@ std::string PreflightJson(const PreflightReport& report) {
                       {"remedy", Printable(check.remedy)}});
   }
   const Json all = {{"version", Version()},
+                    {"commit", Commit()},
                     {"hostKind", report.host_kind},
                     {"versions",
                      {{"kernel", versions.kernel},
@@ -65,7 +67,7 @@ std::string PreflightJson(const PreflightReport& report) {
 std::string PreflightText(const PreflightReport& report) {
   constexpr const char* kResults[] = {"pass", "WARN", "FAIL"};
   const Versions& versions = report.versions;
-  std::string text = absl::StrCat("gpupartd ", Version(), " on ", report.host_kind, "\n");
+  std::string text = absl::StrCat("gpupartd ", VersionAndCommit(), " on ", report.host_kind, "\n");
   const auto add = [&](const std::string& name, const std::string& value) {
     if (!value.empty()) absl::StrAppendFormat(&text, "%-18s %s\n", name + ":", value);
   };

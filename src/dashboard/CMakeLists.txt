@@ -1,4 +1,4 @@
-pkg_check_modules(DASHBOARD REQUIRED IMPORTED_TARGET cpp-httplib)
+find_library(CIVETWEB civetweb REQUIRED)
 
 file(GLOB page CONFIGURE_DEPENDS page/*.html page/*.css page/*.js page/*.svg)
 set(assets ${CMAKE_CURRENT_BINARY_DIR}/assets.cc)
@@ -10,5 +10,5 @@ add_custom_command(OUTPUT ${assets}
 gpupart_module(dashboard
   SOURCES dashboard.cc host_watch.cc utilisation.cc web_server.cc ${assets}
   PUBLIC gpupart_base
-  PRIVATE gpupart_http gpupart_proto PkgConfig::DASHBOARD nlohmann_json::nlohmann_json)
+  PRIVATE gpupart_http gpupart_proto ${CIVETWEB} nlohmann_json::nlohmann_json)
 target_include_directories(gpupart_dashboard PRIVATE .)

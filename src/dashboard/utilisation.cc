@@ -40,6 +40,7 @@ absl::StatusOr<Percentages> Ask(const std::string& url, const std::stop_token& s
 }  // namespace
 
 absl::StatusOr<std::string> UtilisationQueryUrl(const std::string& prometheus_url) {
+  RETURN_IF_ERROR(HttpClient::CheckLibrary());
   if (!HttpClient::IsUrl(prometheus_url) ||
       prometheus_url.find_first_of("?#") != std::string::npos) {
     return Error(Reason::kInvalidRequest,

@@ -4,7 +4,7 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/strip.h>
 #include <arpa/inet.h>
-#include <httplib.h>
+#include <civetweb.h>
 #include <netdb.h>
 #include <sys/socket.h>
 
@@ -16,9 +16,6 @@
 
 namespace gpupart::dashboard {
 namespace {
-
-constexpr size_t kThreads = 32;
-constexpr time_t kRequestPatienceSeconds = 2;
 
 constexpr char kPolicy[] =
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -36,14 +33,13 @@ bool IsLoopback(const std::string& numeric_address) {
                            ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET);
 }
 
-std::string BoundAddress(int socket) {
-  sockaddr_storage storage{};
-  auto* address = reinterpret_cast<sockaddr*>(&storage);
-  socklen_t size = sizeof storage;
+// The first address that the name stands for, or empty.
+std::string NumericAddress(const std::string& name) {
+  addrinfo* found = nullptr;
+  if (getaddrinfo(name.c_str(), nullptr, nullptr, &found) != 0) return "";
   char text[NI_MAXHOST] = "";
-  if (getsockname(socket, address, &size) == 0) {
-    getnameinfo(address, size, text, sizeof text, nullptr, 0, NI_NUMERICHOST);
-  }
+  getnameinfo(found->ai_addr, found->ai_addrlen, text, sizeof text, nullptr, 0, NI_NUMERICHOST);
+  freeaddrinfo(found);
   return text;
 }
 
@@ -55,37 +51,41 @@ const char* MediaType(const std::string& name) {
   return "application/json";
 }
 
-void Refuse(httplib::Response& response, int status, const std::string& why) {
-  response.status = status;
-  response.set_content(why + "\n", "text/plain; charset=utf-8");
+int Send(mg_connection* connection, int status, const char* type, const std::string& content) {
+  const std::string length = absl::StrCat(content.size());
+  const std::pair<const char*, const char*> headers[] = {
+      {"Content-Type", type},
+      {"Content-Length", length.c_str()},
+      {"Allow", "GET"},
+      {"Content-Security-Policy", kPolicy},
+      {"Cross-Origin-Resource-Policy", "same-origin"},
+      {"X-Content-Type-Options", "nosniff"},
+      {"Referrer-Policy", "no-referrer"},
+      {"Cache-Control", "no-store"}};
+  mg_response_header_start(connection, status);
+  for (const auto& [name, value] : headers) mg_response_header_add(connection, name, value, -1);
+  mg_response_header_send(connection);
+  mg_write(connection, content.data(), content.size());
+  return status;
+}
+
+int Refuse(mg_connection* connection, int status, const std::string& why) {
+  return Send(connection, status, "text/plain; charset=utf-8", why + "\n");
+}
+
+std::optional<uint64_t> NumberInQuery(const mg_request_info& request, const char* name) {
+  const std::string query = request.query_string != nullptr ? request.query_string : "";
+  char text[32];
+  uint64_t number = 0;
+  if (mg_get_var(query.data(), query.size(), name, text, sizeof text) < 0 ||
+      !absl::SimpleAtoi(text, &number))
+    return std::nullopt;
+  return number;
 }
 
 }  // namespace
 
-WebServer::WebServer(DataSource source)
-    : source_(std::move(source)), server_(std::make_unique<httplib::Server>()) {
-  server_->new_task_queue = [] { return new httplib::ThreadPool(kThreads); };
-  // An open connection holds a thread, so a few browsers would hold them all.
-  server_->set_keep_alive_max_count(1);
-  server_->set_keep_alive_timeout(kRequestPatienceSeconds);
-  server_->set_read_timeout(kRequestPatienceSeconds);
-  server_->set_default_headers({{"Content-Security-Policy", kPolicy},
-                                {"Cross-Origin-Resource-Policy", "same-origin"},
-                                {"X-Content-Type-Options", "nosniff"},
-                                {"Referrer-Policy", "no-referrer"},
-                                {"Cache-Control", "no-store"}});
-  // Before routing, so that no request's body is ever read.
-  server_->set_pre_routing_handler([this](const httplib::Request& request, auto& response) {
-    // The library has no other way to turn off ranges, or its Brotli, which takes a second a page.
-    auto& editable = const_cast<httplib::Request&>(request);
-    editable.ranges.clear();
-    editable.headers.erase("Accept-Encoding");
-    Answer(request, response);
-    return httplib::Server::HandlerResponse::Handled;
-  });
-}
-
-WebServer::~WebServer() { server_->stop(); }
+WebServer::WebServer(DataSource source) : source_(std::move(source)), server_(nullptr, mg_stop) {}
 
 absl::Status WebServer::Start(const std::string& listen) {
   const HostAndPort parts = SplitHostAndPort(listen);
@@ -96,62 +96,57 @@ absl::Status WebServer::Start(const std::string& listen) {
     return Error(Reason::kInvalidRequest, "--http needs HOST:PORT, such as 127.0.0.1:8480 or ",
                  "[::1]:8480, not ", Quote(listen));
   }
-  int port = *wanted;
-  int listener = -1;
-  // The default is SO_REUSEPORT, with which a second dashboard would silently share the port.
-  server_->set_socket_options([&listener](int socket) {
-    const int on = 1;
-    setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-    listener = socket;
-  });
-  if (port == 0) {
-    port = server_->bind_to_any_port(name);
-  } else if (!server_->bind_to_port(name, port)) {
-    port = -1;
-  }
-  server_->set_socket_options(nullptr);
-  if (port < 0) {
+  const std::string address = NumericAddress(name);
+  host_ = host;
+  on_loopback_ = IsLoopback(address);
+  const std::string where =
+      absl::StrCat(absl::StrContains(address, ':') ? "[" + address + "]" : address, ":", *wanted);
+  // An open connection holds a thread, so with keep-alive a few browsers would hold them all.
+  const char* options[] = {
+      "listening_ports",   where.c_str(), "num_threads", "32", "request_timeout_ms", "5000",
+      "enable_keep_alive", "no",          nullptr};
+  mg_callbacks callbacks{};
+  // This comes before any routing, so no request's body is ever read.
+  callbacks.begin_request = [](mg_connection* connection) {
+    return static_cast<const WebServer*>(mg_get_request_info(connection)->user_data)
+        ->Answer(connection);
+  };
+  if (!address.empty()) server_.reset(mg_start(&callbacks, this, options));
+  mg_server_port bound{};
+  if (!server_ || mg_get_server_ports(server_.get(), 1, &bound) != 1) {
     return Error(Reason::kBadConfiguration, "cannot listen on ", Quote(listen),
                  "; give --http an address of this machine and a port that is free");
   }
-  // The library's backlog of 5 is less than one browser opens at once.
-  ::listen(listener, SOMAXCONN);
-  host_ = host;
-  url_ = absl::StrCat("http://", host, ":", port, "/");
-  on_loopback_ = IsLoopback(BoundAddress(listener));
-  thread_ = std::jthread([this] { server_->listen_after_bind(); });
-  // Until then, it would not notice being stopped.
-  while (!server_->is_running()) std::this_thread::yield();
+  url_ = absl::StrCat("http://", host, ":", bound.port, "/");
   return absl::OkStatus();
 }
 
-void WebServer::Answer(const httplib::Request& request, httplib::Response& response) const {
+int WebServer::Answer(mg_connection* connection) const {
+  const mg_request_info& request = *mg_get_request_info(connection);
   // Any site could otherwise read the fleet by pointing a name of its own at 127.0.0.1. The port is
   // not compared, since a tunnel changes it.
-  const std::string host(SplitHostAndPort(request.get_header_value("Host")).host);
+  const std::string host(
+      SplitHostAndPort(absl::NullSafeStringView(mg_get_header(connection, "Host"))).host);
   if (on_loopback_ && !IsLoopback(WithoutBrackets(host)) &&
       !absl::EqualsIgnoreCase(host, "localhost") && !absl::EqualsIgnoreCase(host, host_)) {
-    return Refuse(response, 403, "On loopback, the Host header must name loopback. Open " + url_);
+    return Refuse(connection, 403,
+                  "On loopback, the Host header must name loopback, such as " + host_);
   }
-  if (request.method != "GET") {
-    response.set_header("Allow", "GET");
-    return Refuse(response, 405, "The dashboard is read-only.");
-  }
+  if (absl::string_view(request.request_method) != "GET")
+    return Refuse(connection, 405, "The dashboard is read-only.");
 
-  const std::string name(request.path == "/" ? "index.html" : absl::StripPrefix(request.path, "/"));
-  uint64_t number = 0;
+  const absl::string_view path = absl::NullSafeStringView(request.local_uri);
+  const std::string name(path == "/" ? "index.html" : absl::StripPrefix(path, "/"));
   std::string content;
   if (name == "fleet") {
-    const bool given = absl::SimpleAtoi(request.get_param_value("since"), &number);
-    content = source_.fleet(given ? number : 0);
+    content = source_.fleet(NumberInQuery(request, "since").value_or(0));
   } else if (name == "host") {
-    if (absl::SimpleAtoi(request.get_param_value("index"), &number)) content = source_.host(number);
+    if (const auto index = NumberInQuery(request, "index")) content = source_.host(*index);
   } else {
     content = FindAsset(name);
   }
-  if (content.empty()) return Refuse(response, 404, "There is no such page.");
-  response.status = 200;
-  response.set_content(content, MediaType(name));
+  if (content.empty()) return Refuse(connection, 404, "There is no such page.");
+  return Send(connection, 200, MediaType(name), content);
 }
 
 }  // namespace gpupart::dashboard

@@ -4,15 +4,11 @@
 #include <functional>
 #include <memory>
 #include <string>
-#include <thread>
 
 #include "gpupart/base/status.h"
 
-namespace httplib {
-class Server;
-struct Request;
-struct Response;
-}  // namespace httplib
+struct mg_connection;
+struct mg_context;
 
 namespace gpupart::dashboard {
 
@@ -28,7 +24,6 @@ struct DataSource {
 class WebServer {
  public:
   explicit WebServer(DataSource source);
-  ~WebServer();
 
   // `listen` is HOST:PORT.
   absl::Status Start(const std::string& listen);
@@ -37,14 +32,15 @@ class WebServer {
   bool on_loopback() const { return on_loopback_; }
 
  private:
-  void Answer(const httplib::Request& request, httplib::Response& response) const;
+  // Returns the HTTP status that it sent.
+  int Answer(mg_connection* connection) const;
 
   const DataSource source_;
-  const std::unique_ptr<httplib::Server> server_;
+
   std::string host_;
   std::string url_;
   bool on_loopback_ = false;
-  std::jthread thread_;
+  std::unique_ptr<mg_context, void (*)(mg_context*)> server_;
 };
 
 }  // namespace gpupart::dashboard

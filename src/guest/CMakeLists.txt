@@ -1,5 +1,4 @@
 find_package(EXPAT REQUIRED)
-find_package(pugixml REQUIRED)
 
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS selfcheck.sh enable-services.sh)
 file(READ selfcheck.sh selfcheck)
@@ -14,5 +13,5 @@ gpupart_module(guest
     domain_numa.cc domain_pci.cc domain_retarget.cc domain_use.cc layout.cc microvm.cc nccl.cc
     sizing.cc xml.cc
   PUBLIC gpupart_topology
-  PRIVATE EXPAT::EXPAT nlohmann_json::nlohmann_json pugixml::pugixml)
+  PRIVATE EXPAT::EXPAT nlohmann_json::nlohmann_json bundled::pugixml)
 target_include_directories(gpupart_guest PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

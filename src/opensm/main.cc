@@ -1,7 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
-#include "gpupart/base/install_paths.h"
+#include "gpupart/base/commit.h"
 #include "gpupart/base/text.h"
 #include "server.h"
 #include "stored_file.h"
@@ -14,7 +14,7 @@ int main(int argc, char** argv) {
   std::string file = opensm::kDefaultConfigPath;
   bool check_config = false;
   CLI::App app("Keeps OpenSM's partition file for the GPU hosts of a fabric.", "gpupart-opensm");
-  app.set_version_flag("--version", "gpupart-opensm " + gpupart::Version());
+  app.set_version_flag("--version", "gpupart-opensm " + gpupart::VersionAndCommit());
   app.add_option("--config", file, "Config file (default: " + file + ")")->type_name("FILE");
   app.add_flag("--check-config", check_config, "Check the config and the partition file, and exit");
   try {

@@ -8,8 +8,8 @@
 #include <iostream>
 #include <map>
 
+#include "gpupart/base/commit.h"
 #include "gpupart/base/files.h"
-#include "gpupart/base/install_paths.h"
 #include "gpupart/sim/health.h"
 #include "gpupart/sim/machine.h"
 #include "gpupart/sim/settings.h"
@@ -67,7 +67,7 @@ absl::Status RunVm(const Machine& machine, const std::string& tenant,
 class Program {
  public:
   Program() {
-    app_.set_version_flag("--version", Version());
+    app_.set_version_flag("--version", VersionAndCommit());
     app_.add_option("-d,--dir", dir_, "The machine's folder, or the state directory that holds it")
         ->envname(kMachineVariable);
     app_.require_subcommand(1);

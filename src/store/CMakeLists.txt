@@ -1,4 +1,4 @@
 find_package(ZLIB REQUIRED)
 
 gpupart_module(store SOURCES database.cc journal.cc schema.cc store.cc
-  PUBLIC gpupart_base gpupart_wire PRIVATE gpupart_log SQLite::SQLite3 ZLIB::ZLIB)
+  PUBLIC gpupart_base gpupart_wire PRIVATE gpupart_log bundled::sqlite ZLIB::ZLIB)

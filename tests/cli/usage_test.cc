@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "cli/ctl.h"
+#include "gpupart/base/commit.h"
 #include "gpupart/base/files.h"
 #include "gpupart/base/install_paths.h"
 #include "gpupart/client/errors.h"
@@ -38,7 +39,7 @@ class UsageTest : public ::testing::Test {
 };
 
 TEST_F(UsageTest, PrintsVersionAndHelp) {
-  EXPECT_THAT(Ctl({"--version"}), Prints("gpupartctl " + Version() + "\n"));
+  EXPECT_THAT(Ctl({"--version"}), Prints("gpupartctl " + VersionAndCommit() + "\n"));
   EXPECT_THAT(Ctl({"show", "--version"}), Prints(Version()));
   EXPECT_THAT(Ctl({"--help"}), Prints("unix:/run/gpupart/gpupart.sock"));
   EXPECT_THAT(Ctl({"allocate", "--help"}), Prints("--dry-run,--validate-only"));

@@ -85,6 +85,11 @@ TEST_F(Hook, WithoutTheClientOnlyOtherDomainsPass) {
   const Finished refused = Run(rendered_, "prepare", programs.path());
   EXPECT_EQ(refused.exit_code, 1);
   EXPECT_THAT(refused.err, HasSubstr("gpupartctl is not on PATH"));
+
+  // A security module refuses in the same way as this file's mode does.
+  programs.Write("gpupartctl", "");
+  EXPECT_EQ(Run(TinyDomain("vm"), "prepare", programs.path()).exit_code, 0);
+  EXPECT_EQ(Run(rendered_, "prepare", programs.path()).exit_code, 1);
 }
 
 TEST_F(Hook, WaitsWhileTheAllocationIsPreparedAfterAReboot) {

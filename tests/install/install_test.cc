@@ -52,27 +52,27 @@ TEST_F(Install, TheProgramsRunWithTheCheckoutGone) {
   }
 
   constexpr char kScript[] = R"(
-    prefix=$1 scratch=$2 build=$3 checkout=$4
+    prefix=$1 build=$2 checkout=$3
+    cp "$checkout/tests/install/main-job" "$prefix"
     cd /
     mount -t tmpfs gone "$build"
     mount -t tmpfs gone "$checkout"
-    PATH=$prefix/bin:/usr/bin:/bin
-    export GPUPART_ADDRESS="unix:$scratch/socket"
-    gpupartd --simulate hgx-h100 --state-dir "$scratch/state" --listen "$GPUPART_ADDRESS" \
-      --config "$prefix/share/doc/gpupart/examples/config.json" &
-    trap 'kill $!; wait' EXIT
-    until gpupartctl --json status | grep -q '"moduleMapComplete": true'; do
-      kill -0 $!
-      sleep 0.1
-    done
-    gpupartctl --json allocate vm --gpus 4
-    gpupartctl release vm
-    gpupart-sim --help)";
-  command.insert(command.end(), {"sh", "-ec", kScript, "sh", prefix_, dir_.path(),
-                                 testing::BuildPath(""), testing::SourcePath("")});
+    "$prefix/bin/gpupartd" --simulate hgx-h100 --state-dir "$prefix/state" --check-config \
+      --config "$prefix/share/doc/gpupart/examples/config.json"
+    "$prefix/main-job" "$prefix/bin")";
+  command.insert(command.end(), {"sh", "-ec", kScript, "sh", prefix_, testing::BuildPath(""),
+                                 testing::SourcePath("")});
   const Finished result = RunProgram(command);
-  EXPECT_EQ(result.exit_code, 0) << result.err;
-  EXPECT_THAT(result.out, HasSubstr("ALLOCATION_STATE_READY"));
+  EXPECT_EQ(result.exit_code, 0) << result.out << result.err;
+  EXPECT_THAT(result.out, HasSubstr("The main job works"));
+}
+
+TEST_F(Install, TheHookFindsTheInstalledClient) {
+  const Finished result = RunProgram(
+      {"sh", "-c", R"(echo '<domain><devices><hostdev' | PATH=/usr/bin "$0" vm prepare begin -)",
+       prefix_ + "/share/gpupart/libvirt/gpupart"},
+      {"GPUPART_ADDRESS=tcp:"});
+  EXPECT_THAT(result.err, HasSubstr("[BAD_USAGE]"));
 }
 
 }  // namespace

@@ -43,12 +43,15 @@ set_tests_properties(lab.daemon PROPERTIES LABELS "lab;sharing;observe")
 
 add_library(gpupart_lab_service STATIC service_fixture.cc)
 target_link_libraries(gpupart_lab_service PUBLIC gpupart_lab gpupart_lab_operator)
-target_compile_definitions(gpupart_lab_service PRIVATE PACKAGE_FILE="${GPUPART_PACKAGE_FILE}")
 
 lab_test(service SYSTEMD SOURCES service_test.cc LIBRARIES gpupart_lab_service)
 lab_test(libvirt SYSTEMD SOURCES libvirt_test.cc LIBRARIES gpupart_lab_service)
 set_tests_properties(lab.service lab.libvirt PROPERTIES FIXTURES_REQUIRED package)
 set_tests_properties(lab.libvirt PROPERTIES LABELS "lab;guest")
+
+# scripts/check-packages runs it, since it needs the last release to be built.
+add_executable(lab_upgrade_test upgrade_test.cc)
+target_link_libraries(lab_upgrade_test PRIVATE gpupart_lab_service gpupart_lab_main)
 
 # With no test selected, it would harm nothing even if the guard were broken.
 add_test(NAME lab.guard COMMAND lab_conformance_test --gtest_filter=-*)

@@ -81,8 +81,9 @@ QemuTree AskQemu() {
 class Libvirt : public ServiceFixture {
  protected:
   static void SetUpTestSuite() {
-    if (!PathExists("/lib/systemd/system/libvirtd.socket")) {
-      std::cout << "Skipped: this needs libvirt-daemon-system and libvirt-clients\n";
+    if (!PathExists("/lib/systemd/system/libvirtd.socket") ||
+        !PathExists("/sbin/apparmor_parser")) {
+      std::cout << "Skipped: this needs libvirt-daemon-system, libvirt-clients and apparmor\n";
       exit(77);
     }
     ServiceFixture::SetUpTestSuite();
@@ -193,6 +194,27 @@ TEST_F(Libvirt, ADomainThatItsOwnerDefinedCountsWhileTheSocketIsAbsent) {
 
   Shell("systemctl start libvirtd.socket");
   EXPECT_EQ(Ctl({"release", "job", "--detach"})["quarantinedDevices"], Json::array());
+}
+
+// It comes last, since the profile stays loaded.
+TEST_F(Libvirt, UnderAppArmorTheHookRunsTheClientFromAnyPrefix) {
+  Shell(R"(mountpoint -q /sys/kernel/security || mount -t securityfs none /sys/kernel/security
+    apparmor_parser --skip-cache --add /etc/apparmor.d/usr.sbin.libvirtd
+    echo 'security_driver = "none"' >>/etc/libvirt/qemu.conf
+    systemctl restart libvirtd
+    mkdir -p /opt/gpupart/bin
+    cp /usr/bin/gpupartctl /opt/gpupart/bin
+    sed -i 's,^installed_in=.*,installed_in=/opt/gpupart/bin,' /etc/libvirt/hooks/qemu.d/gpupart)");
+  ASSERT_EQ(Shell("cat /proc/$(systemctl show libvirtd --value --property MainPID)/attr/current"),
+            "libvirtd (enforce)");
+  EXPECT_THAT(Shell("! aa-exec --profile libvirtd -- sh -c /opt/gpupart/bin/gpupartctl 2>&1"),
+              HasSubstr("Permission denied"));
+
+  ASSERT_THAT(Ctl({"allocate", "job", "--device", kGpus[0].ToString()}), Succeeds());
+  ASSERT_THAT(Ctl({"attach", "job", "vm"}), Succeeds());
+  Shell("virsh 'start --paused vm; destroy vm' && virsh dumpxml vm >/run/stale.xml");
+  EXPECT_EQ(Ctl({"release", "job", "--detach"})["quarantinedDevices"], Json::array());
+  EXPECT_THAT(Shell("! virsh create /run/stale.xml 2>&1"), HasSubstr("which was released"));
 }
 
 }  // namespace

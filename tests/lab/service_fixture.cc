@@ -17,6 +17,9 @@ Environment=LD_LIBRARY_PATH=/usr/lib/gpupart/sim GPUPART_SIM_DIR=/run/board
 ReadWritePaths=/run/board
 )";
 
+// As a word of the shell.
+std::string Package() { return "'" + testing::BuildPath("package") + "'/gpupart_*.deb"; }
+
 }  // namespace
 
 std::string Shell(const std::string& command) {
@@ -27,13 +30,23 @@ std::string Shell(const std::string& command) {
 
 void Dpkg(const std::string& arguments) { Shell("dpkg --admindir /run/dpkg " + arguments); }
 
-void InstallPackage() { Dpkg("--install '" PACKAGE_FILE "'"); }
+void InstallPackage() { Dpkg("--install " + Package()); }
+
+// A reset leaves no mark on the device, so the kernel's own trace is the witness.
+void TraceResetsAndUnbinds() {
+  Shell(R"(mount -t tracefs none /sys/kernel/tracing; cd /sys/kernel/tracing
+    echo 'p:reset pci_reset_function' >kprobe_events
+    echo 'p:unbind unbind_store' >>kprobe_events
+    echo 1 >events/kprobes/enable)");
+}
+
+std::string TracedCalls() { return Shell("sed '/^#/d' /sys/kernel/tracing/trace"); }
 
 std::string Unit(const std::string& property) {
   return Shell("systemctl show gpupartd --value --property " + property);
 }
 
-void ServiceFixture::SetUpTestSuite() {
+void ServiceFixture::PrepareGuest(const std::string& earlier_package) {
   // From here on, only what the package installs can run.
   setenv("PATH", "/usr/sbin:/usr/bin:/sbin:/bin", 1);
   const auto description = sim::LoadDescription(testing::SourcePath("tests/lab/lab.pci"));
@@ -41,8 +54,8 @@ void ServiceFixture::SetUpTestSuite() {
   EXPECT_OK(MakeDirectories("/etc/systemd/system/gpupartd.service.d"));
   EXPECT_OK(ReplaceFile("/etc/systemd/system/gpupartd.service.d/stand-ins.conf", kDropIn));
   Shell("rm -rf /etc/dpkg/dpkg.cfg.d; '" +
-        testing::SourcePath("tests/lab/guest/make-dpkg-database") +
-        "' /run/dpkg '" PACKAGE_FILE "'");
+        testing::SourcePath("tests/lab/guest/make-dpkg-database") + "' /run/dpkg " + Package() +
+        " " + earlier_package);
 }
 
 void ServiceFixture::SetUp() {

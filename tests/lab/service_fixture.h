@@ -16,6 +16,10 @@ std::string Shell(const std::string& command);
 void Dpkg(const std::string& arguments);
 void InstallPackage();
 
+// The second gives a line for each reset and unbind that the kernel has made since the first.
+void TraceResetsAndUnbinds();
+std::string TracedCalls();
+
 // A property of gpupartd.service.
 std::string Unit(const std::string& property);
 
@@ -23,7 +27,8 @@ std::string Unit(const std::string& property);
 // the host as it found it.
 class ServiceFixture : public ::testing::Test {
  protected:
-  static void SetUpTestSuite();
+  static void SetUpTestSuite() { PrepareGuest(); }
+  static void PrepareGuest(const std::string& earlier_package = "");
   void SetUp() override;
   void TearDown() override;
 

@@ -43,12 +43,7 @@ TEST_F(Service, ATenantOutlastsARestartAnUpgradeAndTheWatchdog) {
   EXPECT_EQ(DeviceOf(allocated["allocation"], kGpus[6])["resetMethod"], "bus");
   auto vm = StartVm(AddressesOf(allocated), AsUser(1234));
 
-  // A reset leaves no mark on the device, so the kernel's own trace is the witness.
-  Shell(R"(mount -t tracefs none /sys/kernel/tracing; cd /sys/kernel/tracing
-    echo 'p:reset pci_reset_function' >kprobe_events
-    echo 'p:unbind unbind_store' >>kprobe_events
-    echo 1 >events/kprobes/enable)");
-  const auto trace = [] { return Shell("sed '/^#/d' /sys/kernel/tracing/trace"); };
+  TraceResetsAndUnbinds();
   std::string daemon = Unit("MainPID");
   const auto expect_new_daemon_and_same_tenant = [&](const char* event) {
     SCOPED_TRACE(event);
@@ -57,7 +52,7 @@ TEST_F(Service, ATenantOutlastsARestartAnUpgradeAndTheWatchdog) {
               Json::array());
     EXPECT_THAT(ActivePartitions(), ElementsAre(6));
     EXPECT_TRUE(vm->Running());
-    EXPECT_EQ(trace(), "");
+    EXPECT_EQ(TracedCalls(), "");
   };
 
   Shell("systemctl restart gpupartd");
@@ -81,10 +76,10 @@ TEST_F(Service, ATenantOutlastsARestartAnUpgradeAndTheWatchdog) {
 
   EXPECT_THAT(Ctl({"release", "vm-1"}),
               IsRefused("DEVICE_HELD", absl::StrCat("vfio-client (pid ", vm->pid())));
-  EXPECT_EQ(trace(), "");
+  EXPECT_EQ(TracedCalls(), "");
   vm.reset();
   EXPECT_EQ(Ctl({"release", "vm-1"})["quarantinedDevices"], Json::array());
-  EXPECT_THAT(trace(), ::testing::AllOf(HasSubstr(" reset: "), HasSubstr(" unbind: ")));
+  EXPECT_THAT(TracedCalls(), ::testing::AllOf(HasSubstr(" reset: "), HasSubstr(" unbind: ")));
   EXPECT_THAT(Shell("journalctl --output cat ALLOCATION_ID=vm-1"), HasSubstr("[vm-1] "));
 }
 

@@ -6,7 +6,7 @@
 
 namespace gpupart {
 
-// The release, such as "0.1.0".
+// The release, such as "0.2.0".
 std::string Version();
 
 // A file under lib/gpupart, found relative to the running program. Works in the build tree and

@@ -10,6 +10,7 @@
 
 #include "gpupart/base/clock.h"
 #include "gpupart/base/mutex.h"
+#include "gpupart/base/unique_fd.h"
 
 namespace gpupart {
 
@@ -51,6 +52,8 @@ class HttpClient {
 
   explicit HttpClient(Options options) : options_(std::move(options)) {}
 
+  // Loads libcurl, and fails if the system has none. Without it nothing is a URL.
+  static absl::Status CheckLibrary();
   static bool IsUrl(const std::string& text);
 
   // An error gives libcurl's explanation, which never holds the URL's login. It is UNAUTHENTICATED
@@ -62,6 +65,7 @@ class HttpClient {
 
   const Options options_;
   Mutex mutex_;
+  UniqueFd ca_file_ ABSL_GUARDED_BY(mutex_);
   std::vector<Handle> idle_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -5,7 +5,7 @@
 #include <iostream>
 #include <string>
 
-#include "gpupart/base/install_paths.h"
+#include "gpupart/base/commit.h"
 #include "gpupart/base/text.h"
 #include "gpupart/client/endpoint.h"
 #include "gpupart/kube/driver.h"
@@ -44,7 +44,7 @@ int main(int argc, char** argv) {
   double interval_seconds = 2;
 
   CLI::App app("Offers gpupartd's GPUs to Kubernetes, as a DRA driver.", "gpupart-dra");
-  app.set_version_flag("--version", "gpupart-dra " + gpupart::Version());
+  app.set_version_flag("--version", "gpupart-dra " + gpupart::VersionAndCommit());
   app.option_defaults()->always_capture_default();
   const CLI::Validator not_empty(
       [](const std::string& value) { return value.empty() ? "the value is empty" : ""; }, "");

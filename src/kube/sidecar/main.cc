@@ -9,7 +9,7 @@
 #include <string>
 #include <utility>
 
-#include "gpupart/base/install_paths.h"
+#include "gpupart/base/commit.h"
 #include "gpupart/base/log.h"
 #include "gpupart/base/mutex.h"
 #include "gpupart/base/signals.h"
@@ -105,7 +105,7 @@ int main(int argc, char** argv) {
   std::string root;
   CLI::App app("A KubeVirt hook sidecar that gives a VM's GPUs and NICs the host's PCIe tree.",
                "gpupart-kubevirt-hook");
-  app.set_version_flag("--version", "gpupart-kubevirt-hook " + gpupart::Version());
+  app.set_version_flag("--version", "gpupart-kubevirt-hook " + gpupart::VersionAndCommit());
   app.add_option("--socket", socket, "The Unix socket to make (default: " + socket + ")")
       ->type_name("PATH");
   app.add_option("--root", root, "Read /sys under this folder")

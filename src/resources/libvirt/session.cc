@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <thread>
 
-#include "resources/kernel/shared_library.h"
+#include "gpupart/base/shared_library.h"
 
 namespace gpupart {
 namespace {
@@ -47,8 +47,6 @@ struct LibvirtSession::Api {
 
   SharedLibrary library{kLibrary};
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is declared.
-#define GPUPART_LOAD(name) decltype(::name)* const name = library.Required<decltype(::name)>(#name)
   GPUPART_LOAD(virConnectClose);
   GPUPART_LOAD(virConnectDomainEventDeregisterAny);
   GPUPART_LOAD(virConnectDomainEventRegisterAny);
@@ -73,13 +71,12 @@ struct LibvirtSession::Api {
   GPUPART_LOAD(virGetLastErrorCode);
   GPUPART_LOAD(virGetLastErrorMessage);
   GPUPART_LOAD(virSetErrorFunc);
-#undef GPUPART_LOAD
 };
 
 absl::Status LibvirtUnavailable(const LibvirtOptions& options, absl::string_view cause) {
   return Error(Reason::kLibvirtUnavailable, "libvirt at ", options.uri, " is unavailable (", cause,
-               "); see \"systemctl status libvirtd\", or set libvirt.enabled to false if this host "
-               "does not use it");
+               "); see \"systemctl status libvirtd virtqemud\", or set libvirt.enabled to false if "
+               "this host does not use it");
 }
 
 absl::StatusOr<std::shared_ptr<LibvirtSession>> LibvirtSession::Open(

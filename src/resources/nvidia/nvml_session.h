@@ -6,9 +6,9 @@
 #include <string>
 #include <thread>
 
+#include "gpupart/base/shared_library.h"
 #include "gpupart/resources/nvidia/nvml_abi.h"
 #include "gpupart/resources/slice/shared_gpu.h"
-#include "resources/kernel/shared_library.h"
 
 // Calls a function of nvml_abi.h. One that an older library lacks gives kFunctionNotFound.
 #define NVML_CALL(session, function, ...) \

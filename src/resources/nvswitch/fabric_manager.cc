@@ -11,9 +11,9 @@
 #include <map>
 #include <memory>
 
+#include "gpupart/base/shared_library.h"
 #include "gpupart/base/text.h"
 #include "gpupart/resources/nvswitch/nvfm_abi.h"
-#include "resources/kernel/shared_library.h"
 
 namespace gpupart {
 namespace {

@@ -8,8 +8,7 @@
 
 namespace gpupart {
 
-// A vendor library, loaded in a helper process. It is never unloaded: its threads may outlive a
-// call.
+// A library that is loaded at run time. It is never unloaded: its threads may outlive a call.
 class SharedLibrary {
  public:
   explicit SharedLibrary(const std::string& name) : handle_(dlopen(name.c_str(), RTLD_NOW)) {
@@ -38,3 +37,7 @@ class SharedLibrary {
 };
 
 }  // namespace gpupart
+
+// Declares a member that points to the function `name` of the member `library`.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is declared.
+#define GPUPART_LOAD(name) decltype(::name)* const name = library.Required<decltype(::name)>(#name)
