@@ -77,7 +77,7 @@ TEST_F(Upgrade, LeavesTheVmAloneAndTheStateWhole) {
               IsRefused("STALE_GENERATION", "old"));
 
   Dpkg("--purge gpupart");
-  const std::string rpm = "rpm --dbpath /run/rpm --force-debian --nodeps ";
+  const std::string rpm = "rpm --dbpath /run/rpm --nodeps ";
   const std::string packages = "'" + testing::BuildPath("package") + "'";
   Shell(rpm + "--install " + packages + "/*.rpm");
   expect_new_daemon_and_same_tenants("installing the .rpm");
