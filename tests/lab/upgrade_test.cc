@@ -6,6 +6,7 @@
 #include "lab/service_fixture.h"
 #include "support/status_matchers.h"
 #include "support/test_files.h"
+#include "gpupart/sim/machine.h"
 
 namespace gpupart::lab {
 namespace {
@@ -14,7 +15,19 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
-constexpr char kOperatorsConfig[] = R"({"monitor_interval_seconds": 3})";
+// That release starts NVML in a way that shows it no GPU, so it goes without, and is told the map.
+std::string OperatorsConfig() {
+  const sim::Machine board = sim::Machine::Open("/run/board").value();
+  Json config;
+  for (uint32_t module = 1; module <= 8; ++module)
+    config["fabric"]["module_map"][board.PartitionGpus(6 + module).at(0).ToString()] = module;
+  return config.dump();
+}
+
+void InstallNvidiasLibrary(const std::string& name) {
+  Shell("mkdir -p /run/nvidia; cp -a '" + testing::BuildPath("lib/gpupart/sim") + "'/" + name +
+        "* /run/nvidia");
+}
 
 // What a later daemon may add to, but not change.
 Json Ledger() {
@@ -35,15 +48,16 @@ class Upgrade : public ServiceFixture {
     const std::string earlier = ::testing::internal::GetArgvs().at(1);
     PrepareGuest(earlier);
     // NVIDIA's libraries are not the package's, and stay as they are through an upgrade.
-    Shell("cp -r '" + testing::BuildPath("lib/gpupart/sim") + "' /run/nvidia; " +
-          "sed -i s,/usr/lib/gpupart/sim,/run/nvidia, /etc/systemd/system/gpupartd.service.d/*");
+        InstallNvidiasLibrary("libnvfm");
+    Shell("sed -i s,/usr/lib/gpupart/sim,/run/nvidia, /etc/systemd/system/gpupartd.service.d/*");
     Dpkg("--install '" + earlier + "'");
-  }
+    EXPECT_OK(ReplaceFile(kConfig, OperatorsConfig()));
+    Shell("systemctl restart gpupartd");
+}
 };
 
 TEST_F(Upgrade, LeavesTheVmAloneAndTheStateWhole) {
   ASSERT_EQ(Ctl({"status"})["host"]["version"], "0.1.0");
-  ASSERT_OK(ReplaceFile(kConfig, kOperatorsConfig));
   const Json allocated =
       Ctl({"allocate", "vm-1", "--partition", "6", "--tenant", "acme", "--owner", "1234"});
   ASSERT_THAT(allocated, Succeeds());
@@ -68,9 +82,10 @@ TEST_F(Upgrade, LeavesTheVmAloneAndTheStateWhole) {
     EXPECT_EQ(TracedCalls(), "");
   };
 
+  InstallNvidiasLibrary("libnvidia-ml");
   InstallPackage();
   expect_new_daemon_and_same_tenants("the upgrade");
-  EXPECT_EQ(ReadAttribute(kConfig), kOperatorsConfig);
+  EXPECT_EQ(ReadAttribute(kConfig), OperatorsConfig());
   EXPECT_THAT(events, HasSubstr("CORDONED"));
   EXPECT_THAT(Shell("gpupartctl events"), ::testing::StartsWith(events));
   EXPECT_THAT(Ctl({"allocate", "old", "--gpus", "1", "--generation", "7"}),
