@@ -104,3 +104,18 @@ groups:
         annotations:
           summary: "Several allocations on {{ $labels.instance }} took over a minute."
           description: "gpupart_step_duration_seconds shows which step."
+
+      - alert: GpupartCertificateExpiring
+        expr: gpupart_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.key }} on {{ $labels.instance }} expires within two weeks, or has expired."
+          description: "Replace it, then run: systemctl reload gpupartd"
+
+      - alert: GpupartConfigRejected
+        expr: gpupart_config_last_reload_successful == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "gpupartd on {{ $labels.instance }} refused its new config, and keeps the old one."
+          description: "See: gpupartctl check"

@@ -192,3 +192,28 @@ tests:
             exp_annotations:
               summary: "gpupartd on h cannot read the kernel's log, and sees no Xid."
               description: "See: gpupartctl check"
+
+  - name: a certificate runs out, and a reload is refused
+    interval: 1m
+    input_series:
+      - series: gpupart_certificate_expiry_timestamp_seconds{instance="h", key="tls.certificate"}
+        values: 1209900x10
+      - series: gpupart_config_last_reload_successful{instance="h"}
+        values: 1 0x9
+    alert_rule_test:
+      - {eval_time: 4m, alertname: GpupartCertificateExpiring}
+      - eval_time: 6m
+        alertname: GpupartCertificateExpiring
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: h, key: tls.certificate}
+            exp_annotations:
+              summary: "tls.certificate on h expires within two weeks, or has expired."
+              description: "Replace it, then run: systemctl reload gpupartd"
+      - {eval_time: 5m, alertname: GpupartConfigRejected}
+      - eval_time: 6m
+        alertname: GpupartConfigRejected
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: h}
+            exp_annotations:
+              summary: "gpupartd on h refused its new config, and keeps the old one."
+              description: "See: gpupartctl check"

@@ -29,11 +29,11 @@ UnitMask OffTheFabric(const Supply& supply, const UnitMask& usable) {
 std::optional<Choice> Search(const Supply& supply, const UnitMask& usable, uint32_t count) {
   if (supply.fabric.ok()) {
     const std::vector<UsablePartition> free = UsablePartitions(supply, usable);
-    if (const UsablePartition* best = BestPartition(free, count)) {
+    if (const UsablePartition* best = BestPartition(free, count, supply.preferred)) {
       return ExplainPartition(free, *best);
     }
   }
-  return ClosestUnits(*supply.topology, OffTheFabric(supply, usable), count);
+  return ClosestUnits(*supply.topology, OffTheFabric(supply, usable), count, supply.preferred);
 }
 
 // How many times in a row Search would succeed, if `free` are the partitions that it may take.
@@ -128,8 +128,18 @@ absl::Status CheckModel(const Topology& topology, const std::vector<PciAddress>&
                         const std::string& model) {
   const auto other = std::ranges::find_if_not(gpus, ModelFilter(topology, model));
   if (other == gpus.end()) return absl::OkStatus();
-  return Error(Reason::kNoMatchingGpu, other->ToString(), " is ", topology.At(*other).model,
-               ", not ", Quote(model), "; leave the model out or name other GPUs");
+  return Error(Reason::kNoMatchingGpu, *other, " is ", topology.At(*other).model, ", not ",
+               Quote(model), "; leave the model out or name other GPUs");
+}
+
+absl::Status CheckNode(const Topology& topology, const std::vector<PciAddress>& gpus,
+                       std::optional<uint32_t> node) {
+  for (const PciAddress& gpu : gpus) {
+    if (IsOnNode(topology.At(gpu), node)) continue;
+    return Error(Reason::kNoMatchingGpu, gpu, " is not on NUMA node ", *node,
+                 "; leave the node out or name other GPUs");
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<size_t>> WholeUnits(const Topology& topology,
@@ -138,7 +148,7 @@ absl::StatusOr<std::vector<size_t>> WholeUnits(const Topology& topology,
   for (const PciAddress& address : gpus) {
     const Device* device = topology.Find(address);
     if (device == nullptr || device->kind != DeviceKind::kGpu) {
-      return Error(Reason::kUnknownDevice, address.ToString(),
+      return Error(Reason::kUnknownDevice, address,
                    device == nullptr ? " is not on this host" : " is not a GPU",
                    "; the GPUs here are: ", JoinAddresses(topology.AddressesOf(DeviceKind::kGpu)));
     }
@@ -148,8 +158,7 @@ absl::StatusOr<std::vector<size_t>> WholeUnits(const Topology& topology,
     const Unit& unit = topology.units()[index];
     if (std::includes(gpus.begin(), gpus.end(), unit.gpus.begin(), unit.gpus.end())) continue;
     const bool board = unit.on_board && topology.fabric_mode() == FabricMode::kWholeBoard;
-    return Error(Reason::kIncompleteGroup, JoinAddresses(unit.gpus),
-                 " can only go together, since ",
+    return Error(Reason::kIncompleteGroup, unit.gpus, " can only go together, since ",
                  board ? "this host is in whole_board mode" : "they share an IOMMU group or a card",
                  "; ask for all of them");
   }
@@ -186,7 +195,7 @@ absl::StatusOr<const Partition*> PartitionByGpus(const Supply& supply,
     alternatives.push_back(absl::StrCat(partition.id, " (", JoinAddresses(partition.gpus), ")"));
   }
   RETURN_IF_ERROR(CheckBoardIsKnown(supply));
-  return Error(Reason::kNotAPartition, JoinAddresses(gpus), " are not one NVSwitch partition; ",
+  return Error(Reason::kNotAPartition, gpus, " are not one NVSwitch partition; ",
                alternatives.empty() ? "there is none of that size"
                                     : "those of that size are " + ListSome(alternatives));
 }
@@ -200,14 +209,14 @@ absl::StatusOr<Choice> ChooseNamed(const Supply& supply, const GpuRequest& reque
     ASSIGN_OR_RETURN(partition, PartitionById(supply, *request.partition_id));
     if ((!gpus.empty() && gpus != partition->gpus) ||
         (request.count != 0 && request.count != partition->gpus.size())) {
-      return Error(Reason::kInvalidRequest, "partition ", partition->id, " is ",
-                   JoinAddresses(partition->gpus),
+      return Error(Reason::kInvalidRequest, "partition ", partition->id, " is ", partition->gpus,
                    ", which the count or addresses contradict; give the partition id alone");
     }
     gpus = partition->gpus;
   }
   ASSIGN_OR_RETURN(const std::vector<size_t> units, WholeUnits(topology, gpus));
   RETURN_IF_ERROR(CheckModel(topology, gpus, request.model));
+  RETURN_IF_ERROR(CheckNode(topology, gpus, request.numa_node));
   RETURN_IF_ERROR(RefuseIfBlocked(supply, units, purpose, ""));
   if (partition == nullptr && std::any_of(units.begin(), units.end(), [&](size_t index) {
         return NeedsPartition(topology, topology.units()[index]);
@@ -221,12 +230,22 @@ absl::StatusOr<Choice> ChooseNamed(const Supply& supply, const GpuRequest& reque
                 absl::StrCat("The request named partition ", partition->id, ".")};
 }
 
-absl::Status RefuseModel(const Topology& topology, const std::string& model) {
+absl::Status RefuseWishes(const Topology& topology, const GpuRequest& request) {
   std::set<std::string> models;
-  for (const Unit& unit : topology.gpu_units()) models.insert(topology.At(unit.gpus.front()).model);
+  std::set<int> nodes;
+  auto matches = ModelFilter(topology, request.model);
+  for (const Unit& unit : topology.gpu_units()) {
+    const Device& gpu = topology.At(unit.gpus.front());
+    models.insert(gpu.model);
+    if (matches(gpu.address)) nodes.insert(std::max(gpu.numa_node, 0));
+  }
   if (models.empty())
     return Error(Reason::kNoMatchingGpu, "this host has no GPU; use another host");
-  return Error(Reason::kNoMatchingGpu, "no GPU here matches the model ", Quote(model),
+  if (request.numa_node && !nodes.empty()) {
+    return Error(Reason::kNoMatchingGpu, "no such GPU can be had on NUMA node ", *request.numa_node,
+                 " alone; leave the node out, or name one of: ", absl::StrJoin(nodes, ", "));
+  }
+  return Error(Reason::kNoMatchingGpu, "no GPU here matches the model ", Quote(request.model),
                "; this host has: ", absl::StrJoin(models, ", "));
 }
 
@@ -235,7 +254,9 @@ absl::StatusOr<Choice> ChooseByCount(const Supply& supply, const GpuRequest& req
   const Topology& topology = *supply.topology;
   auto matches = ModelFilter(topology, request.model);
   const UnitMask matching = Select(supply, [&](size_t, const Unit& unit) {
-    return std::ranges::all_of(unit.gpus, std::ref(matches));
+    return std::ranges::all_of(unit.gpus, [&](const PciAddress& gpu) {
+      return matches(gpu) && (!request.numa_node || IsOnNode(topology.At(gpu), request.numa_node));
+    });
   });
   const UnitMask offered = Select(supply, [&](size_t index, const Unit&) {
     return matching[index] && IsOffered(supply, index);
@@ -251,10 +272,11 @@ absl::StatusOr<Choice> ChooseByCount(const Supply& supply, const GpuRequest& req
     if (matching[index]) candidates.push_back(index);
     wants_board |= offered[index] && NeedsPartition(topology, topology.units()[index]);
   }
-  if (candidates.empty()) return RefuseModel(topology, request.model);
+  if (candidates.empty()) return RefuseWishes(topology, request);
   if (wants_board) RETURN_IF_ERROR(supply.fabric);
 
-  const std::string wanted = Count(request.count, "GPU");
+  std::string wanted = Count(request.count, "GPU");
+  if (request.numa_node) absl::StrAppend(&wanted, " on NUMA node ", *request.numa_node);
   const UnitMask free_or_held = Select(supply, [&](size_t index, const Unit&) {
     return free[index] || (offered[index] && supply.obstacles.at(index).kind == Obstacle::kHeld);
   });

@@ -67,15 +67,18 @@ bool Overlap(const UnitList& a, const UnitList& b) {
   return std::ranges::find_first_of(a, b) != a.end();
 }
 
-const UsablePartition* BestPartition(const std::vector<UsablePartition>& free, uint32_t count) {
+const UsablePartition* BestPartition(const std::vector<UsablePartition>& free, uint32_t count,
+                                     const std::set<size_t>& preferred) {
   const UsablePartition* best = nullptr;
-  Sizes best_left;
+  std::pair<ptrdiff_t, Sizes> best_rank;
   for (const UsablePartition& candidate : free) {
     if (candidate.partition->gpus.size() != count) continue;
-    Sizes left = SizesLeft(free, candidate);
-    if (best == nullptr || left > best_left) {
+    std::pair rank(std::ranges::count_if(candidate.units,
+                                         [&](size_t unit) { return preferred.contains(unit); }),
+                   SizesLeft(free, candidate));
+    if (best == nullptr || rank > best_rank) {
       best = &candidate;
-      best_left = std::move(left);
+      best_rank = std::move(rank);
     }
   }
   return best;

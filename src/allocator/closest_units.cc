@@ -16,6 +16,7 @@ namespace {
 
 // Compared field by field; lower is better.
 struct Selection {
+  size_t not_preferred = 0;
   size_t numa_nodes = 0;
   // Twice the total Distance between pairs.
   size_t distance = 0;
@@ -23,7 +24,7 @@ struct Selection {
   size_t parted_neighbours = 0;
   UnitList units;
 
-  auto Cost() const { return std::tie(numa_nodes, distance, parted_neighbours); }
+  auto Cost() const { return std::tie(not_preferred, numa_nodes, distance, parted_neighbours); }
   bool operator<(const Selection& other) const {
     return Cost() != other.Cost() ? Cost() < other.Cost() : units < other.units;
   }
@@ -39,8 +40,8 @@ Table Combine(const Table& left, const Table& right, size_t count) {
       if (!right[j]) continue;
       const Selection& a = *left[i];
       const Selection& b = *right[j];
-      Selection sum{a.numa_nodes + b.numa_nodes, a.distance + b.distance,
-                    a.parted_neighbours + b.parted_neighbours};
+      Selection sum{a.not_preferred + b.not_preferred, a.numa_nodes + b.numa_nodes,
+                    a.distance + b.distance, a.parted_neighbours + b.parted_neighbours};
       if (table[i + j] && table[i + j]->Cost() < sum.Cost()) continue;
       std::merge(a.units.begin(), a.units.end(), b.units.begin(), b.units.end(),
                  std::back_inserter(sum.units));
@@ -51,7 +52,8 @@ Table Combine(const Table& left, const Table& right, size_t count) {
 }
 
 // `units` are in order of location, and share its first `level` parts.
-Table Solve(const Topology& topology, std::span<const size_t> units, size_t level, size_t count) {
+Table Solve(const Topology& topology, std::span<const size_t> units, size_t level, size_t count,
+            const std::set<size_t>& preferred) {
   const auto unit_at = [&](size_t at) -> const Unit& { return topology.units()[units[at]]; };
   Table table;
   size_t free_gpus = 0;
@@ -61,12 +63,14 @@ Table Solve(const Topology& topology, std::span<const size_t> units, size_t leve
     if (level < kLocationLevels) {
       const std::string& place = unit_at(first).location[level];
       while (end < units.size() && unit_at(end).location[level] == place) ++end;
-      child = Solve(topology, units.subspan(first, end - first), level + 1, count);
+      child = Solve(topology, units.subspan(first, end - first), level + 1, count, preferred);
     } else {
       const size_t gpus = unit_at(first).gpus.size();
       child.resize(gpus <= count ? gpus + 1 : 1);
       child[0] = Selection{};
-      if (gpus <= count) child[gpus] = Selection{.units = {units[first]}};
+      if (gpus <= count)
+        child[gpus] = Selection{.not_preferred = preferred.contains(units[first]) ? 0 : gpus,
+                                .units = {units[first]}};
     }
     table = first == 0 ? std::move(child) : Combine(table, child, count);
   }
@@ -118,15 +122,15 @@ bool SameModel(const Topology& topology, const Unit& a, const Unit& b) {
   return first.vendor_id == second.vendor_id && first.device_id == second.device_id;
 }
 
-std::optional<Choice> ClosestUnits(const Topology& topology, const UnitMask& usable,
-                                   uint32_t count) {
+std::optional<Choice> ClosestUnits(const Topology& topology, const UnitMask& usable, uint32_t count,
+                                   const std::set<size_t>& preferred) {
   if (count == 0) return std::nullopt;
   std::optional<Selection> best;
   for (UnitList& units : ByModel(topology, usable)) {
     std::sort(units.begin(), units.end(), [&](size_t a, size_t b) {
       return topology.units()[a].location < topology.units()[b].location;
     });
-    const Table table = Solve(topology, {units.data(), units.size()}, 0, count);
+    const Table table = Solve(topology, {units.data(), units.size()}, 0, count, preferred);
     if (count < table.size() && table[count] && (!best || *table[count] < *best)) {
       best = table[count];
     }

@@ -147,7 +147,7 @@ absl::Status CheckNicsAreFree(const Supply& supply, const std::vector<NicPair>& 
   for (const NicPair& pair : pairs) {
     const std::optional<size_t> unit = topology.UnitOf(pair.nic);
     if (!unit || !topology.units()[*unit].gpus.empty()) {
-      return Error(Reason::kNoMatchingNic, pair.nic.ToString(),
+      return Error(Reason::kNoMatchingNic, pair.nic,
                    " is not a NIC that can be handed out alone; see \"gpupartctl topology\"");
     }
     for (const Blocker& blocker : topology.units()[*unit].blockers) {

@@ -2,6 +2,7 @@
 
 #include <absl/container/inlined_vector.h>
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -21,6 +22,11 @@ inline bool NeedsPartition(const Topology& topology, const Unit& unit) {
   return unit.on_board && topology.fabric_mode() == FabricMode::kShared;
 }
 
+// A host without NUMA nodes has everything on node 0.
+inline bool IsOnNode(const Device& device, std::optional<uint32_t> node) {
+  return !node || static_cast<uint32_t>(std::max(device.numa_node, 0)) == *node;
+}
+
 // For units with GPUs.
 bool SameModel(const Topology& topology, const Unit& a, const Unit& b);
 
@@ -36,12 +42,13 @@ bool Overlap(const UnitList& a, const UnitList& b);
 
 // The one of `count` GPUs that leaves the most large ones free; lowest id on a tie. Null if there
 // is none of that size.
-const UsablePartition* BestPartition(const std::vector<UsablePartition>& free, uint32_t count);
+const UsablePartition* BestPartition(const std::vector<UsablePartition>& free, uint32_t count,
+                                     const std::set<size_t>& preferred = {});
 Choice ExplainPartition(const std::vector<UsablePartition>& free, const UsablePartition& best);
 
 // The closest usable units of one model that hold exactly `count` GPUs.
-std::optional<Choice> ClosestUnits(const Topology& topology, const UnitMask& usable,
-                                   uint32_t count);
+std::optional<Choice> ClosestUnits(const Topology& topology, const UnitMask& usable, uint32_t count,
+                                   const std::set<size_t>& preferred = {});
 // How many times in a row ClosestUnits would succeed.
 uint32_t CountClosestUnits(const Topology& topology, UnitMask usable, uint32_t count);
 
@@ -54,7 +61,7 @@ inline bool IsOffered(const Supply& supply, size_t index) {
 // The first few, and how many more there are.
 std::string ListSome(std::vector<std::string> items);
 // One sentence for each distinct obstacle, naming all the devices that it affects.
-std::string DescribeObstacles(const Supply& supply, const std::vector<size_t>& units);
+Mention DescribeObstacles(const Supply& supply, const std::vector<size_t>& units);
 absl::Status RefuseIfInTheWay(const Supply& supply, const std::vector<size_t>& units);
 
 }  // namespace gpupart

@@ -18,13 +18,25 @@ std::string ListSome(std::vector<std::string> items) {
   return absl::StrJoin(items, "; ");
 }
 
-std::string DescribeObstacles(const Supply& supply, const std::vector<size_t>& units) {
+Mention DescribeObstacles(const Supply& supply, const std::vector<size_t>& units) {
+  std::vector<PciAddress> affected;
+  const Obstacle* gravest = nullptr;
+  ErrorDetails details;
   std::map<std::string, std::vector<PciAddress>> subjects_by_detail;
   for (const size_t index : units) {
     const auto obstacle = supply.obstacles.find(index);
     if (obstacle == supply.obstacles.end()) continue;
     for (const PciAddress& subject : supply.topology->units()[index].subjects()) {
       subjects_by_detail[obstacle->second.detail].push_back(subject);
+      affected.push_back(subject);
+      // The one that RefuseIfInTheWay would go by.
+      const auto rank = [](const Obstacle& each) {
+        return std::pair(each.kind == Obstacle::kAllocated, each.kind == Obstacle::kHeld);
+      };
+      if (gravest != nullptr && rank(*gravest) >= rank(obstacle->second)) continue;
+      gravest = &obstacle->second;
+      details = gravest->holder;
+      details["device"] = subject.ToString();
     }
   }
   std::vector<std::string> sentences;
@@ -34,7 +46,8 @@ std::string DescribeObstacles(const Supply& supply, const std::vector<size_t>& u
                         detail);
   }
   std::sort(sentences.begin(), sentences.end());
-  return ListSome(sentences);
+  details.merge(MentionOf(affected).details);
+  return {ListSome(sentences), details};
 }
 
 absl::Status RefuseIfInTheWay(const Supply& supply, const std::vector<size_t>& units) {

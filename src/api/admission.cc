@@ -29,6 +29,18 @@ std::vector<std::string> CertificateNames(const grpc::ServerContext& context) {
   return names;
 }
 
+// The certificate first.
+std::string ChainOf(const grpc::ServerContext& context) {
+  std::string chain;
+  const std::shared_ptr<const grpc::AuthContext> auth = context.auth_context();
+  for (const char* property :
+       {GRPC_X509_PEM_CERT_PROPERTY_NAME, GRPC_X509_PEM_CERT_CHAIN_PROPERTY_NAME}) {
+    for (const grpc::string_ref& pem : auth->FindPropertyValues(property))
+      chain.append(pem.data(), pem.size());
+  }
+  return chain;
+}
+
 }  // namespace
 
 absl::Status ShuttingDown() {
@@ -52,9 +64,15 @@ absl::StatusOr<std::string> Admission::Authorize(const grpc::ServerContext& cont
     }
   }
   const std::vector<std::string> names = CertificateNames(context);
+  const std::shared_ptr<const LiveOptions> live = live_.Get();
+  const std::optional<TlsOptions>& tls = live->tls;
+  if (!names.empty() && tls && tls->ca_has_changed && !IsIssuedBy(ChainOf(context), tls->pems.ca)) {
+    return Error(Reason::kPermissionDenied, "the certificate ", Quote(names.front()),
+                 " is from a CA that tls.client_ca no longer has; connect with a new one");
+  }
   for (const std::string& name : names) {
-    if (tls_ && (tls_->admins.contains(name) ||
-                 (access == Access::kRead && tls_->readers.contains(name)))) {
+    if (tls &&
+        (tls->admins.contains(name) || (access == Access::kRead && tls->readers.contains(name)))) {
       return absl::StrCat("certificate ", Quote(name), " from ", peer);
     }
   }
@@ -85,6 +103,14 @@ absl::Status Admission::Admit(const grpc::ServerContext& context, Access access,
     call_ended_.notify_all();
   };
   return call(caller);
+}
+
+absl::Status Admission::Readmit(const grpc::ServerContext& context,
+                                std::shared_ptr<const LiveOptions>& checked) const {
+  if (closed()) return ShuttingDown();
+  const std::shared_ptr<const LiveOptions> live = live_.Get();
+  if (std::exchange(checked, live) == live) return absl::OkStatus();
+  return Authorize(context, Access::kRead).status();
 }
 
 void Admission::Close(Instant deadline) {

@@ -38,7 +38,7 @@ enum class Lane {
 // Thread-safe.
 class Admission {
  public:
-  explicit Admission(std::optional<TlsOptions> tls) : tls_(std::move(tls)) {}
+  explicit Admission(const Published<LiveOptions>& live) : live_(live) {}
 
   // Names the caller behind a unix connection that is about to be handed to gRPC.
   void NoteConnection(int fd, std::string caller);
@@ -47,6 +47,11 @@ class Admission {
   absl::Status Admit(const grpc::ServerContext& context, Access access, Lane lane,
                      const std::function<absl::Status(const std::string& caller)>& call);
 
+  // For a stream: whether its caller may still read. `checked` remembers the config that was asked
+  // last.
+  absl::Status Readmit(const grpc::ServerContext& context,
+                       std::shared_ptr<const LiveOptions>& checked) const;
+
   // Refuses every later call, and waits until `deadline` for those that were admitted.
   void Close(Instant deadline);
   bool closed() const;
@@ -54,7 +59,7 @@ class Admission {
  private:
   absl::StatusOr<std::string> Authorize(const grpc::ServerContext& context, Access access) const;
 
-  const std::optional<TlsOptions> tls_;
+  const Published<LiveOptions>& live_;
   mutable Mutex mutex_;
   std::condition_variable call_ended_;
   std::map<std::string, std::string> unix_callers_ ABSL_GUARDED_BY(mutex_);

@@ -63,8 +63,11 @@ absl::StatusOr<std::vector<JournalEntry>> ReadPage(Store& store, const Request& 
       request.page_size() == 0 ? kUsualPageSize : std::min(request.page_size(), kLargestPageSize);
   query.limit = static_cast<int>(size) + 1;
   ASSIGN_OR_RETURN(std::vector<JournalEntry> entries, store.Read(query));
-  if (entries.size() > size) {
-    entries.pop_back();
+  size_t taken = 0;
+  for (size_t bytes = 0; taken < std::min(size, entries.size()) && bytes < kFullPageBytes; ++taken)
+    bytes += entries[taken].body.size();
+  if (entries.size() > taken) {
+    entries.resize(taken);
     response.set_next_page_token(absl::StrCat(entries.back().start_ms, ".", entries.back().id));
   }
   if (query.from_ms < store.journal_since_ms())
@@ -157,6 +160,7 @@ absl::Status AnswerListUsage(const Services& services, const v1::ListUsageReques
     v1::UsageRecord& out = *response.add_records();
     out.set_allocation_id(usage.allocation_id);
     out.set_tenant(usage.tenant);
+    out.mutable_labels()->insert(usage.labels.begin(), usage.labels.end());
     out.set_gpu_count(usage.gpu_count);
     *out.mutable_start_time() = TimeUtil::MillisecondsToTimestamp(usage.held.start_ms);
     if (usage.held.end_ms != kOpenEnded)

@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <functional>
+#include <random>
 
 #include "google/rpc/error_details.pb.h"
 #include "google/rpc/status.pb.h"
@@ -35,15 +36,15 @@ namespace {
 
 // The message travels twice in the trailers, and clients drop trailers over 8 KiB.
 constexpr size_t kMaxErrorBytes = 1500;
-constexpr int kEventsPerRead = 100;
-// How soon an idle watcher notices that its client or the daemon is going.
-constexpr Milliseconds kWatchPatience(200);
+constexpr size_t kMaxDetailBytes = 512;
 
 grpc::Status ToWire(const absl::Status& status) {
   if (status.ok()) return grpc::Status::OK;
   google::rpc::ErrorInfo info;
   info.set_reason(ReasonName(ReasonOf(status)));
   info.set_domain("gpupart");
+  for (const auto& [key, value] : DetailsOf(status))
+    (*info.mutable_metadata())[key] = Printable(value.substr(0, kMaxDetailBytes));
   google::rpc::Status details;
   details.set_code(status.raw_code());
   details.set_message(Printable(status.message().substr(0, kMaxErrorBytes)) +
@@ -53,14 +54,9 @@ grpc::Status ToWire(const absl::Status& status) {
           details.SerializeAsString()};
 }
 
-v1::Domain DescribeDomain(const DomainStatus& status) {
-  v1::Domain domain;
-  domain.set_name(Printable(status.link.name));
-  domain.set_uuid(status.link.uuid);
-  domain.set_state(Translate(status.state, {v1::DOMAIN_STATE_UNSPECIFIED, v1::DOMAIN_STATE_STOPPED,
-                                            v1::DOMAIN_STATE_RUNNING, v1::DOMAIN_STATE_UNDEFINED}));
-  domain.set_release_on_undefine(status.link.release_on_undefine);
-  return domain;
+std::string NewInstanceId() {
+  std::random_device random;
+  return absl::StrCat(absl::Hex(random(), absl::kZeroPad8), absl::Hex(random(), absl::kZeroPad8));
 }
 
 enum class Mode {
@@ -89,6 +85,16 @@ std::string SubjectOf(const Request& request) {
   return "";
 }
 
+// For an error that names neither by itself.
+template <typename Request>
+ErrorDetails SubjectDetails(const Request& request, const std::string& subject) {
+  if constexpr (requires { request.address(); }) {
+    const absl::StatusOr<PciAddress> address = PciAddress::Parse(request.address());
+    return address.ok() ? MentionOf(*address).details : ErrorDetails();
+  }
+  return {{"allocation_id", ValidateId(subject).ok() ? subject : ""}};
+}
+
 // Defines the method `Name`. The block that follows runs once the call is admitted. It has `call`,
 // `request` and `response`, and returns a status.
 #define GPUPART_RPC(Name, mode, lane)                                               \
@@ -103,14 +109,16 @@ std::string SubjectOf(const Request& request) {
 
 class HostService final : public v1::HostService::Service {
  public:
-  HostService(const Services& services, Admission& admission, const ServerOptions& options)
-      : to_(services), admission_(admission), options_(options) {}
+  HostService(const Services& services, Admission& admission, const ServerOptions& options,
+              Reloading reloading)
+      : to_(services), admission_(admission), options_(options), reloading_(std::move(reloading)) {}
 
   GPUPART_RPC(GetHost, kRead, kQuick) {
     v1::Host& host = *response.mutable_host() = DescribeHost(to_.observer.Status());
     host.set_name(Printable(options_.host_name));
     host.set_version(Version());
     host.set_commit(Commit());
+    host.set_instance_id(instance_id_);
     host.set_simulated(options_.simulated);
     host.set_ready(to_.reconciler.Ready());
     *host.mutable_versions() = DescribeVersions(to_.observer.CurrentVersions());
@@ -119,12 +127,15 @@ class HostService final : public v1::HostService::Service {
 
   GPUPART_RPC(CheckHost, kRead, kCheck) {
     for (const HostCheck& check : to_.checks.All()) *response.add_checks() = DescribeCheck(check);
+    const std::shared_ptr<const LiveOptions> live = reloading_.live.Get();
+    *response.add_checks() = DescribeCheck(CheckCertificates(*live));
+    *response.add_checks() = DescribeCheck(CheckConfig(*live));
     return absl::OkStatus();
   }
 
   // It changes nothing, but is for admins only.
   GPUPART_RPC(GetDiagnostics, kChange, kQuick) {
-    response.set_config(options_.shareable_config);
+    response.set_config(reloading_.live.Get()->shareable_config);
     for (std::string& line : RecentLogLines()) response.add_log_lines(std::move(line));
     return absl::OkStatus();
   }
@@ -169,12 +180,27 @@ class HostService final : public v1::HostService::Service {
   }
 
   GPUPART_RPC(ListAllocations, kRead, kQuick) {
-    // The records come first, so that a ready one is never shown with its earlier drivers.
-    const LedgerSnapshot ledger = to_.ledger.Snapshot();
-    const HostStatus host = to_.observer.Status();
-    for (const auto& [id, record] : ledger.allocations) {
-      *response.add_allocations() = Describe(host, *record);
+    return AnswerListAllocations(to_, request, response);
+  }
+
+  GPUPART_RPC(UpdateAllocation, kChangeOnce, kSlow) {
+    ASSIGN_OR_RETURN(const AllocationUpdate update, ParseRequest(request));
+    ASSIGN_OR_RETURN(const Allocation record,
+                     gpupart::UpdateAllocation(to_.ledger, call.subject, update, call.caller));
+    return AnswerWith(record, response);
+  }
+
+  GPUPART_RPC(Resize, kChangeOnce, kSlow) {
+    ASSIGN_OR_RETURN(const ResizeOptions options, ParseRequest(request));
+    if (request.validate_only()) {
+      ASSIGN_OR_RETURN(const Previewed preview,
+                       to_.allocations.PreviewResize(call.subject, options));
+      DescribeChoice(*preview.host, preview.allocation, response);
+      return absl::OkStatus();
     }
+    ASSIGN_OR_RETURN(const Allocation record,
+                     to_.allocations.Resize(call.subject, options, call.caller, call.caller_gone));
+    DescribeChoice(to_.observer.Status(), record, response);
     return absl::OkStatus();
   }
 
@@ -252,6 +278,21 @@ class HostService final : public v1::HostService::Service {
     return to_.maintenance.LiftCordon(gpu, call.caller);
   }
 
+  GPUPART_RPC(DrainHost, kChange, kCheck) {
+    RETURN_IF_ERROR(ValidateText("reason", request.reason()));
+    if (!request.validate_only())
+      RETURN_IF_ERROR(to_.maintenance.EnsureHostCordon(request.reason(), call.caller));
+    response = DescribeOccupants(to_);
+    return absl::OkStatus();
+  }
+
+  GPUPART_RPC(ReloadConfig, kChange, kQuick) {
+    RETURN_IF_ERROR(reloading_.reload(call.caller));
+    const std::shared_ptr<const LiveOptions> live = reloading_.live.Get();
+    for (const std::string& key : live->restart_keys) response.add_restart_keys(key);
+    return absl::OkStatus();
+  }
+
   GPUPART_RPC(ResetDevice, kChangeOnce, kSlow) {
     ASSIGN_OR_RETURN(const PciAddress address, PciAddress::Parse(request.address()));
     ASSIGN_OR_RETURN(const UnitRecord unit, to_.maintenance.ResetDevice(address, call.caller));
@@ -310,27 +351,10 @@ class HostService final : public v1::HostService::Service {
     return gpupart::TrackContainer(to_.ledger, to_.containers, request.allocation_id(), start);
   }
 
-  // Each watcher reads the store at its own pace, so a slow one holds up nothing but itself.
   grpc::Status WatchEvents(grpc::ServerContext* context, const v1::WatchEventsRequest* request,
                            grpc::ServerWriter<v1::WatchEventsResponse>* stream) override {
     return ToWire(admission_.Admit(*context, Access::kRead, Lane::kWatch, [&](const std::string&) {
-      ASSIGN_OR_RETURN(uint64_t sent, StartOfWatch(to_.store, *request));
-      const uint64_t newest = to_.store.LastEvent();
-      stream->SendInitialMetadata();
-      while (!context->IsCancelled() && (!request->stop_at_end() || sent < newest)) {
-        if (admission_.closed()) return ShuttingDown();
-        ASSIGN_OR_RETURN(const std::vector<Event> events,
-                         to_.store.EventsAfter(sent, kEventsPerRead, kWatchPatience));
-        for (const Event& event : events) {
-          v1::WatchEventsResponse response;
-          *response.mutable_event() = DescribeEvent(event);
-          response.set_missed(event.sequence - std::exchange(sent, event.sequence) - 1);
-          response.set_cursor(CursorOf(to_.store, event));
-          response.set_stream_id(to_.store.event_stream());
-          if (!stream->Write(response)) return absl::OkStatus();
-        }
-      }
-      return absl::OkStatus();
+      return StreamEvents(to_, admission_, *context, *request, *stream);
     }));
   }
 
@@ -351,7 +375,8 @@ class HostService final : public v1::HostService::Service {
           mode == Mode::kChangeOnce ? Share(call, request, response, work) : work();
       if (mode == Mode::kMake && status.ok()) shared_work_.NoteChange(subject);
       if (mode != Mode::kRead && !status.ok()) LogFailure(call, status);
-      return status;
+      if (status.ok()) return status;
+      return WithDetails(status, SubjectDetails(request, subject));
     }));
   }
 
@@ -377,11 +402,7 @@ class HostService final : public v1::HostService::Service {
   }
 
   v1::Allocation Describe(const HostStatus& host, const Allocation& record) const {
-    v1::Allocation allocation = DescribeAllocation(host, record);
-    if (const std::optional<DomainStatus> domain = to_.domains.DomainOf(record)) {
-      *allocation.mutable_domain() = DescribeDomain(*domain);
-    }
-    return allocation;
+    return DescribeInFull(to_, host, Neighbours(host), record);
   }
 
   absl::Status AnswerWith(const Allocation& record, auto& response) const {
@@ -428,13 +449,16 @@ class HostService final : public v1::HostService::Service {
   SharedWork shared_work_;
   Admission& admission_;
   const ServerOptions& options_;
+  const Reloading reloading_;
+  const std::string instance_id_ = NewInstanceId();
 };
 
 }  // namespace
 
 std::unique_ptr<grpc::Service> MakeHostService(const Services& services, Admission& admission,
-                                               const ServerOptions& options) {
-  return std::make_unique<HostService>(services, admission, options);
+                                               const ServerOptions& options,
+                                               const Reloading& reloading) {
+  return std::make_unique<HostService>(services, admission, options, reloading);
 }
 
 }  // namespace gpupart

@@ -2,6 +2,7 @@
 
 #include <absl/status/statusor.h>
 #include <grpcpp/impl/service_type.h>
+#include <grpcpp/support/sync_stream.h>
 
 #include <cstdint>
 #include <memory>
@@ -12,6 +13,7 @@
 #include "gpupart/core/ledger.h"
 #include "gpupart/host/health.h"
 #include "gpupart/host/host_status.h"
+#include "gpupart/host/neighbours.h"
 #include "gpupart/host/observer.h"
 #include "gpupart/store/event.h"
 #include "gpupart/store/store.h"
@@ -23,7 +25,8 @@ namespace gpupart {
 
 // The implementation of gpupart.v1.HostService. All of the arguments must outlive it.
 std::unique_ptr<grpc::Service> MakeHostService(const Services& services, Admission& admission,
-                                               const ServerOptions& options);
+                                               const ServerOptions& options,
+                                               const Reloading& reloading);
 
 // The rest are the parts of it that have files of their own.
 
@@ -37,11 +40,19 @@ absl::StatusOr<std::string> Render(const Allocation& record, const Observer& obs
                                    const GuestOptions& options,
                                    const v1::RenderGuestRequest& request);
 
-// The stream, the sequence number and the event's time. The time tells a restored copy of a state
-// file, which numbers its later events anew, from the file itself.
-std::string CursorOf(const Store& store, const Event& event);
+// WatchEvents, for a call that has been admitted.
+absl::Status StreamEvents(const Services& to, const Admission& admission,
+                          grpc::ServerContext& context, const v1::WatchEventsRequest& request,
+                          grpc::ServerWriter<v1::WatchEventsResponse>& stream);
 
-// The sequence number after which the watch begins.
-absl::StatusOr<uint64_t> StartOfWatch(Store& store, const v1::WatchEventsRequest& request);
+// An allocation with its domain, and with what it shares with up to `most_ids` others.
+v1::Allocation DescribeInFull(const Services& to, const HostStatus& host,
+                              const Neighbours& neighbours, const Allocation& record,
+                              size_t most_ids = SIZE_MAX);
+
+absl::Status AnswerListAllocations(const Services& to, const v1::ListAllocationsRequest& request,
+                                   v1::ListAllocationsResponse& response);
+// All of DrainHost but the cordon.
+v1::DrainHostResponse DescribeOccupants(const Services& to);
 
 }  // namespace gpupart

@@ -20,6 +20,7 @@ namespace gpupart {
 namespace {
 
 constexpr size_t kMaxMetadataBytes = 16 << 10;
+constexpr size_t kMaxLabelKeyBytes = 128;
 constexpr uint32_t kMostNicsPerGpu = 8;
 constexpr uint64_t kMostMemoryMib = 1 << 24;
 constexpr int64_t kLongestTtlSeconds = int64_t{365} * 24 * 3600;
@@ -28,7 +29,17 @@ template <typename Request>
 absl::StatusOr<AllocationRequest> Begin(const Request& request, AllocationRequest::Call call) {
   RETURN_IF_ERROR(ValidateId(request.allocation_id()));
   RETURN_IF_ERROR(ValidateText("tenant", request.tenant()));
-  return AllocationRequest{call, request.tenant()};
+  AllocationRequest parsed{call, request.tenant()};
+  ASSIGN_OR_RETURN(parsed.labels, ParseLabels(request.labels()));
+  return parsed;
+}
+
+absl::Status ValidateLabelKey(const std::string& key) {
+  if (!key.empty() && key.size() <= kMaxLabelKeyBytes && Printable(key) == key &&
+      key.find('=') == std::string::npos)
+    return absl::OkStatus();
+  return Invalid("the label ", Quote(key), " needs a key of 1 to ", kMaxLabelKeyBytes,
+                 " bytes, with no equals sign and no control characters");
 }
 
 // Equal requests must compare equal however they were written, so a count follows from addresses.
@@ -153,6 +164,48 @@ absl::StatusOr<std::vector<PciAddress>> ParseAddresses(const AddressList& texts)
   return std::vector<PciAddress>(addresses.begin(), addresses.end());
 }
 
+absl::StatusOr<LabelMap> ParseLabels(
+    const google::protobuf::Map<std::string, std::string>& labels) {
+  LabelMap parsed(labels.begin(), labels.end());
+  for (const auto& [key, value] : parsed) {
+    RETURN_IF_ERROR(ValidateLabelKey(key));
+    if (ValidateText("", value).ok()) continue;
+    return Invalid("the label ", Quote(key), " needs a value of at most ", kMaxTextBytes,
+                   " bytes, with no control characters");
+  }
+  RETURN_IF_ERROR(RefuseIfTooLarge(parsed));
+  return parsed;
+}
+
+absl::StatusOr<AllocationUpdate> ParseRequest(const v1::UpdateAllocationRequest& request) {
+  RETURN_IF_ERROR(ValidateId(request.allocation_id()));
+  AllocationUpdate update{.remove_ttl = request.remove_ttl()};
+  ASSIGN_OR_RETURN(update.set_labels, ParseLabels(request.set_labels()));
+  for (const std::string& key : request.remove_labels()) {
+    RETURN_IF_ERROR(ValidateLabelKey(key));
+    if (update.set_labels.contains(key))
+      return Invalid("the label ", Quote(key), " is both set and removed; do one of the two");
+    update.remove_labels.insert(key);
+  }
+  if (request.has_ttl()) {
+    if (request.remove_ttl()) return Invalid("ttl and remove_ttl contradict each other; give one");
+    ASSIGN_OR_RETURN(update.ttl_ms, ParseTtl(request.ttl()));
+  }
+  if (request.has_generation()) update.generation = request.generation();
+  return update;
+}
+
+absl::StatusOr<ResizeOptions> ParseRequest(const v1::ResizeRequest& request) {
+  RETURN_IF_ERROR(ValidateId(request.allocation_id()));
+  ResizeOptions options{.any_numa_node = request.any_numa_node()};
+  ASSIGN_OR_RETURN(options.gpus, ParseGpus(request.gpus()));
+  if (request.has_numa_node()) options.gpus.numa_node = request.numa_node();
+  if (request.has_numa_node() && request.any_numa_node())
+    return Invalid("numa_node and any_numa_node contradict each other; give one");
+  if (request.has_generation()) options.generation = request.generation();
+  return options;
+}
+
 absl::StatusOr<AllocationRequest> ParseRequest(const v1::AllocateRequest& request) {
   ASSIGN_OR_RETURN(AllocationRequest parsed, Begin(request, AllocationRequest::Call::kAllocate));
   if (request.resource_case() == v1::AllocateRequest::RESOURCE_NOT_SET) {
@@ -167,6 +220,8 @@ absl::StatusOr<AllocationRequest> ParseRequest(const v1::AllocateRequest& reques
     ASSIGN_OR_RETURN(parsed.slice,
                      request.has_need() ? ParseNeed(request.need()) : ParseNamedSlice(request));
   }
+  if (request.has_numa_node())
+    (parsed.slice ? parsed.slice->numa_node : parsed.gpus.numa_node) = request.numa_node();
   parsed.nics_per_gpu = request.nics().per_gpu();
   if (parsed.nics_per_gpu > kMostNicsPerGpu) {
     return Invalid("nics.per_gpu is ", parsed.nics_per_gpu, "; ask for at most ", kMostNicsPerGpu);
@@ -224,6 +279,7 @@ absl::StatusOr<Import> ParseImport(const v1::ImportAllocationRequest& request) {
   v1::AllocateRequest allocate;
   allocate.set_allocation_id(IdOf(request));
   allocate.set_tenant(plan.tenant());
+  *allocate.mutable_labels() = plan.labels();
   if (plan.has_gpus()) *allocate.mutable_gpus() = plan.gpus();
   if (plan.has_mig()) *allocate.mutable_mig() = plan.mig();
   if (plan.has_vgpu()) *allocate.mutable_vgpu() = plan.vgpu();

@@ -10,6 +10,7 @@
 #include "gpupart/base/pci_address.h"
 #include "gpupart/base/status.h"
 #include "gpupart/core/records.h"
+#include "gpupart/host/allocations.h"
 #include "gpupart/host/migration.h"
 #include "gpupart/host/terms.h"
 #include "gpupart/v1/host_service.pb.h"
@@ -32,10 +33,14 @@ absl::Status ValidateText(const char* field, const std::string& text);
 // Sorted. The same function twice is refused, however it is spelt.
 absl::StatusOr<std::vector<PciAddress>> ParseAddresses(const AddressList& texts);
 
+absl::StatusOr<LabelMap> ParseLabels(const google::protobuf::Map<std::string, std::string>& labels);
+
 // These validate the allocation id too.
 absl::StatusOr<AllocationRequest> ParseRequest(const v1::AllocateRequest& request);
 absl::StatusOr<AllocationRequest> ParseRequest(const v1::ActivatePartitionRequest& request);
 absl::StatusOr<AllocationRequest> ParseRequest(const v1::AdoptRequest& request);
+absl::StatusOr<AllocationUpdate> ParseRequest(const v1::UpdateAllocationRequest& request);
+absl::StatusOr<ResizeOptions> ParseRequest(const v1::ResizeRequest& request);
 
 // The target of Cordon or Uncordon: a GPU, or nothing for the host.
 absl::StatusOr<std::optional<PciAddress>> ParseCordonTarget(const std::string& address, bool host);

@@ -174,15 +174,6 @@ void AddSurroundings(const HostStatus& host, const Allocation& record, v1::Alloc
         {v1::DISTANCE_SAME_SWITCH, v1::DISTANCE_SAME_SWITCH_TREE, v1::DISTANCE_SAME_HOST_BRIDGE,
          v1::DISTANCE_SAME_NUMA_NODE, v1::DISTANCE_ACROSS_NUMA_NODES}));
   }
-  for (const SharedResource& resource : SharedWithOthers(host, record)) {
-    v1::Shared& entry = *out.add_shared();
-    entry.set_kind(
-        Translate(resource.kind,
-                  {v1::SHARED_KIND_SWITCH_UPLINK, v1::SHARED_KIND_NUMA_NODE,
-                   v1::SHARED_KIND_DIRECT_TRANSLATION, v1::SHARED_KIND_NIC, v1::SHARED_KIND_GPU}));
-    entry.set_name(resource.name);
-    for (const std::string& id : resource.allocation_ids) entry.add_allocation_ids(id);
-  }
   out.set_exclusive_switches(RequestOf(record).exclusive_switches);
 }
 
@@ -338,6 +329,7 @@ v1::Allocation DescribeAllocation(const HostStatus& host, const Allocation& reco
     *out.mutable_expire_time() = Timestamp(UnixMilliseconds() + left.count());
   }
   out.set_requested_by(record.requested_by);
+  out.mutable_labels()->insert(RequestOf(record).labels.begin(), RequestOf(record).labels.end());
   AddSurroundings(host, record, out);
   AddNetwork(record, out);
   const SliceRecord* slice = SliceOf(record);
@@ -440,6 +432,7 @@ v1::Event DescribeEvent(const Event& event) {
   out.set_requested_by(event.requested_by);
   out.set_recommended_action(event.recommended_action);
   out.set_tenant(event.tenant);
+  out.mutable_labels()->insert(event.labels.begin(), event.labels.end());
   for (const EventDevice& device : event.devices) {
     v1::EventDevice& added = *out.add_devices();
     added.set_address(device.address.ToString());
@@ -454,6 +447,7 @@ v1::MigrationPlan DescribePlan(const Allocation& record, const MigrationTerms& t
   v1::MigrationPlan plan;
   plan.set_allocation_id(record.id);
   plan.set_tenant(RequestOf(record).tenant);
+  plan.mutable_labels()->insert(RequestOf(record).labels.begin(), RequestOf(record).labels.end());
   if (SliceOf(record) == nullptr) {
     plan.mutable_gpus()->set_count(record.Gpus().size());
     plan.mutable_nics()->set_per_gpu(NicsPerGpu(record));

@@ -20,6 +20,9 @@
 // Turns the daemon's own types into the API's messages.
 namespace gpupart {
 
+// A page ends once it has this much, which leaves room for one more entry below 3 MiB.
+inline constexpr size_t kFullPageBytes = 5 << 19;
+
 // `values` follows the order of the daemon's enum.
 template <typename Enum, typename Value, size_t N>
 Value Translate(Enum from, const Value (&values)[N]) {
@@ -32,6 +35,7 @@ v1::DeviceKind DescribeKind(DeviceKind kind);
 v1::Device DescribeDevice(const HostStatus& host, const PciAddress& address);
 v1::GetTopologyResponse DescribeTopology(const HostStatus& host);
 
+// Without its domain and what it shares.
 v1::Allocation DescribeAllocation(const HostStatus& host, const Allocation& record);
 
 v1::Network DescribeNetwork(const Network& network);

@@ -12,6 +12,7 @@
 #include "grpc/health/v1/health.pb.h"
 #include "host_service.h"
 #include "metrics/metrics.h"
+#include "mutual_tls.h"
 #include "unix_listener.h"
 
 namespace gpupart {
@@ -20,16 +21,9 @@ namespace {
 constexpr char kServiceName[] = "gpupart.v1.HostService";
 constexpr Milliseconds kLastRepliesPatience(200);
 
-std::shared_ptr<grpc::ServerCredentials> MutualTls(const TlsOptions& tls) {
-  grpc::SslServerCredentialsOptions options(
-      GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  options.pem_root_certs = tls.client_ca_pem;
-  options.pem_key_cert_pairs.push_back({tls.key_pem, tls.certificate_pem});
-  return grpc::SslServerCredentials(options);
-}
-
 struct Running final : ApiServer {
-  explicit Running(ServerOptions given) : options(std::move(given)), admission(options.tls) {}
+  Running(ServerOptions given, const Published<LiveOptions>& live)
+      : options(std::move(given)), admission(live) {}
 
   ~Running() override {
     listeners.clear();
@@ -48,6 +42,7 @@ struct Running final : ApiServer {
   std::unique_ptr<grpc::Service> service;
   std::shared_ptr<prometheus::Collectable> latencies;
   std::shared_ptr<prometheus::Collectable> gauges;
+  std::vector<std::shared_ptr<grpc::ServerCredentials>> credentials;
   std::unique_ptr<grpc::Server> server;
   std::unique_ptr<prometheus::Exposer> exposer;
   std::vector<std::unique_ptr<UnixListener>> listeners;
@@ -56,9 +51,10 @@ struct Running final : ApiServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ApiServer>> ApiServer::Start(const Services& services,
-                                                            const ServerOptions& options) {
-  auto api = std::make_unique<Running>(options);
-  api->service = MakeHostService(services, api->admission, api->options);
+                                                            const ServerOptions& options,
+                                                            const Reloading& reloading) {
+  auto api = std::make_unique<Running>(options, reloading.live);
+  api->service = MakeHostService(services, api->admission, api->options, reloading);
 
   // Reflection can describe the built-in health service only if its messages are linked in.
   grpc::health::v1::HealthCheckRequest::descriptor();
@@ -70,11 +66,11 @@ absl::StatusOr<std::unique_ptr<ApiServer>> ApiServer::Start(const Services& serv
   // Otherwise a second daemon would silently share the port.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   for (const std::string& address : options.tcp_addresses) {
-    builder.AddListeningPort(address, MutualTls(options.tls.value()));
+    builder.AddListeningPort(address, api->credentials.emplace_back(MutualTls(reloading.live)));
   }
   if (!options.http_address.empty()) {
     api->latencies = MakeLatencies(services.steps, builder);
-    api->gauges = MakeGauges(services.observer, services.reconciler, api->options);
+    api->gauges = MakeGauges(services.observer, services.reconciler, api->options, reloading.live);
   }
   api->server = builder.BuildAndStart();
   if (!api->server) {

@@ -5,6 +5,7 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/strip.h>
 
+#include <algorithm>
 #include <charconv>
 #include <optional>
 #include <ostream>
@@ -60,6 +61,21 @@ std::string PciAddress::ToString() const {
 
 std::ostream& operator<<(std::ostream& out, const PciAddress& address) {
   return out << address.ToString();
+}
+
+Mention MentionOf(const PciAddress& address) {
+  return {address.ToString(), {{"device", address.ToString()}}};
+}
+
+Mention MentionOf(const std::vector<PciAddress>& addresses) {
+  // Details travel in a call's trailers, which are small.
+  constexpr size_t kMostInADetail = 32;
+  Mention mention{JoinAddresses(addresses)};
+  for (size_t index = 0; index < std::min(addresses.size(), kMostInADetail); ++index) {
+    mention.details.emplace("device", addresses[index].ToString());
+    absl::StrAppend(&mention.details["devices"], index > 0 ? "," : "", addresses[index].ToString());
+  }
+  return mention;
 }
 
 std::string JoinAddresses(const std::vector<PciAddress>& addresses) {

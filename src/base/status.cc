@@ -2,6 +2,7 @@
 
 #include <absl/strings/cord.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/strip.h>
 
 #include <system_error>
 
@@ -10,6 +11,7 @@ namespace {
 
 constexpr char kReasonPayload[] = "gpupart/reason";
 constexpr char kErrnoPayload[] = "gpupart/errno";
+constexpr char kDetailPayload[] = "gpupart/detail/";
 
 struct ReasonInfo {
   Reason reason;
@@ -48,6 +50,22 @@ absl::Status MakeError(Reason reason, absl::string_view message) {
 Reason ReasonOf(const absl::Status& status) {
   const auto payload = status.GetPayload(kReasonPayload);
   return payload ? static_cast<Reason>((*payload)[0]) : Reason::kInternal;
+}
+
+ErrorDetails DetailsOf(const absl::Status& status) {
+  ErrorDetails details;
+  status.ForEachPayload([&](absl::string_view name, const absl::Cord& value) {
+    if (absl::ConsumePrefix(&name, kDetailPayload)) details.emplace(name, value);
+  });
+  return details;
+}
+
+absl::Status WithDetails(absl::Status status, const ErrorDetails& details) {
+  for (const auto& [key, value] : details) {
+    const std::string name = kDetailPayload + key;
+    if (!value.empty() && !status.GetPayload(name)) status.SetPayload(name, absl::Cord(value));
+  }
+  return status;
 }
 
 absl::Status ErrnoError(int error_number, absl::string_view operation) {

@@ -92,8 +92,37 @@ Outcome RunRelease(const Arguments& arguments, Session& session) {
   return ReplyReleased(session, response, headline, response.quarantined_devices());
 }
 
-Outcome RunList(const Arguments& /*arguments*/, Session& session) {
-  ASSIGN_OR_RETURN(const auto response, session.Read(v1::ListAllocationsRequest()));
+Outcome RunResize(const Arguments& arguments, Session& session) {
+  ASSIGN_OR_RETURN(const auto request, MakeResizeRequest(arguments));
+  ASSIGN_OR_RETURN(const auto response,
+                   arguments.dry_run
+                       ? session.Read(request)
+                       : session.Change(request, "Resizing " + arguments.allocation_id));
+  return session.Reply(response, RenderResult(arguments.dry_run ? "Would resize" : "Resized",
+                                              response.allocation(), response.explanation()));
+}
+
+Outcome RunUpdate(const Arguments& arguments, Session& session) {
+  ASSIGN_OR_RETURN(const auto request, MakeUpdateRequest(arguments));
+  ASSIGN_OR_RETURN(const auto response,
+                   session.Change(request, "Updating " + arguments.allocation_id));
+  return session.Reply(response, RenderAllocation(response.allocation()));
+}
+
+Outcome RunList(const Arguments& arguments, Session& session) {
+  v1::ListAllocationsRequest request;
+  request.set_tenant(arguments.tenant);
+  request.mutable_labels()->insert(arguments.labels.begin(), arguments.labels.end());
+  ASSIGN_OR_RETURN(auto response, session.Read(request));
+  // An older daemon ignores the filters, and a script may release all that is listed.
+  auto& all = *response.mutable_allocations();
+  all.erase(
+      std::remove_if(all.begin(), all.end(),
+                     [&](const v1::Allocation& each) {
+                       return (!arguments.tenant.empty() && each.tenant() != arguments.tenant) ||
+                              (!arguments.labels.empty() && each.labels().empty());
+                     }),
+      all.end());
   return session.Reply(response, RenderAllocationList(response));
 }
 
@@ -106,6 +135,7 @@ Outcome RunShow(const Arguments& arguments, Session& session) {
 Outcome RunActivate(const Arguments& arguments, Session& session) {
   auto request = About<v1::ActivatePartitionRequest>(arguments.allocation_id);
   request.set_tenant(arguments.tenant);
+  request.mutable_labels()->insert(arguments.labels.begin(), arguments.labels.end());
   if (arguments.partition_id) request.set_partition_id(*arguments.partition_id);
   ASSIGN_OR_RETURN(const auto response,
                    session.Change(request, "Activating " + arguments.allocation_id));

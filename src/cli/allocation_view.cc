@@ -90,8 +90,9 @@ std::string SharedWords(const v1::Shared& shared) {
                           : absl::StrJoin(shared.allocation_ids(), ", "));
 }
 
-// Its domain, its slice, its network, and what it has in common with others.
+// Its labels, its domain, its slice, its network, and what it has in common with others.
 void AddUseFields(const v1::Allocation& allocation, Table& fields) {
+  fields.AddField("Labels:", LabelWords(allocation.labels()));
   if (allocation.has_domain()) {
     const v1::Domain& domain = allocation.domain();
     fields.AddField("Domain:",
@@ -195,7 +196,7 @@ std::string RenderAllocation(const v1::Allocation& allocation) {
 std::string RenderAllocationList(const v1::ListAllocationsResponse& list) {
   if (list.allocations().empty()) return "No allocations.\n";
   Table table({"ID", "TENANT", "STATE", "KIND", "GPUS", "NICS", "NETWORK", "PARTITION", "DOMAIN",
-               "CREATED"});
+               "CREATED", "LABELS"});
   std::string conditions;
   for (const v1::Allocation& allocation : list.allocations()) {
     table.AddRow(
@@ -206,7 +207,8 @@ std::string RenderAllocationList(const v1::ListAllocationsResponse& list) {
          NetworkWords(allocation.network()),
          NumberIf(allocation.has_partition_id(), allocation.partition_id()),
          allocation.has_domain() ? DomainWords(allocation.domain()) : "",
-         allocation.has_create_time() ? TimeWords(allocation.create_time()) : ""});
+         allocation.has_create_time() ? TimeWords(allocation.create_time()) : "",
+         LabelWords(allocation.labels())});
     conditions += RenderConditions(allocation);
   }
   return absl::StrCat(table.Render(), conditions.empty() ? "" : "\n", conditions);

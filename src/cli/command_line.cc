@@ -75,6 +75,35 @@ void AddDevices(CLI::App& command, Arguments& arguments, const std::string& desc
       ->take_all();
 }
 
+void AddLabels(CLI::App& command, Arguments& arguments,
+               const std::string& description = "A label of your own") {
+  AddOption(command, "--label", "KEY=VALUE", Labels(arguments.labels),
+            description + "; may be repeated")
+      ->take_all();
+}
+
+CLI::App& AddHosts(CLI::App& command, Arguments& arguments,
+                   const std::string& description = "Ask each of these daemons") {
+  AddOption(command, "--hosts", "FILE", Path(arguments.hosts_file),
+            description + ", one address a line");
+  command
+      .add_flag("--skip-unreachable", arguments.skip_unreachable,
+                "Go on without hosts that do not answer")
+      ->needs("--hosts");
+  return command;
+}
+
+void AddWholeGpus(CLI::App& command, Arguments& arguments) {
+  AddOption(command, "--gpus", "N", Number(arguments.gpu_count, 1U), "How many GPUs");
+  AddOption(command, "--model", "MODEL", Text(arguments.model),
+            "Only GPUs of this model, such as h100 or 10de:2330");
+  AddDevices(command, arguments, "Exactly these GPUs");
+  AddOption(command, "--partition", "N", Number(arguments.partition_id),
+            "Exactly this NVSwitch partition");
+  AddOption(command, "--numa-node", "N", Number(arguments.numa_node),
+            "Only GPUs on this NUMA node");
+}
+
 void AddNetwork(CLI::App& command, Arguments& arguments) {
   AddOption(command, "--pkey", "PKEY", Parsed(arguments.pkey, ParsePkey),
             "The NICs' InfiniBand partition, such as 0x12 or 18");
@@ -84,8 +113,9 @@ void AddNetwork(CLI::App& command, Arguments& arguments) {
 
 void DefineHostCommands(CommandGroup group, Arguments& arguments) {
   group.Add("status", RunStatus, "Show the host, its fabric and what is free");
-  group.Add("check", RunCheck, "Say what is wrong with the host, and the remedy",
-            "Exits with 11 if a check fails. Warnings alone exit with 0.");
+  AddHosts(group.Add("check", RunCheck, "Say what is wrong with the host, and the remedy",
+                     "Exits with 11 if a check fails. Warnings alone exit with 0."),
+           arguments);
   group.Add("topology", RunTopology, "Show the GPUs, NICs and NVSwitches as a PCIe tree")
       .add_flag("--all", arguments.all, "Show every PCI function");
   group.Add("partitions", RunPartitions, "List the NVSwitch partitions");
@@ -93,6 +123,14 @@ void DefineHostCommands(CommandGroup group, Arguments& arguments) {
   CLI::App& events = group.Add("events", RunEvents, "Print the daemon's events, oldest first");
   AddOption(events, "--after", "N", Number(arguments.after_sequence),
             "Only the events after number N");
+  AddOption(events, "--id", "ID", Name(arguments.allocation_id), "Only this allocation's");
+  AddOption(events, "--tenant", "NAME", Name(arguments.tenant), "Only this tenant's");
+  AddOption(events, "--device", "DEVICE", Name(arguments.gpu),
+            "Only those about this PCI address, UUID or serial number");
+  AddOption(events, "--type", "TYPE", Names(arguments.event_types),
+            "Only this type, such as READY; repeat it, or separate types with commas")
+      ->delimiter(',')
+      ->take_all();
   events.add_flag("-f,--follow", arguments.follow,
                   "Keep printing new events, across restarts of the daemon");
 
@@ -148,12 +186,7 @@ void DefineAllocate(CommandGroup& group, Arguments& arguments) {
       "allocate", RunAllocate, "Pick GPUs, or part of one, and make them ready",
       "Give --gpus, --device, --partition, --mig, --vgpu or --memory. You choose the id,\n"
       "and the same command again returns the same allocation.");
-  AddOption(allocate, "--gpus", "N", Number(arguments.gpu_count, 1U), "How many GPUs");
-  AddOption(allocate, "--model", "MODEL", Text(arguments.model),
-            "Only GPUs of this model, such as h100 or 10de:2330");
-  AddDevices(allocate, arguments, "Exactly these GPUs");
-  AddOption(allocate, "--partition", "N", Number(arguments.partition_id),
-            "Exactly this NVSwitch partition");
+  AddWholeGpus(allocate, arguments);
   AddOption(allocate, "--nics", "N", Number(arguments.nics_per_gpu), "RDMA NICs for each GPU");
   AddNetwork(allocate, arguments);
   allocate.add_flag("--exclusive-switches", arguments.exclusive_switches,
@@ -161,12 +194,38 @@ void DefineAllocate(CommandGroup& group, Arguments& arguments) {
   AddSliceOptions(allocate, arguments);
   AddTenant(allocate, arguments);
   AddTerms(allocate, arguments);
-  AddOption(allocate, "--hosts", "FILE", Path(arguments.hosts_file),
-            "Take the best of these daemons, one address a line");
-  allocate
-      .add_flag("--skip-unreachable", arguments.skip_unreachable,
-                "Go on without hosts that cannot say if they have the id")
+  AddLabels(allocate, arguments);
+  AddHosts(allocate, arguments, "Take the best of these daemons");
+  AddOption(allocate, "--host-count", "N", Number(arguments.host_count, 1U),
+            "Allocate that much on each of N hosts, in one network, or on none")
       ->needs("--hosts");
+}
+
+void DefineChanges(CommandGroup& group, Arguments& arguments) {
+  const std::string guard = "Refuse if the allocation is of a later generation";
+  CLI::App& resize = group.AddWithId(
+      "resize", RunResize, "Give an allocation more or fewer GPUs",
+      "Stop its VM first. It keeps its id, network, labels and domain, and as many of\n"
+      "its GPUs as it can. If that fails, it keeps what it had.");
+  AddWholeGpus(resize, arguments);
+  resize
+      .add_flag("--any-numa-node", arguments.any_numa_node,
+                "Leave the NUMA node that it asked for, if need be")
+      ->excludes("--numa-node");
+  AddOption(resize, "--generation", "N", Number(arguments.generation), guard);
+  resize.add_flag("--dry-run,--validate-only", arguments.dry_run,
+                  "Show what it would become, and change nothing");
+
+  CLI::App& update =
+      group.AddWithId("update", RunUpdate, "Change an allocation's labels or its ttl");
+  AddLabels(update, arguments, "Add or change a label");
+  AddOption(update, "--remove-label", "KEY", Names(arguments.removed_labels),
+            "Remove a label; may be repeated")
+      ->take_all();
+  AddOption(update, "--ttl", "DURATION", Parsed(arguments.ttl, ParseDuration),
+            "Let its ttl end this long from now");
+  update.add_flag("--no-ttl", arguments.no_ttl, "Keep it until it is released")->excludes("--ttl");
+  AddOption(update, "--generation", "N", Number(arguments.generation), guard);
 }
 
 void DefineAllocationCommands(CommandGroup group, Arguments& arguments) {
@@ -178,7 +237,11 @@ void DefineAllocationCommands(CommandGroup group, Arguments& arguments) {
             "Do nothing if the allocation is of a later generation");
   release.add_flag("--detach", arguments.detach,
                    "First take the devices out of the stopped domains that name them");
-  group.Add("list", RunList, "List the allocations");
+  AddHosts(release, arguments, "Release it on each of these daemons");
+  DefineChanges(group, arguments);
+  CLI::App& list = AddHosts(group.Add("list", RunList, "List the allocations"), arguments);
+  AddOption(list, "--tenant", "NAME", Name(arguments.tenant), "Only this tenant's");
+  AddLabels(list, arguments, "Only those with this label");
   group.AddWithId("show", RunShow, "Show an allocation and its devices");
   group.AddWithId("wait", RunWait, "Wait until an allocation is ready",
                   "Also waits for the daemon to start. Fails at once if the id is unknown, is\n"
@@ -196,6 +259,7 @@ void DefineAllocationCommands(CommandGroup group, Arguments& arguments) {
   AddOption(activate, "--partition", "N", Number(arguments.partition_id), "The partition")
       ->required();
   AddTenant(activate, arguments);
+  AddLabels(activate, arguments);
   group.AddWithId("deactivate", RunDeactivate, "Undo activate",
                   "An unknown id succeeds. Exits with 12 if devices were left quarantined.");
 }
@@ -268,6 +332,7 @@ void DefineMaintenanceCommands(CommandGroup group, Arguments& arguments) {
   AddDevices(adopt, arguments, "The GPUs, and any NICs");
   AddOption(adopt, "--partition", "N", Number(arguments.partition_id), "Their NVSwitch partition");
   AddTenant(adopt, arguments);
+  AddLabels(adopt, arguments);
   AddNetwork(adopt, arguments);
   AddOption(adopt, "--generation", "N", Number(arguments.generation), "As for allocate");
 
@@ -280,6 +345,15 @@ void DefineMaintenanceCommands(CommandGroup group, Arguments& arguments) {
   AddCordonTarget(cordon, arguments);
   AddOption(cordon, "--reason", "TEXT", Text(arguments.reason), "Why, for other operators");
   AddCordonTarget(group.Add("uncordon", RunUncordon, "Undo cordon"), arguments);
+  CLI::App& drain =
+      group.Add("drain", RunDrain, "Cordon the host, and wait until nobody is on it",
+                "It says who is there and who can move live, and moves and stops nobody.\n"
+                "To end the drain, run uncordon --host.");
+  AddOption(drain, "--reason", "TEXT", Text(arguments.reason), "Why, for other operators");
+  drain.add_flag("--no-wait", arguments.no_wait, "Only cordon it, and say who is there");
+  drain.add_flag("--dry-run,--validate-only", arguments.dry_run, "Only say who is there");
+  group.Add("reload", RunReload, "Have the daemon read its config and certificates again",
+            "If it finds a fault in them, it says which, and keeps the old ones.");
 
   AddPositional(group.Add("reset", RunReset, "Reset an unallocated device and lift its quarantine"),
                 "ADDR", Device(arguments.device), "The PCI address of a GPU or NIC");
@@ -321,6 +395,7 @@ void DefineRecordCommands(CommandGroup group, Arguments& arguments) {
   AddOption(usage, "--from", "TIME", Parsed(arguments.from, ParseTime), "Start there");
   AddOption(usage, "--to", "TIME", Parsed(arguments.to, ParseTime), "End before then");
   usage.add_flag("--csv", arguments.csv, "Print CSV for a spreadsheet");
+  AddHosts(usage, arguments);
 }
 
 void DefineDashboard(CommandGroup group, Arguments& arguments) {

@@ -10,6 +10,7 @@
 
 #include "gpupart/base/text.h"
 #include "gpupart/cli/json.h"
+#include "gpupart/cli/wording.h"
 #include "gpupart/client/errors.h"
 
 namespace gpupart::cli {
@@ -30,8 +31,10 @@ void WriteError(absl::string_view text) { std::fwrite(text.data(), 1, text.size(
 
 }  // namespace
 
-Console::Console(bool json)
-    : json_(json), live_(isatty(STDERR_FILENO) == 1 && Environment("TERM") != "dumb") {}
+Console::Console(bool json, Transcript* transcript)
+    : json_(json),
+      live_(isatty(STDERR_FILENO) == 1 && Environment("TERM") != "dumb"),
+      transcript_(transcript) {}
 
 Console::~Console() { EraseLiveLine(); }
 
@@ -45,6 +48,7 @@ bool Console::Unicode() {
 }
 
 void Console::Print(absl::string_view text) {
+  if (transcript_ != nullptr) return absl::StrAppend(&transcript_->output, text);
   EraseLiveLine();
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     output_status_.Update(FileError(ErrnoError(errno, "cannot write the output").message()));
@@ -52,6 +56,7 @@ void Console::Print(absl::string_view text) {
 }
 
 void Console::Note(absl::string_view text) {
+  if (transcript_ != nullptr) return transcript_->notes.push_back(std::string(text));
   EraseLiveLine();
   WriteError(Printable(text) + "\n");
 }
@@ -59,11 +64,11 @@ void Console::Note(absl::string_view text) {
 void Console::Fail(const absl::Status& status) {
   if (json_) Print(ErrorJson(status));
   if (json_ && output_status_.ok()) return;
-  Note(absl::StrCat("error: ", status.message(), " [", ReasonText(status), "]"));
+  Note(absl::StrCat("error: ", InCommandWords(status), " [", ReasonText(status), "]"));
 }
 
 void Console::Progress(absl::string_view text, absl::Duration elapsed) {
-  if (json_) return;
+  if (json_ || transcript_ != nullptr) return;
   const std::string line = absl::StrCat("[", absl::ToInt64Seconds(elapsed), "s] ", Printable(text));
   if (live_) {
     WriteError(absl::StrCat(kEraseLine, kWrapOff, line, kWrapOn));

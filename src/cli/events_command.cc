@@ -57,6 +57,10 @@ Outcome RunEvents(const Arguments& arguments, Session& session) {
   v1::WatchEventsRequest request;
   request.set_stop_at_end(!arguments.follow);
   request.set_after_sequence(arguments.after_sequence.value_or(0));
+  request.set_allocation_id(arguments.allocation_id);
+  request.set_tenant(arguments.tenant);
+  request.set_device(arguments.gpu);
+  request.mutable_types()->Assign(arguments.event_types.begin(), arguments.event_types.end());
   while (true) {
     v1::WatchEventsRequest next = request;
     const absl::Status status =

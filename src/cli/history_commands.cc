@@ -7,6 +7,7 @@
 
 #include <map>
 
+#include "gpupart/base/json.h"
 #include "gpupart/base/status.h"
 #include "gpupart/base/text.h"
 #include "gpupart/cli/arguments.h"
@@ -70,17 +71,21 @@ std::string CsvText(const std::string& text) {
                       absl::StrReplaceAll(Printable(text), {{"\"", "\"\""}}), "\"");
 }
 
-std::string UsageCsv(const v1::ListUsageResponse& usage) {
+// `host` gets a column unless it is empty.
+std::string UsageCsv(const v1::ListUsageResponse& usage, const std::string& host) {
   std::string csv =
-      "allocation_id,tenant,model,slice_type,gpu_count,start_time,end_time,gpu_hours,degraded_gpu_"
-      "hours\n";
+      absl::StrCat("allocation_id,tenant,model,slice_type,gpu_count,start_time,end_time,",
+                   "gpu_hours,degraded_gpu_hours,labels", host.empty() ? "" : ",host", "\n");
   for (const v1::UsageRecord& record : usage.records()) {
-    absl::StrAppendFormat(&csv, "%s,%s,%s,%s,%g,%s,%s,%.6f,%.6f\n", CsvText(record.allocation_id()),
-                          CsvText(record.tenant()), CsvText(record.model()),
-                          CsvText(record.slice_type()), record.gpu_count(),
-                          TimeWords(record.start_time()),
-                          record.has_end_time() ? TimeWords(record.end_time()) : "",
-                          record.gpu_hours(), record.degraded_gpu_hours());
+    const Json labels =
+        std::map<std::string, std::string>(record.labels().begin(), record.labels().end());
+    absl::StrAppendFormat(
+        &csv, "%s,%s,%s,%s,%g,%s,%s,%.6f,%.6f,\"%s\"%s\n", CsvText(record.allocation_id()),
+        CsvText(record.tenant()), CsvText(record.model()), CsvText(record.slice_type()),
+        record.gpu_count(), TimeWords(record.start_time()),
+        record.has_end_time() ? TimeWords(record.end_time()) : "", record.gpu_hours(),
+        record.degraded_gpu_hours(), absl::StrReplaceAll(labels.dump(), {{"\"", "\"\""}}),
+        host.empty() ? "" : "," + CsvText(host));
   }
   return csv;
 }
@@ -127,16 +132,20 @@ Outcome RunUsage(const Arguments& arguments, Session& session) {
   v1::ListUsageRequest request;
   request.set_tenant(arguments.tenant);
   ASSIGN_OR_RETURN(const auto response, ReadAllPages(arguments, session, request));
-  if (arguments.csv) return session.Reply(response, UsageCsv(response));
+  if (arguments.csv)
+    return session.Reply(
+        response,
+        UsageCsv(response, arguments.hosts_file.empty() ? "" : session.endpoint().ToString()));
   const auto hours = [](double value) { return absl::StrFormat("%.3f", value); };
-  Table table({"ALLOCATION", "TENANT", "GPUS", "START", "END", "GPU-HOURS", "DEGRADED"});
+  Table table({"ALLOCATION", "TENANT", "GPUS", "START", "END", "GPU-HOURS", "DEGRADED", "LABELS"});
   double sound = 0;
   double degraded = 0;
   for (const v1::UsageRecord& record : response.records()) {
     table.AddRow({record.allocation_id(), record.tenant(), absl::StrCat(record.gpu_count()),
                   TimeWords(record.start_time()),
                   record.has_end_time() ? TimeWords(record.end_time()) : "",
-                  hours(record.gpu_hours()), hours(record.degraded_gpu_hours())});
+                  hours(record.gpu_hours()), hours(record.degraded_gpu_hours()),
+                  LabelWords(record.labels())});
     sound += record.gpu_hours();
     degraded += record.degraded_gpu_hours();
   }

@@ -164,6 +164,15 @@ Outcome RunCheck(const Arguments& /*arguments*/, Session& session) {
                        failed ? ExitCode::kCheckFailed : ExitCode::kOk);
 }
 
+Outcome RunReload(const Arguments& /*arguments*/, Session& session) {
+  ASSIGN_OR_RETURN(const auto response, session.Change(v1::ReloadConfigRequest(), "Reloading"));
+  const std::string waiting = Printable(absl::StrJoin(response.restart_keys(), ", "));
+  return session.Reply(
+      response,
+      absl::StrCat("Reloaded.", waiting.empty() ? "" : " Only a restart applies the change of ",
+                   waiting, waiting.empty() ? "\n" : ".\n"));
+}
+
 Outcome RunTopology(const Arguments& arguments, Session& session) {
   ASSIGN_OR_RETURN(const auto response, session.Read(v1::GetTopologyRequest()));
   const TreeStyle style = {.every_function = arguments.all, .unicode = Console::Unicode()};

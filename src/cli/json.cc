@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "gpupart/base/text.h"
+#include "gpupart/cli/wording.h"
 #include "gpupart/client/errors.h"
 
 namespace gpupart::cli {
@@ -38,13 +39,17 @@ absl::Status ParseMessageJson(const std::string& text, google::protobuf::Message
   return status.ok() ? absl::OkStatus() : UsageError(Quote(status.message().ToString()));
 }
 
+OrderedJson DescribeError(const absl::Status& status) {
+  OrderedJson error = {{"code", absl::StatusCodeToString(status.code())},
+                       {"reason", ReasonText(status)},
+                       {"message", InCommandWords(status)}};
+  for (const auto& [key, value] : DetailsOf(status)) error["metadata"][key] = value;
+  if (!HostOf(status).empty()) error["host"]["address"] = HostOf(status);
+  return error;
+}
+
 std::string ErrorJson(const absl::Status& status) {
-  OrderedJson value;
-  value["error"]["code"] = absl::StatusCodeToString(status.code());
-  value["error"]["reason"] = ReasonText(status);
-  value["error"]["message"] = std::string(status.message());
-  if (!HostOf(status).empty()) value["error"]["host"]["address"] = HostOf(status);
-  return Dump(value, JsonLayout::kOneLine);
+  return Dump({{"error", DescribeError(status)}}, JsonLayout::kOneLine);
 }
 
 }  // namespace gpupart::cli

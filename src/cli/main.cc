@@ -22,8 +22,11 @@ Outcome Run(const Invocation& invocation, char** argv, Console& console) {
     console.Print(invocation.text);
     return ExitCode::kOk;
   }
-  if (!invocation.arguments.hosts_file.empty()) {
-    return RunAllocateOnBestHost(invocation.arguments, invocation.global, console);
+  if (const Arguments& arguments = invocation.arguments; !arguments.hosts_file.empty()) {
+    if (invocation.command != RunAllocate)
+      return RunOnEveryHost(invocation.command, arguments, invocation.global, console);
+    return (arguments.host_count ? RunAllocateOnSeveralHosts : RunAllocateOnBestHost)(
+        arguments, invocation.global, console);
   }
   ASSIGN_OR_RETURN(Endpoint endpoint, ResolveEndpoint(invocation.global.connection));
   Session session(std::move(endpoint), invocation.global.timeout, console);

@@ -73,6 +73,25 @@ inline Store Devices(std::vector<std::string>& target) {
   };
 }
 
+inline Store Names(std::vector<std::string>& target) {
+  return [&target](const std::string& value) { return Name(target.emplace_back())(value); };
+}
+
+// A value may hold commas and equals signs, so each label takes an option of its own.
+inline Store Labels(std::map<std::string, std::string>& target) {
+  return [&target](const std::string& label) -> absl::Status {
+    std::string text;
+    RETURN_IF_ERROR(Text(text)(label));
+    const size_t equals = text.find('=');
+    if (equals == 0 || equals == std::string::npos)
+      return UsageError(Quote(text) + " is not KEY=VALUE");
+    const std::string value = text.substr(equals + 1);
+    const auto entry = target.emplace(text.substr(0, equals), value).first;
+    if (entry->second == value) return absl::OkStatus();
+    return UsageError(Quote(entry->first) + " is given two values; keep one");
+  };
+}
+
 inline CLI::Option* AddOption(CLI::App& app, const std::string& name, const std::string& value_name,
                               const Store& store, const std::string& description) {
   const CLI::callback_t callback = [name, store](const CLI::results_t& values) {

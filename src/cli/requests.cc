@@ -78,12 +78,17 @@ absl::Status CheckOptionsGoTogether(const Arguments& arguments) {
   return absl::OkStatus();
 }
 
-void SetWholeGpus(const Arguments& arguments, v1::AllocateRequest& request) {
-  v1::GpuRequest& gpus = *request.mutable_gpus();
+v1::GpuRequest GpusOf(const Arguments& arguments) {
+  v1::GpuRequest gpus;
   gpus.set_count(arguments.gpu_count.value_or(0));
   gpus.set_model(arguments.model);
   gpus.mutable_addresses()->Assign(arguments.devices.begin(), arguments.devices.end());
   if (arguments.partition_id) gpus.set_partition_id(*arguments.partition_id);
+  return gpus;
+}
+
+void SetWholeGpus(const Arguments& arguments, v1::AllocateRequest& request) {
+  *request.mutable_gpus() = GpusOf(arguments);
   if (arguments.nics_per_gpu > 0U)
     request.mutable_nics()->set_per_gpu(arguments.nics_per_gpu.value_or(0));
   request.set_exclusive_switches(arguments.exclusive_switches);
@@ -141,7 +146,9 @@ absl::StatusOr<v1::AllocateRequest> MakeAllocateRequest(const Arguments& argumen
   v1::AllocateRequest request;
   RETURN_IF_ERROR(SetCommonFields(arguments, endpoint, request));
   request.set_tenant(arguments.tenant);
+  request.mutable_labels()->insert(arguments.labels.begin(), arguments.labels.end());
   SetNetwork(arguments, request);
+  if (arguments.numa_node) request.set_numa_node(*arguments.numa_node);
   if (WantsWholeGpus(arguments)) SetWholeGpus(arguments, request);
   if (!arguments.mig_profile.empty()) request.mutable_mig()->set_profile(arguments.mig_profile);
   if (!arguments.vgpu_type.empty()) SetVgpu(arguments, *request.mutable_vgpu());
@@ -168,10 +175,37 @@ absl::StatusOr<v1::AdoptRequest> MakeAdoptRequest(const Arguments& arguments) {
   }
   auto request = About<v1::AdoptRequest>(arguments.allocation_id);
   request.set_tenant(arguments.tenant);
+  request.mutable_labels()->insert(arguments.labels.begin(), arguments.labels.end());
   request.mutable_addresses()->Assign(arguments.devices.begin(), arguments.devices.end());
   if (arguments.partition_id) request.set_partition_id(*arguments.partition_id);
   if (arguments.generation) request.set_generation(*arguments.generation);
   SetNetwork(arguments, request);
+  return request;
+}
+
+absl::StatusOr<v1::ResizeRequest> MakeResizeRequest(const Arguments& arguments) {
+  if (!WantsWholeGpus(arguments))
+    return UsageError("give the new size with --gpus, --device or --partition");
+  auto request = About<v1::ResizeRequest>(arguments.allocation_id);
+  *request.mutable_gpus() = GpusOf(arguments);
+  request.set_validate_only(arguments.dry_run);
+  request.set_any_numa_node(arguments.any_numa_node);
+  if (arguments.numa_node) request.set_numa_node(*arguments.numa_node);
+  if (arguments.generation) request.set_generation(*arguments.generation);
+  return request;
+}
+
+absl::StatusOr<v1::UpdateAllocationRequest> MakeUpdateRequest(const Arguments& arguments) {
+  if (arguments.labels.empty() && arguments.removed_labels.empty() && !arguments.ttl &&
+      !arguments.no_ttl)
+    return UsageError("say what to change, with --label, --remove-label, --ttl or --no-ttl");
+  auto request = About<v1::UpdateAllocationRequest>(arguments.allocation_id);
+  request.mutable_set_labels()->insert(arguments.labels.begin(), arguments.labels.end());
+  request.mutable_remove_labels()->Assign(arguments.removed_labels.begin(),
+                                          arguments.removed_labels.end());
+  if (arguments.ttl) SetDuration(*arguments.ttl, *request.mutable_ttl());
+  request.set_remove_ttl(arguments.no_ttl);
+  if (arguments.generation) request.set_generation(*arguments.generation);
   return request;
 }
 

@@ -57,6 +57,12 @@ class Bundle {
     return Json::parse(MessageJson(message).value_or("null"));
   }
 
+  // They can hold anything that a control plane knows of its customers.
+  static Json WithoutValues(Json labels) {
+    for (Json& value : labels) value = "(removed)";
+    return labels;
+  }
+
   // Only the keys of the config's "tenants" are names.
   static Json Renamed(const Json& value, const Pseudonyms& names, bool keys_are_names = false) {
     if (value.is_string()) return names.Apply(value.get<std::string>());
@@ -65,7 +71,8 @@ class Bundle {
       for (const Json& each : value) copy.push_back(Renamed(each, names));
     } else if (value.is_object()) {
       for (const auto& [key, member] : value.items()) {
-        copy[keys_are_names ? names.Apply(key) : key] = Renamed(member, names, key == "tenants");
+        copy[keys_are_names ? names.Apply(key) : key] =
+            key == "labels" ? WithoutValues(member) : Renamed(member, names, key == "tenants");
       }
     }
     return copy;
@@ -90,6 +97,7 @@ class Bundle {
     Json& events = documents_["events.json"] = Json::array();
     return session_.WatchEvents(request, [&](const v1::WatchEventsResponse& response) {
       tenants_.AddQuotedIn(response.event().message());
+      tenants_.Add(response.event().tenant());
       events.push_back(AsJson(response.event()));
       return absl::OkStatus();
     });

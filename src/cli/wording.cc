@@ -1,6 +1,7 @@
 #include "gpupart/cli/wording.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
 #include <absl/time/time.h>
@@ -69,6 +70,11 @@ std::string HealthWords(const v1::DeviceHealth& health) {
 
 std::string ActionWords(const std::string& recommended_action) {
   return recommended_action.empty() ? "" : " (recommended action: " + recommended_action + ")";
+}
+
+std::string LabelWords(const google::protobuf::Map<std::string, std::string>& labels) {
+  return absl::StrJoin(std::map<std::string, std::string>(labels.begin(), labels.end()), ", ",
+                       absl::PairFormatter("="));
 }
 
 std::string TimeWords(const google::protobuf::Timestamp& time) {

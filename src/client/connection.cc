@@ -67,12 +67,12 @@ std::string MethodPath(const Message& request) {
                       absl::StripSuffix(request.GetDescriptor()->name(), "Request"));
 }
 
-std::optional<std::string> DaemonReason(const grpc::Status& status) {
+std::optional<google::rpc::ErrorInfo> DaemonsErrorInfo(const grpc::Status& status) {
   google::rpc::Status envelope;
   if (!envelope.ParseFromString(status.error_details())) return std::nullopt;
   for (const google::protobuf::Any& detail : envelope.details()) {
     google::rpc::ErrorInfo info;
-    if (detail.UnpackTo(&info) && info.domain() == "gpupart") return info.reason();
+    if (detail.UnpackTo(&info) && info.domain() == "gpupart") return info;
   }
   return std::nullopt;
 }
@@ -152,8 +152,9 @@ absl::Status Connection::WatchEvents(const v1::WatchEventsRequest& request, absl
 absl::Status Connection::Interpret(const grpc::Status& status) {
   if (status.ok()) return absl::OkStatus();
   const auto code = static_cast<absl::StatusCode>(status.error_code());
-  if (const auto reason = DaemonReason(status)) {
-    return NamedError(code, *reason, status.error_message());
+  if (const auto info = DaemonsErrorInfo(status)) {
+    return WithDetails(NamedError(code, info->reason(), status.error_message()),
+                       {info->metadata().begin(), info->metadata().end()});
   }
 
   channel_.reset();

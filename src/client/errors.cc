@@ -64,6 +64,13 @@ absl::Status NamedError(Code code, absl::string_view reason, absl::string_view m
   return status;
 }
 
+absl::Status Reworded(const absl::Status& status, absl::string_view message) {
+  absl::Status reworded(status.code(), message);
+  status.ForEachPayload(
+      [&](absl::string_view name, const absl::Cord& value) { reworded.SetPayload(name, value); });
+  return reworded;
+}
+
 std::string ReasonText(const absl::Status& status) {
   const auto text = status.GetPayload(kReasonPayload);
   return text ? std::string(*text) : ReasonName(ReasonOf(status));

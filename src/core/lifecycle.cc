@@ -17,7 +17,7 @@ absl::Status Lifecycle::Allocate(Lease<Allocation>& lease, const std::string& ca
   const absl::Status status = Drive(run);
   if (run.quarantined.empty()) return status;
   return Error(
-      ReasonOf(status), status.message(), ". Quarantined: ", JoinAddresses(run.quarantined),
+      ReasonOf(status), status, ". Quarantined: ", run.quarantined,
       " (see \"gpupartctl check\"); the rest was rolled back, so a retry picks other devices");
 }
 
@@ -73,6 +73,7 @@ absl::Status Lifecycle::Prepare(Run& run) {
       .events = {EventAbout(allocation, event::kReady, summarize_(allocation), run.caller)}};
   QuarantineLeftBehind(allocation, ready);
   allocation.conditions.clear();
+  if (run.on_arrival) run.on_arrival(allocation, ready);
   MarkReady(allocation, ready);
   const absl::Status done = run.lease.Commit(std::move(ready));
   if (!done.ok()) allocation = applied;
@@ -158,13 +159,22 @@ absl::StatusOr<std::vector<PciAddress>> Lifecycle::Release(Lease<Allocation>& le
   return run.quarantined;
 }
 
-absl::Status Lifecycle::Repair(Lease<Allocation>& lease, Exclusion exclusion, const Placer& place,
-                               const std::string& caller) {
+absl::Status Lifecycle::Relocate(Lease<Allocation>& lease, Exclusion exclusion, const Move& move,
+                                 const std::string& caller) {
   Allocation& allocation = lease.record();
+  const Allocation before = allocation;
   allocation.phase = Allocation::Phase::kPreparing;
-  RETURN_IF_ERROR(lease.Commit({.events = {EventAbout(allocation, event::kRepairing,
-                                                      JoinAddresses(allocation.Gpus()), caller)}}));
-  Run run{lease, caller, place, std::move(exclusion)};
+  const absl::Status begun = lease.Commit(
+      {.events = {EventAbout(allocation, move.event, JoinAddresses(allocation.Gpus()), caller)}});
+  if (!begun.ok()) {
+    allocation = before;
+    return begun;
+  }
+  Run run{.lease = lease,
+          .caller = caller,
+          .place = move.place,
+          .exclusion = std::move(exclusion),
+          .on_arrival = move.on_arrival};
   return Drive(run);
 }
 

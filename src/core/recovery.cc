@@ -81,7 +81,7 @@ void ForgetBoot(Quarantine& quarantine, const StepTest& outlasts_reboot) {
 absl::Status WhyNotFree(const UnitRecord& unit) {
   if (unit.fault) return ErrorWith(Reason::kHardwareFailed, *unit.fault);
   if (unit.steps.empty() && !unit.dirty) return absl::OkStatus();
-  return Error(Reason::kInternal, unit.Lead().address.ToString(),
+  return Error(Reason::kInternal, unit.Lead().address,
                unit.steps.empty() ? " has not been reset since its tenant had it"
                                   : " still has the steps " + absl::StrJoin(unit.steps, ", "));
 }

@@ -76,7 +76,7 @@ absl::Status NotReadyYet(const std::string& id, const Condition* cause) {
 }
 
 absl::Status ReboundBeforeReset(const PciAddress& function) {
-  return Error(Reason::kDeviceHeld, function.ToString(),
+  return Error(Reason::kDeviceHeld, function,
                " was rebound by someone else before its reset; stop whatever else manages it");
 }
 

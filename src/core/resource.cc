@@ -11,8 +11,11 @@ void Work::ForEachUnit(const std::function<bool(const UnitRecord&)>& wanted,
   for (size_t index = 0; index < record.units.size(); ++index) {
     if (unit_results[index].ok() && wanted(record.units[index])) due.push_back(index);
   }
-  InParallel(due.size(),
-             [&](size_t task) { unit_results[due[task]] = action(record.units[due[task]]); });
+  InParallel(due.size(), [&](size_t task) {
+    UnitRecord& unit = record.units[due[task]];
+    const absl::Status result = action(unit);
+    unit_results[due[task]] = WithDetails(result, MentionOf(unit.Lead().address).details);
+  });
 }
 
 absl::Status Work::FirstError() const {

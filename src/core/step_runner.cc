@@ -231,7 +231,8 @@ Exclusion StepRunner::Exclude(const Record& record, const Allocation* allocation
     const UnitRecord& unit = record.units[index];
     if (!is_at_stake(unit)) return;
     const auto lock = LockSharedDevice(record);
-    exclusion.results[index] = ExcludeFrom({record, allocation, &unit}, exclusion.holds[index]);
+    const absl::Status result = ExcludeFrom({record, allocation, &unit}, exclusion.holds[index]);
+    exclusion.results[index] = WithDetails(result, MentionOf(unit.Lead().address).details);
   });
   return exclusion;
 }

@@ -82,7 +82,7 @@ void WarmPool::Take(Work& work) {
     }
     if (!clean && work.allocation != nullptr) {
       work.unit_results[work.IndexOf(unit)] =
-          Error(Reason::kDeviceUnavailable, warm->gpu.ToString(),
+          Error(Reason::kDeviceUnavailable, warm->gpu,
                 " was just touched by someone else; try again once it is clean");
     }
   }

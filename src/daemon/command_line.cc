@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <csignal>
 #include <iostream>
 
 #include "gpupart/base/commit.h"
@@ -13,6 +14,12 @@ namespace gpupart {
 int DaemonMain(int argc, char** argv, const Extension& extend) {
   constexpr int kFailure = 1;
   constexpr int kUsage = 2;
+
+  // One that comes while the daemon starts is then a reload too.
+  sigset_t reload;
+  sigemptyset(&reload);
+  sigaddset(&reload, SIGHUP);
+  pthread_sigmask(SIG_BLOCK, &reload, nullptr);
 
   Flags flags;
   bool check_config = false;
@@ -65,7 +72,10 @@ int DaemonMain(int argc, char** argv, const Extension& extend) {
   } else if (auto settings = ResolveSettings(flags); !settings.ok()) {
     status = settings.status();
   } else if (check_config) {
-    std::cout << "The configuration is valid.\n";
+    status = settings->CheckCertificateDates();
+    if (const HostCheck dates = CheckCertificates(settings->live); dates.result == HostCheck::kWarn)
+      std::cerr << "gpupartd: warning: " << dates.detail << "\n";
+    if (status.ok()) std::cout << "The configuration is valid.\n";
   } else {
     status = RunDaemon(*std::move(settings), extend);
   }

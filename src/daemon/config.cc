@@ -44,12 +44,16 @@ Reader Addresses(std::set<PciAddress>& target) {
   };
 }
 
-Reader Tls(std::optional<TlsFiles>& target) {
+Reader Tls(Config& target) {
   return [&](const Value& section) {
-    TlsFiles& tls = target.emplace();
+    TlsFiles& tls = target.tls.emplace();
+    const auto days = [&](const Value& value) {
+      target.expiry_warning_days = value.WholeNumber(0, 3650);
+    };
     section.Fields({{"certificate", Path(tls.certificate)},
                     {"key", Path(tls.key)},
                     {"client_ca", Path(tls.client_ca)},
+                    {"expiry_warning_days", days},
                     {"admins", Names(tls.admins)},
                     {"readers", Names(tls.readers)}});
     section.Require(PemFiles{tls.certificate, tls.key, tls.client_ca}.IsComplete(),
@@ -136,7 +140,7 @@ Reader WholeConfig(Config& target) {
       {"listen", Listen(target.listen)},
       {"http", Text(target.http)},
       {"socket_group", Text(target.socket_group)},
-      {"tls", Tls(target.tls)},
+      {"tls", Tls(target)},
       {"log_level", Word(target.log_level, {"debug", "info", "warning", "error"})},
       {"monitor_interval_seconds", Seconds(host.monitor_interval)},
       {"reserved", Addresses(host.policy.reserved)},
@@ -194,6 +198,12 @@ absl::StatusOr<Config> ParseConfig(const std::string& text, const std::string& f
   Config config;
   RETURN_IF_ERROR(Value::Read(document, WholeConfig(config)));
   config.shareable = WithoutCredentials(document.root).dump(2);
+  for (const auto& [name, value] : document.root.items()) {
+    if (!value.is_object()) config.values[name] = value.dump();
+    for (auto member = value.begin(); value.is_object() && member != value.end(); ++member)
+      config.values[name + "." + member.key()] = member->dump();
+  }
+  std::erase_if(config.values, [](const auto& entry) { return entry.second == "null"; });
   return config;
 }
 

@@ -22,6 +22,7 @@
 #include "gpupart/host/host_status.h"
 #include "gpupart/host/observer.h"
 #include "gpupart/topology/device.h"
+#include "reloader.h"
 
 namespace gpupart {
 namespace {
@@ -34,14 +35,15 @@ sigset_t PrepareProcess() {
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   signal(SIGPIPE, SIG_IGN);
   signal(SIGXFSZ, SIG_IGN);
-  const sigset_t stop_signals = BlockStopSignals();
+  sigset_t signals = BlockStopSignals();
+  sigaddset(&signals, SIGHUP);
 
   rlimit descriptors{};
   if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0) {
     descriptors.rlim_cur = descriptors.rlim_max;
     setrlimit(RLIMIT_NOFILE, &descriptors);
   }
-  return stop_signals;
+  return signals;
 }
 
 std::string Endpoints(const ServerOptions& server) {
@@ -53,8 +55,8 @@ std::string Endpoints(const ServerOptions& server) {
 }
 
 // The watchdog is fed only after a look at the ledger, so a deadlock there ends in a restart.
-void Supervise(const Observer& observer, const Reconciler& reconciler,
-               const sigset_t& stop_signals) {
+void Supervise(const Observer& observer, const Reconciler& reconciler, Reloader& reloader,
+               const sigset_t& signals) {
   bool ready = false;
   while (true) {
     const HostStatus host = observer.Status();
@@ -68,29 +70,41 @@ void Supervise(const Observer& observer, const Reconciler& reconciler,
                      fabric.ok() ? "" : "; Fabric Manager is unavailable")
                      .c_str());
     const timespec pause{.tv_nsec = ready ? 500'000'000 : 50'000'000};
-    if (sigtimedwait(&stop_signals, nullptr, &pause) > 0) return;
+    const int signal = sigtimedwait(&signals, nullptr, &pause);
+    if (signal == SIGHUP) {
+      reloader.Reload("SIGHUP").IgnoreError();
+    } else if (signal > 0) {
+      return;
+    }
   }
 }
 
 }  // namespace
 
 absl::Status RunDaemon(Settings settings, const Extension& extend) {
-  const sigset_t stop_signals = PrepareProcess();
+  const sigset_t signals = PrepareProcess();
   SetLogLevel(settings.log_level);
 
   ASSIGN_OR_RETURN(const std::unique_ptr<Assembly> parts,
                    Assembly::Make(settings, settings.state_dir, extend));
   settings.server.host_name = parts->bus.ReadHostName();
+  // Tenants' VMs need the unix socket, whatever has become of a certificate.
+  if (const HostCheck dates = CheckCertificates(settings.live); dates.result != HostCheck::kPass)
+    Log(dates.result == HostCheck::kFail ? LogLevel::kError : LogLevel::kWarning,
+        dates.detail + "; " + dates.remedy);
   parts->StartWatching();
-  ASSIGN_OR_RETURN(const std::unique_ptr<ApiServer> server,
-                   ApiServer::Start(parts->services, settings.server));
+  Reloader reloader(*parts);
+  ASSIGN_OR_RETURN(
+      const std::unique_ptr<ApiServer> server,
+      ApiServer::Start(parts->services, settings.server,
+                       {reloader.live(), std::bind_front(&Reloader::Reload, &reloader)}));
 
   const size_t gpus = parts->bus.topology()->AddressesOf(DeviceKind::kGpu).size();
   Log(LogLevel::kInfo,
       absl::StrCat("gpupartd ", VersionAndCommit(), " serves ", settings.HostKind(), " with ",
                    Count(gpus, "GPU"), " on ", Endpoints(settings.server)));
 
-  Supervise(parts->observer, parts->reconciler, stop_signals);
+  Supervise(parts->observer, parts->reconciler, reloader, signals);
 
   sd_notify(0, "STOPPING=1\nWATCHDOG=1");
   Log(LogLevel::kInfo, "stopping; allocations stay as they are");

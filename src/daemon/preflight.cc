@@ -104,6 +104,7 @@ absl::StatusOr<PreflightReport> Examine(Settings settings, const std::string& sc
   PreflightReport report{.host_kind = settings.HostKind(),
                          .checks = Preflight(parts->gpus, parts->slices, parts->holders,
                                              parts->checks, parts->observer, sees_all_processes)};
+  report.checks.push_back(CheckCertificates(settings.live));
   report.versions = parts->observer.CurrentVersions();
   // The version matters most when Fabric Manager does not answer.
   if (report.versions.fabric_manager.empty()) {

@@ -45,10 +45,24 @@ absl::StatusOr<std::string> UserStateDir(const std::string& subject) {
                       "/gpupart/", subject.substr(subject.rfind('/') + 1));
 }
 
-absl::StatusOr<TlsOptions> LoadTls(const TlsFiles& files) {
-  ASSIGN_OR_RETURN(const Pems pems,
-                   ReadPems("tls", {files.certificate, files.key, files.client_ca}, "client_ca"));
-  return TlsOptions{pems.certificate, pems.key, pems.ca, files.admins, files.readers};
+absl::StatusOr<LiveOptions> ResolveLive(const Config& config) {
+  LiveOptions live{.shareable_config = config.shareable,
+                   .expiry_warning_days = config.expiry_warning_days};
+  if (const std::optional<TlsFiles>& files = config.tls) {
+    ASSIGN_OR_RETURN(
+        const Pems pems,
+        ReadPems("tls", {files->certificate, files->key, files->client_ca}, "client_ca"));
+    live.tls = {pems, files->admins, files->readers};
+    live.validities = pems.validities;
+  }
+  if (const std::optional<SubnetManagerOptions>& manager = config.subnet_manager) {
+    ASSIGN_OR_RETURN(const Pems pems,
+                     manager->ufm
+                         ? ReadPems("network.subnet_manager.ufm", manager->ufm->tls)
+                         : ReadPems("network.subnet_manager.opensm", manager->opensm.value().tls));
+    std::ranges::copy(pems.validities, std::back_inserter(live.validities));
+  }
+  return live;
 }
 
 absl::StatusOr<gid_t> FindGroup(const std::string& name) {
@@ -68,7 +82,7 @@ absl::StatusOr<ServerOptions> ResolveServer(const Flags& flags, const Config& co
   }
   if (listen.empty()) listen.push_back({false, default_socket});
 
-  ServerOptions server{.shareable_config = config.shareable, .guest = config.guest};
+  ServerOptions server{.guest = config.guest};
   ASSIGN_OR_RETURN(server.http_address,
                    ParseHttpAddress(flags.http.empty() ? config.http : flags.http));
   for (const ListenAddress& address : listen) {
@@ -82,9 +96,6 @@ absl::StatusOr<ServerOptions> ResolveServer(const Flags& flags, const Config& co
         Reason::kBadConfiguration, "listening on ", server.tcp_addresses.front(),
         " needs mutual TLS, since callers control the host's GPUs; add the \"tls\" section "
         "to the config, or listen on a unix socket");
-  }
-  if (config.tls) {
-    ASSIGN_OR_RETURN(server.tls, LoadTls(*config.tls));
   }
   if (!config.socket_group.empty()) {
     ASSIGN_OR_RETURN(server.socket_group, FindGroup(config.socket_group));
@@ -128,6 +139,11 @@ LibvirtOptions ResolveLibvirt(const Config& config, bool real) {
 
 }  // namespace
 
+absl::Status Settings::CheckCertificateDates() const {
+  for (const Validity& validity : live.validities) RETURN_IF_ERROR(CheckValidity(validity));
+  return absl::OkStatus();
+}
+
 std::string Settings::HostKind() const {
   return simulator ? "a simulated host" : root.empty() ? "a real host" : "a tree under --root";
 }
@@ -147,9 +163,17 @@ absl::StatusOr<Settings> ResolveSettings(const Flags& flags) {
   const bool real = !settings.simulator && settings.root.empty();
 
   Config config;
-  if (!flags.config.empty() || (real && PathExists(kDefaultConfigPath))) {
-    ASSIGN_OR_RETURN(config, LoadConfig(flags.config.empty() ? kDefaultConfigPath : flags.config));
+  settings.flags = flags;
+  if (flags.config.empty() && real && PathExists(kDefaultConfigPath))
+    settings.flags.config = kDefaultConfigPath;
+  if (!settings.flags.config.empty()) {
+    ASSIGN_OR_RETURN(config, LoadConfig(settings.flags.config));
   }
+  settings.config_values = config.values;
+  if (!flags.state_dir.empty()) settings.config_values.erase("state_dir");
+  if (!flags.listen.empty()) settings.config_values.erase("listen");
+  if (!flags.http.empty()) settings.config_values.erase("http");
+
   settings.state_dir = flags.state_dir.empty() ? config.state_dir : flags.state_dir;
   if (settings.state_dir.empty()) {
     ASSIGN_OR_RETURN(settings.state_dir,
@@ -178,6 +202,7 @@ absl::StatusOr<Settings> ResolveSettings(const Flags& flags) {
   ASSIGN_OR_RETURN(
       settings.server,
       ResolveServer(flags, config, real ? kDefaultSocket : settings.state_dir + "/gpupart.sock"));
+  ASSIGN_OR_RETURN(settings.live, ResolveLive(config));
   settings.server.simulated = settings.simulator != nullptr;
   return settings;
 }

@@ -97,6 +97,7 @@ Json Summarise(const v1::Host& host, const v1::GetTopologyResponse& topology,
     allocation.clear_nic_pairs();
     allocation.clear_network_ports();
     allocation.clear_shared();
+    allocation.clear_labels();
     summary["allocations"].push_back(ToJson(allocation));
   }
   return summary;
@@ -124,7 +125,8 @@ Json HostWatch::Overview(Instant since) const {
 Json HostWatch::Detail() const {
   const MutexLock lock(mutex_);
   Json events = Json::array();
-  for (const v1::Event& event : events_) events.push_back(ToJson(event));
+  // Labels are the control plane's business, and the page asks for no login.
+  for (const v1::Event& event : events_) events.emplace_back(ToJson(event)).erase("labels");
   return {{"devices", ToJson(topology_)["devices"]},
           {"partitions", ToJson(partitions_)["partitions"]},
           {"partitionsError", partitions_error_},

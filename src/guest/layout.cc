@@ -196,11 +196,11 @@ absl::StatusOr<std::vector<const Device*>> DevicesOf(const Guest& guest) {
   for (const PciAddress& address : functions) {
     const Device* device = guest.topology.Find(address);
     if (device == nullptr) {
-      return Error(Reason::kUnknownDevice, address.ToString(),
+      return Error(Reason::kUnknownDevice, address,
                    " is not on this host's PCI bus; release the allocation and allocate again");
     }
     if (device->kind == DeviceKind::kBridge) {
-      return Error(Reason::kInvalidRequest, address.ToString(),
+      return Error(Reason::kInvalidRequest, address,
                    " is a bridge, which stays on the host; pass the devices below it");
     }
     devices.push_back(device);

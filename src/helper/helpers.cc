@@ -33,7 +33,7 @@ absl::Status Helpers::WaitUntilIdle(const std::vector<PciAddress>& devices) cons
   for (const PciAddress& device : devices) {
     if (!IsBusy(device)) continue;
     const absl::Status status = locks_.TakeAny({device.ToString()}, deadline).status();
-    if (!status.ok()) return Error(ReasonOf(status), device.ToString(), ": ", status.message());
+    if (!status.ok()) return Error(ReasonOf(status), device, ": ", status);
   }
   return absl::OkStatus();
 }
@@ -43,8 +43,7 @@ absl::StatusOr<std::string> Helpers::Send(const Job& job, const std::string& fun
   const auto explain = [&](const absl::Status& status) {
     const Reason reason =
         FailedLooks::Note(ErrnoOf(status)) ? Reason::kDriverUnavailable : ReasonOf(status);
-    return Error(reason == Reason::kHardwareHung ? job.overdue : reason, job.what, ": ",
-                 status.message());
+    return Error(reason == Reason::kHardwareHung ? job.overdue : reason, job.what, ": ", status);
   };
 
   // The locks are taken here and travel with the request, so there is no moment at which a request

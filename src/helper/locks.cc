@@ -13,7 +13,7 @@ namespace gpupart {
 absl::StatusOr<UniqueFd> OpenLockFile(const std::string& path) {
   absl::StatusOr<UniqueFd> fd = OpenFile(path, O_RDWR | O_CREAT);
   if (fd.ok() || FailedLooks::Note(ErrnoOf(fd.status()))) return fd;
-  return Error(Reason::kStateUnwritable, fd.status().message(),
+  return Error(Reason::kStateUnwritable, fd.status(),
                "; make room on the disk of the state directory");
 }
 

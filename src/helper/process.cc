@@ -185,7 +185,7 @@ HelperClient::~HelperClient() {
 absl::StatusOr<std::unique_ptr<HelperClient>> HelperClient::Start(HelperCommand command) {
   const absl::StatusOr<UniqueFd> program = OpenFile(command.program, O_RDONLY);
   if (!program.ok()) {
-    return Error(Reason::kInternal, program.status().message(), "; reinstall gpupart");
+    return Error(Reason::kInternal, program.status(), "; reinstall gpupart");
   }
   std::unique_ptr<HelperClient> client(new HelperClient(std::move(command), Raised(*program)));
   const MutexLock lock(client->mutex_);

@@ -4,8 +4,7 @@ gpupart_module(host
     domains/domain_index.cc domains/domain_watch.cc domains/guest_for.cc
     domains/removal.cc domains/start_check.cc fabric_watch.cc fit.cc foreign_use.cc gpu_watch.cc
     hand_over/baseline.cc hand_over/known_parts.cc hand_over/operator_checks.cc hand_over/usage.cc
-    hand_over/verification.cc
-   
+    hand_over/verification.cc domains/refill.cc resize.cc update.cc
     health/faults.cc health/findings.cc health/health.cc health/watch_bus.cc health/watch_log.cc
     host_status.cc maintenance.cc migration.cc neighbours.cc network_plan.cc observer.cc
     planning.cc slice_status.cc state_file.cc terms.cc ttls.cc warm_watch.cc

@@ -1,4 +1,3 @@
-
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
@@ -88,7 +87,7 @@ absl::Status TakeWordForPartition(const HostStatus& host, const GpuRequest& requ
   if (partition == supply.partitions.end() || partition->Mapped()) return absl::OkStatus();
   if (const std::string why = Contradiction(host, *partition, request.addresses); !why.empty()) {
     return Error(Reason::kNotAdoptable, "partition ", partition->id, " cannot be ",
-                 JoinAddresses(request.addresses), ": ", why,
+                 request.addresses, ": ", why,
                  "; compare \"gpupartctl partitions\" with the VM's devices");
   }
   partition->gpus = request.addresses;
@@ -152,7 +151,7 @@ absl::Status PlanAdoption(const HostStatus& host, Allocation& record) {
       active = partition.active;
     } else if (partition.active && std::ranges::find_first_of(gpus, partition.gpus) != gpus.end()) {
       return Error(Reason::kNotAdoptable, "the active partition ", partition.id, " (",
-                   JoinAddresses(partition.gpus), ") overlaps these GPUs; adopt exactly that one");
+                   partition.gpus, ") overlaps these GPUs; adopt exactly that one");
     }
   }
 
@@ -161,12 +160,12 @@ absl::Status PlanAdoption(const HostStatus& host, Allocation& record) {
     return absl::OkStatus();
   }
   if (on_vfio.empty()) {
-    return Error(Reason::kNotAdoptable, "nobody has set up ", JoinAddresses(gpus),
+    return Error(Reason::kNotAdoptable, "nobody has set up ", gpus,
                  ": no VFIO driver and no active partition; allocate them instead");
   }
   if (!on_host.empty()) {
-    return Error(Reason::kNotAdoptable, JoinAddresses(on_vfio), " on VFIO must go with ",
-                 JoinAddresses(on_host), ", which is not; bind all of them to vfio-pci first");
+    return Error(Reason::kNotAdoptable, on_vfio, " on VFIO must go with ", on_host,
+                 ", which is not; bind all of them to vfio-pci first");
   }
   RETURN_IF_ERROR(Choose(supply, request).status());
   if (PartitionIdOf(record) && !active) {

@@ -24,7 +24,9 @@ constexpr Milliseconds kCleaningPatience(3000);
 
 absl::Status RefuseIfNotARepeat(const Allocation& existing, const AllocationRequest& request) {
   if (existing.phase == Allocation::Phase::kReleasing) return BeingReleased(existing.id);
-  if (existing.phase == Allocation::Phase::kRollingBack || RequestOf(existing) == request) {
+  const auto* amended = existing.terms.Find<Amended>();
+  if (existing.phase == Allocation::Phase::kRollingBack || RequestOf(existing) == request ||
+      (amended != nullptr && amended->first == request)) {
     return absl::OkStatus();
   }
   return Error(Reason::kAllocationExists, "the allocation ", Quote(existing.id),
@@ -259,7 +261,8 @@ absl::StatusOr<Allocation> Allocations::Repair(const std::string& id,
   }
 
   const Placer place = [&](Lease<Allocation>& held) { return Place(held, choose); };
-  RETURN_IF_ERROR(lifecycle_.Repair(*lease, std::move(exclusion), place, caller));
+  RETURN_IF_ERROR(
+      lifecycle_.Relocate(*lease, std::move(exclusion), {event::kRepairing, place}, caller));
   return allocation;
 }
 
@@ -280,6 +283,7 @@ absl::Status Allocations::Place(Lease<Allocation>& lease, const Chooser& choose)
         const HostStatus host = observer_.StatusWith(observed, ledger);
         ASSIGN_OR_RETURN(const SliceChoice choice, choose(host, allocation));
         ASSIGN_OR_RETURN(Allocation moved, Moved(allocation, host, choice));
+        moved.wanted.reset();
         moved.former = static_cast<const Record&>(allocation);
         allocation = std::move(moved);
         return absl::OkStatus();

@@ -20,17 +20,19 @@
 namespace gpupart {
 namespace {
 
+Obstacle HeldBy(const std::string& allocation_id, std::string detail) {
+  return {Obstacle::kAllocated, std::move(detail), {{"holder_allocation_id", allocation_id}}};
+}
+
 std::optional<Obstacle> FirstObstacle(const UnitStatus& status) {
   // A quarantine under an allocation is shown once the allocation has gone.
   if (!status.claims.empty()) {
     const Claim& claim = status.claims.front();
-    if (SliceOf(*claim.allocation) && claim.strength == Claim::kFirm) {
-      return Obstacle{Obstacle::kAllocated, absl::StrCat("cut into slices, such as the allocation ",
-                                                         Quote(claim.allocation->id))};
-    }
-    return Obstacle{Obstacle::kAllocated,
-                    absl::StrCat(claim.strength == Claim::kFirm ? "in" : "kept for the degraded",
-                                 " allocation ", Quote(claim.allocation->id))};
+    const char* how = claim.strength != Claim::kFirm ? "kept for the degraded"
+                      : SliceOf(*claim.allocation)   ? "cut into slices, such as the"
+                                                     : "in";
+    return HeldBy(claim.allocation->id,
+                  absl::StrCat(how, " allocation ", Quote(claim.allocation->id)));
   }
   if (status.IsCleaning())
     return Obstacle{Obstacle::kQuarantined,
@@ -46,25 +48,27 @@ std::optional<Obstacle> FirstObstacle(const UnitStatus& status) {
   }
   for (const std::string& foreign :
        {status.foreign_partition, status.foreign_driver, status.foreign_slices}) {
-    if (!foreign.empty()) return Obstacle{Obstacle::kForeign, foreign};
+    if (!foreign.empty())
+      return Obstacle{Obstacle::kForeign, foreign, MentionOf(status.holders).details};
   }
   if (!status.fenced_by.empty()) {
-    return Obstacle{Obstacle::kAllocated, absl::StrCat("under a PCIe switch that the allocation ",
-                                                       Quote(status.fenced_by), " has to itself")};
+    return HeldBy(status.fenced_by, absl::StrCat("under a PCIe switch that the allocation ",
+                                                 Quote(status.fenced_by), " has to itself"));
   }
   if (!status.linked.empty()) {
     const LinkedUser& user = status.linked.front();
-    return Obstacle{
-        Obstacle::kAllocated,
+    return HeldBy(
+        user.tenant ? user.record->id : "",
         absl::StrCat(
             user.shares_reset ? "in one XGMI hive with " : "joined by NVLink to ",
             user.tenant ? "the allocation " + Quote(user.record->id) : "a GPU that is being reset",
-            " (see fabric.direct_links_are_cut)")};
+            " (see fabric.direct_links_are_cut)"));
   }
   if (!status.cordon.empty()) return Obstacle{Obstacle::kCordoned, status.cordon};
   if (status.holders.empty()) return std::nullopt;
   return Obstacle{Obstacle::kHeld,
-                  absl::StrCat("held by ", DescribeHolders(status.holders), " (stop that first)")};
+                  absl::StrCat("held by ", DescribeHolders(status.holders), " (stop that first)"),
+                  MentionOf(status.holders).details};
 }
 
 }  // namespace
@@ -84,11 +88,12 @@ bool CordonCovers(const Cordon& cordon, const Observation& observed, const PciAd
   return cordon.module_id && module_id ? cordon.module_id == module_id : cordon.address == gpu;
 }
 
-HostStatus::HostStatus(Observation observed, LedgerSnapshot ledger, const HostOptions& options)
+HostStatus::HostStatus(Observation observed, LedgerSnapshot ledger,
+                       std::shared_ptr<const HostOptions> options)
     : observed_(std::move(observed)),
       ledger_(std::move(ledger)),
       units_(topology().units().size()),
-      options_(&options) {
+      options_(std::move(options)) {
   PlaceClaims();
   PlacePartitions();
   PlaceObservations();
@@ -140,6 +145,7 @@ void HostStatus::PlaceClaims() {
     std::map<size_t, Claim::Strength> places;
     FindPlaces(*allocation, /*is_allocation=*/true, places);
     if (allocation->former) FindPlaces(*allocation->former, /*is_allocation=*/true, places);
+    if (allocation->wanted) FindPlaces(*allocation->wanted, /*is_allocation=*/true, places);
     for (const auto& [unit, strength] : places)
       units_[unit].claims.push_back({allocation, strength});
   }

@@ -20,9 +20,8 @@ namespace gpupart {
 namespace {
 
 absl::Status NotHandedOut(const Topology& topology, const PciAddress& address) {
-  return Error(Reason::kUnknownDevice, address.ToString(),
-               " is not a GPU or NIC of this host; its GPUs are: ",
-               JoinAddresses(topology.AddressesOf(DeviceKind::kGpu)));
+  return Error(Reason::kUnknownDevice, address, " is not a GPU or NIC of this host; its GPUs are: ",
+               topology.AddressesOf(DeviceKind::kGpu));
 }
 
 bool IsHandedOut(const Topology& topology, const PciAddress& address) {
@@ -55,7 +54,7 @@ absl::Status RefuseIfStuck(const PciBus& bus, const Unit& unit) {
     while (bus.IsBusy(function)) {
       if (Clock::now() >= deadline) {
         return Error(
-            Reason::kDeviceUnavailable, "an operation on ", function.ToString(),
+            Reason::kDeviceUnavailable, "an operation on ", function,
             " is still stuck in the kernel; free whatever blocks it (see dmesg), or reboot");
       }
       std::this_thread::sleep_for(Milliseconds(10));
@@ -100,7 +99,7 @@ absl::Status RefuseIfTaken(const HostStatus& host, const PciAddress& address,
   return Error(kind == Obstacle::kAllocated ? Reason::kDeviceAllocated
                : kind == Obstacle::kHeld    ? Reason::kDeviceHeld
                                             : Reason::kDeviceUnavailable,
-               "cannot reset ", address.ToString(), ": it is ", obstacle->second.detail);
+               "cannot reset ", address, ": it is ", obstacle->second);
 }
 
 }  // namespace
@@ -113,6 +112,15 @@ absl::Status Maintenance::SetCordon(std::optional<PciAddress> gpu, const std::st
     EraseCordons(cordons, observed, gpu);
     cordons.push_back({gpu, gpu ? observed.ModuleAt(*gpu) : std::nullopt, reason});
     return CordonEvent(event::kCordoned, gpu, reason, caller);
+  });
+}
+
+absl::Status Maintenance::EnsureHostCordon(const std::string& reason, const std::string& caller) {
+  return ledger.EditCordons([&](std::vector<Cordon>& cordons) -> std::optional<Event> {
+    if (std::ranges::count(cordons, std::optional<PciAddress>(), &Cordon::address) > 0)
+      return std::nullopt;
+    cordons.push_back({.reason = reason});
+    return CordonEvent(event::kCordoned, std::nullopt, reason, caller);
   });
 }
 
@@ -138,8 +146,7 @@ absl::StatusOr<UnitRecord> Maintenance::ResetDevice(const PciAddress& address,
   if (!unit) return NotHandedOut(first.topology(), address);
   const std::vector<QuarantinePtr>& all = first.units()[*unit].quarantines;
   if (first.units()[*unit].IsCleaning() || (is_cleaning && !all.empty())) {
-    return Error(Reason::kDeviceUnavailable, address.ToString(),
-                 " is being cleaned; wait for that to end");
+    return Error(Reason::kDeviceUnavailable, address, " is being cleaned; wait for that to end");
   }
   RETURN_IF_ERROR(RefuseIfTaken(first, address, "", !all.empty()));
   if (!std::ranges::all_of(all, &Quarantine::IsWaiting))
@@ -210,17 +217,17 @@ absl::Status Maintenance::AcceptBaseline(const PciAddress& address, const std::s
       const HostStatus host = observer.StatusWith(observed, now);
       const UnitStatus& status = host.units()[*unit];
       if (!status.claims.empty())
-        return Error(Reason::kDeviceAllocated, address.ToString(), " is ",
-                     host.ObstacleOf(*unit)->detail, "; accept its baseline once that is released");
+        return Error(Reason::kDeviceAllocated, address, " is ", *host.ObstacleOf(*unit),
+                     "; accept its baseline once that is released");
       if (!IsHostDriver(observed.drivers.value.at(address)))
         return Error(
-            Reason::kDeviceUnavailable, address.ToString(),
+            Reason::kDeviceUnavailable, address,
             " is not on its host driver; if it is warm, run \"gpupartctl reset\" on it first");
       for (const QuarantinePtr& each : status.quarantines) {
         had_changed = each->cause.reason == condition::kDeviceChanged ||
                       each->cause.reason == condition::kNotConfirmed;
         if (had_changed) continue;
-        return Error(Reason::kDeviceUnavailable, address.ToString(),
+        return Error(Reason::kDeviceUnavailable, address,
                      " has not been compared since its last tenant, and is ",
                      host.ObstacleOf(*unit)->detail);
       }

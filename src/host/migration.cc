@@ -21,18 +21,6 @@ namespace {
 
 constexpr char kMoveCold[] = "; stop the VM and import with cold set, or use another host";
 
-std::string ColdReason(const Allocation& record) {
-  if (SliceOf(record) == nullptr) return "vfio-pci cannot save the state of a whole GPU";
-  switch (SliceOf(record)->plan.kind) {
-    case Slice::Kind::kMig:
-      return "a container's MIG slice has no state that can be saved";
-    case Slice::Kind::kVirtualFunction:
-      return "vfio-pci cannot save the state of a plain VF";
-    default:
-      return "";
-  }
-}
-
 absl::Status CheckBoard(const Topology& topology, const std::string& ids) {
   const std::vector<PciAddress> gpus = topology.AddressesOf(DeviceKind::kGpu);
   if (std::ranges::any_of(gpus,
@@ -58,9 +46,8 @@ absl::Status CheckLive(SliceDriver& slices, const Allocation& planned,
   ASSIGN_OR_RETURN(const VgpuCompatibility verdict,
                    slices.CheckVgpuMetadata(gpu, terms.vgpu_metadata));
   if (verdict.live) return absl::OkStatus();
-  return Error(Reason::kIncompatibleHost, "NVML says that the vGPU cannot move live to ",
-               gpu.ToString(), verdict.limit.empty() ? "" : " because of " + verdict.limit,
-               kMoveCold);
+  return Error(Reason::kIncompatibleHost, "NVML says that the vGPU cannot move live to ", gpu,
+               verdict.limit.empty() ? "" : " because of " + verdict.limit, kMoveCold);
 }
 
 absl::StatusOr<std::string> DomainFor(const Parts& parts, const Allocation& record,
@@ -87,6 +74,21 @@ absl::Status CheckImportedDomain(const Parts& parts, Allocation planned, const I
 
 }  // namespace
 
+std::string ColdReason(const Allocation& record) {
+  if (record.extent == Record::Extent::kReservation) return "it is only a partition";
+  if (SliceOf(record) == nullptr) return "vfio-pci cannot save the state of a whole GPU";
+  switch (SliceOf(record)->plan.kind) {
+    case Slice::Kind::kMig:
+      return "a container's MIG slice has no state that can be saved";
+    case Slice::Kind::kVirtualFunction:
+      return "vfio-pci cannot save the state of a plain VF";
+    default:
+      return record.phase == Allocation::Phase::kReady || !record.acknowledged
+                 ? ""
+                 : "its vGPU does not exist at present";
+  }
+}
+
 absl::StatusOr<MigrationTerms> Migrations::ExportTerms(const Allocation& record) {
   if (record.IsEnding()) return BeingReleased(record.id);
   if (record.extent == Record::Extent::kReservation) {
@@ -95,9 +97,8 @@ absl::StatusOr<MigrationTerms> Migrations::ExportTerms(const Allocation& record)
   }
   const FunctionRecord& gpu = record.units.front().Lead();
   MigrationTerms terms{.gpu_ids = gpu.part.ids, .cold_reason = ColdReason(record)};
-  if (terms.cold_reason.empty() && record.phase != Allocation::Phase::kReady) {
-    terms.cold_reason = "its vGPU does not exist at present";
-  }
+  if (terms.cold_reason.empty() && !record.acknowledged)
+    terms.cold_reason = "its vGPU does not exist yet";
   if (!terms.cold_reason.empty()) return terms;
   const auto& [slice, setup, access] = *SliceOf(record);
   terms.driver_version = slices.DriverVersionOf(gpu.address);

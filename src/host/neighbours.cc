@@ -53,50 +53,61 @@ void NoteDirectTranslation(const Topology& topology, const Allocation* record, s
   }
 }
 
-bool IsAnotherTenants(const Allocation& other, const Allocation& record) {
-  return other.id != record.id &&
-         (RequestOf(other).tenant.empty() || RequestOf(other).tenant != RequestOf(record).tenant);
-}
-
 }  // namespace
 
-std::vector<SharedResource> SharedWithOthers(const HostStatus& host, const Allocation& record) {
+Neighbours::Neighbours(const HostStatus& host) : host_(host) {
   const Topology& topology = host.topology();
+  for (size_t index = 0; index < host.units().size(); ++index) {
+    const UnitStatus& status = host.units()[index];
+    const bool foreign = !status.foreign_driver.empty();
+    if (status.claims.empty() && !foreign) continue;
+    if (foreign) NoteDirectTranslation(topology, nullptr, index, direct_switches_);
+    for (const Claim& claim : status.claims)
+      NoteDirectTranslation(topology, claim.allocation.get(), index, direct_switches_);
+    for (const Shared& resource : ResourcesOf(topology, topology.units()[index])) {
+      Users& users = users_[resource];
+      users.foreign |= foreign;
+      for (const Claim& claim : status.claims) {
+        const Allocation& user = *claim.allocation;
+        if (users.ids_by_tenant[RequestOf(user).tenant].insert(user.id).second) ++users.count;
+      }
+    }
+  }
+}
+
+std::vector<SharedResource> Neighbours::Of(const Allocation& record, size_t most_ids) const {
+  const Topology& topology = host_.topology();
   std::set<Shared> own;
-  std::set<std::string> direct;
+  std::set<std::string> direct = direct_switches_;
   for (const UnitRecord& unit : record.units) {
-    const std::optional<size_t> index = host.Locate(record, unit);
+    const std::optional<size_t> index = host_.Locate(record, unit);
     if (!index) continue;
     own.merge(ResourcesOf(topology, topology.units()[*index]));
     NoteDirectTranslation(topology, &record, *index, direct);
   }
-
-  std::map<Shared, std::set<std::string>> users;
-  for (size_t index = 0; index < host.units().size(); ++index) {
-    const UnitStatus& status = host.units()[index];
-    std::vector<const Allocation*> others;
-    for (const Claim& claim : status.claims) {
-      if (IsAnotherTenants(*claim.allocation, record)) others.push_back(claim.allocation.get());
-    }
-    if (!status.foreign_driver.empty()) others.push_back(nullptr);
-    for (const Allocation* other : others) {
-      NoteDirectTranslation(topology, other, index, direct);
-      for (const Shared& resource : ResourcesOf(topology, topology.units()[index])) {
-        if (!own.contains(resource)) continue;
-        std::set<std::string>& ids = users[resource];
-        if (other != nullptr) ids.insert(other->id);
+  const std::string& own_tenant = RequestOf(record).tenant;
+  std::vector<SharedResource> shared;
+  for (const Shared& resource : own) {
+    const auto found = users_.find(resource);
+    if (found == users_.end()) continue;
+    const Users& users = found->second;
+    SharedResource entry{resource.first, resource.second, {}, users.count};
+    if (const auto same = users.ids_by_tenant.find(own_tenant); same != users.ids_by_tenant.end())
+      entry.allocation_count -=
+          own_tenant.empty() ? same->second.count(record.id) : same->second.size();
+    for (const auto& [tenant, ids] : users.ids_by_tenant) {
+      if (entry.allocation_ids.size() == most_ids) break;
+      if (!tenant.empty() && tenant == own_tenant) continue;
+      for (auto id = ids.begin(); id != ids.end() && entry.allocation_ids.size() < most_ids; ++id) {
+        if (*id != record.id) entry.allocation_ids.insert(*id);
       }
     }
+    if (entry.allocation_count == 0 && !users.foreign) continue;
+    shared.push_back(entry);
+    if (entry.kind == Kind::kSwitchUplink && direct.contains(entry.name))
+      shared.emplace_back(std::move(entry)).kind = Kind::kDirectTranslation;
   }
-  for (const std::string& name : direct) {
-    const auto uplink = users.find({Kind::kSwitchUplink, name});
-    if (uplink != users.end()) users[{Kind::kDirectTranslation, name}] = uplink->second;
-  }
-
-  std::vector<SharedResource> shared;
-  shared.reserve(users.size());
-  for (auto& [resource, ids] : users)
-    shared.push_back({resource.first, resource.second, std::move(ids)});
+  std::ranges::stable_sort(shared, {}, &SharedResource::kind);
   return shared;
 }
 

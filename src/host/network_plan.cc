@@ -70,7 +70,8 @@ absl::Status RefuseIfHeld(const LedgerSnapshot& ledger, const Allocation& planne
     }
     return Error(Reason::kNetworkInUse,
                  tenant.empty() ? "a tenant with no name" : "tenant " + Quote(tenant), " has ",
-                 NetworkOf(planned)->ToString(), " in the allocation ", Quote(id),
+                 NetworkOf(planned)->ToString(), " in the allocation ",
+                 Mention{Quote(id), {{"holder_allocation_id", id}}},
                  "; use another key, or release that first");
   }
   return absl::OkStatus();
@@ -168,14 +169,14 @@ absl::Status CheckIsolation(const HostStatus& host, const Allocation& record) {
     for (const PciAddress& nic : NicsOf(host.topology(), unit)) {
       const Device& device = host.topology().At(nic);
       if (LinkOf(device) != network->link) {
-        return Error(Reason::kNetworkNotEnforceable, nic.ToString(), " is on ",
-                     NameOf(LinkOf(device)), ", where ", network->ToString(),
+        return Error(Reason::kNetworkNotEnforceable, nic, " is on ", NameOf(LinkOf(device)),
+                     ", where ", network->ToString(),
                      " means nothing; use the other kind of network");
       }
       if (network->link == LinkLayer::kEthernet && !device.physical_function &&
           !options.switch_enforces_vlans) {
-        return Error(Reason::kNetworkNotEnforceable, "the host cannot keep the whole card ",
-                     nic.ToString(), " in ", network->ToString(),
+        return Error(Reason::kNetworkNotEnforceable, "the host cannot keep the whole card ", nic,
+                     " in ", network->ToString(),
                      "; hand out VFs, or enforce it on the switch port and set "
                      "network.switch_enforces_vlans");
       }

@@ -15,7 +15,7 @@ Observation Observer::Latest() const {
 
 HostStatus Observer::Status() const {
   Observation observed = Latest();
-  return {std::move(observed), ledger_.Snapshot(), options_};
+  return {std::move(observed), ledger_.Snapshot(), options_.Get()};
 }
 
 Versions Observer::CurrentVersions() const {

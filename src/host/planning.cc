@@ -80,8 +80,8 @@ absl::StatusOr<SliceChoice> ChooseNewSlice(const HostStatus& host, const SliceRe
     const std::optional<Obstacle> obstacle = host.ObstacleOf(index);
     if (gpus.size() > 1 || !obstacle || known.contains(host.topology().At(gpus.front()).Ids()))
       continue;
-    return Error(Reason::kNoCapacity, "no room for a slice now: ", gpus.front().ToString(), " is ",
-                 obstacle->detail, "; use another host");
+    return Error(Reason::kNoCapacity, "no room for a slice now: ", gpus.front(), " is ", *obstacle,
+                 "; use another host");
   }
   return chosen;
 }
@@ -91,12 +91,12 @@ absl::StatusOr<SliceChoice> SameSliceOn(const HostStatus& host, const Allocation
                                         const PciAddress& gpu, Claim::Strength weakest) {
   const std::optional<size_t> unit = host.topology().UnitOf(gpu);
   if (!unit || host.topology().units()[*unit].gpus != std::vector{gpu}) {
-    return Error(Reason::kUnknownDevice, gpu.ToString(), " is not a GPU that can be sliced");
+    return Error(Reason::kUnknownDevice, gpu, " is not a GPU that can be sliced");
   }
   const SliceSupply supply =
       host.SliceSupplyWith(Without(record, weakest, /*only_where_own=*/true));
   if (!supply.gpus.contains(*unit)) {
-    return Error(Reason::kDriverUnavailable, "the driver of ", gpu.ToString(),
+    return Error(Reason::kDriverUnavailable, "the driver of ", gpu,
                  " has not yet said how it can be sliced; load it, or see dmesg");
   }
   SliceChoice same{{{*unit}}, SliceOf(record)->plan};
@@ -108,7 +108,7 @@ absl::StatusOr<SliceChoice> SameSliceOn(const HostStatus& host, const Allocation
       same.choice.partition_id = partition.id;
   }
   if (same.choice.partition_id) return same;
-  return Error(Reason::kModuleMapUnknown, "no partition is known to be ", gpu.ToString(),
+  return Error(Reason::kModuleMapUnknown, "no partition is known to be ", gpu,
                " alone; see \"gpupartctl check\"");
 }
 
@@ -182,23 +182,34 @@ absl::StatusOr<Choice> ChoosePreferringLinks(const Supply& supply,
                                   {request.nics_per_gpu, request.exclusive_switches});
   };
   if (supply.linked_units.empty() || !request.gpus.addresses.empty()) return choose(supply);
+  const auto kept = [&](const Choice& choice) {
+    return std::ranges::count_if(choice.units,
+                                 [&](size_t unit) { return supply.preferred.contains(unit); });
+  };
+  std::optional<Choice> best;
   for (const std::set<size_t>& place : PlacesToTry(supply, request.gpus.count)) {
     Supply narrowed = supply;
     for (size_t unit = 0; unit < supply.topology->gpu_units().size(); ++unit) {
       if (!place.contains(unit)) narrowed.obstacles.emplace(unit, Obstacle{Obstacle::kCordoned});
     }
-    if (absl::StatusOr<Choice> choice = choose(narrowed); choice.ok()) return choice;
+    absl::StatusOr<Choice> choice = choose(narrowed);
+    if (choice.ok() && (!best || kept(*choice) > kept(*best))) best = *std::move(choice);
+    if (best && supply.preferred.empty()) break;
   }
-  return choose(supply);
+  return best ? *std::move(best) : choose(supply);
+}
+
+absl::Status RefuseIfCordoned(const HostStatus& host) {
+  const Cordon* cordon = host.host_cordon();
+  if (cordon == nullptr) return absl::OkStatus();
+  return Error(Reason::kHostCordoned, "this host is cordoned",
+               cordon->reason.empty() ? "" : ": " + Quote(cordon->reason),
+               "; use another host, or run \"gpupartctl uncordon --host\"");
 }
 
 absl::StatusOr<SliceChoice> ChooseNew(const HostStatus& host, const AllocationRequest& request,
                                       const std::optional<Network>& network) {
-  if (const Cordon* cordon = host.host_cordon()) {
-    return Error(Reason::kHostCordoned, "this host is cordoned",
-                 cordon->reason.empty() ? "" : ": " + Quote(cordon->reason),
-                 "; use another host, or run \"gpupartctl uncordon --host\"");
-  }
+  RETURN_IF_ERROR(RefuseIfCordoned(host));
   if (request.call == AllocationRequest::Call::kActivatePartition) {
     if (host.topology().vgpu_fabric()) {
       return Error(Reason::kFabricWrongMode,
@@ -267,7 +278,7 @@ absl::StatusOr<SliceChoice> ChooseSame(const HostStatus& host, const Allocation&
   choice.nics = NicPairsOf(record);
   RETURN_IF_ERROR(CheckNicsAreFree(supply, choice.nics));
   if (choice.partition_id == PartitionIdOf(record)) return SliceChoice{choice};
-  return Error(Reason::kNotAPartition, JoinAddresses(record.Gpus()),
+  return Error(Reason::kNotAPartition, record.Gpus(),
                " are no longer the partition that they were; run \"gpupartctl repair ", record.id,
                "\"");
 }
@@ -287,7 +298,7 @@ absl::StatusOr<SliceChoice> ChooseForRepair(const HostStatus& host, const Alloca
   absl::StatusOr<Choice> choice =
       ChooseAgain(host.SupplyWith(Without(record, weakest, !named.empty())), record, request);
   if (named.empty() && absl::IsInvalidArgument(choice.status())) {
-    return Error(Reason::kAllocationDegraded, choice.status().message(),
+    return Error(Reason::kAllocationDegraded, choice.status(),
                  ". Name the GPUs to use instead, or release the allocation");
   }
   RETURN_IF_ERROR(choice.status());
@@ -302,6 +313,35 @@ absl::StatusOr<SliceChoice> ChooseForRepair(const HostStatus& host, const Alloca
     return Error(Reason::kNoFabric, "those GPUs are in no partition; release the allocation");
   }
   return Whole(std::move(choice));
+}
+
+absl::StatusOr<SliceChoice> ChooseForResize(const HostStatus& host, const Allocation& record,
+                                            GpuRequest request) {
+  if (request.count > record.Gpus().size()) RETURN_IF_ERROR(RefuseIfCordoned(host));
+  const auto without = Without(record, Claim::kByAddress);
+  Supply supply = host.SupplyWith([&](UnitStatus& status) {
+    const bool own = std::ranges::any_of(
+        status.claims, [&](const Claim& claim) { return claim.allocation->id == record.id; });
+    const std::string cordon = status.cordon;
+    without(status);
+    if (own) {
+      status.holders.clear();
+    } else {
+      status.cordon = cordon;
+    }
+  });
+  for (const UnitRecord& unit : record.units) {
+    if (const std::optional<size_t> index = host.Locate(record, unit))
+      supply.preferred.insert(*index);
+  }
+  if (request.model.empty() && request.addresses.empty() && !request.partition_id)
+    request.model = record.units.front().Lead().part.ids;
+  const AllocationRequest resized{.gpus = request,
+                                  .nics_per_gpu = NicsPerGpu(record),
+                                  .exclusive_switches = RequestOf(record).exclusive_switches};
+  ASSIGN_OR_RETURN(const Supply suitable,
+                   SupplyInNetwork(supply, NetworkOf(record), resized.nics_per_gpu));
+  return Whole(ChoosePreferringLinks(suitable, resized));
 }
 
 void TakeUnits(Record& record, const HostStatus& host, const SliceChoice& chosen) {

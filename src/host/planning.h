@@ -29,6 +29,11 @@ absl::StatusOr<SliceChoice> ChooseSame(const HostStatus& host, const Allocation&
 absl::StatusOr<SliceChoice> ChooseForRepair(const HostStatus& host, const Allocation& record,
                                             const std::vector<PciAddress>& named);
 
+// The GPUs that `request` asks for in place of the record's own, with as many of those as can be,
+// and as many NICs for each as it has. That its VM is running does not count.
+absl::StatusOr<SliceChoice> ChooseForResize(const HostStatus& host, const Allocation& record,
+                                            GpuRequest request);
+
 // Points the record at the chosen units as they are in this boot. It must have no steps.
 void TakeUnits(Record& record, const HostStatus& host, const SliceChoice& chosen);
 

@@ -1,6 +1,7 @@
 #include "gpupart/host/terms.h"
 
 #include <absl/strings/str_cat.h>
+#include <poll.h>
 
 #include <algorithm>
 
@@ -12,6 +13,24 @@
 #include "gpupart/resources/slice/slices.h"
 
 namespace gpupart {
+
+bool Ttl::Watch::WasOpened() const {
+  pollfd opens{nodes.get(), POLLIN, 0};
+  return announced || poll(&opens, 1, 0) != 0;
+}
+
+AllocationRequest& Amend(Allocation& allocation) {
+  if (allocation.terms.Find<Amended>() == nullptr)
+    allocation.terms.Edit<Amended>().first = RequestOf(allocation);
+  return allocation.terms.Edit<AllocationRequest>();
+}
+
+absl::Status RefuseIfLater(const Allocation& allocation, std::optional<uint64_t> generation) {
+  const std::optional<uint64_t>& own = RequestOf(allocation).generation;
+  if (!generation || !own || *own <= *generation) return absl::OkStatus();
+  return Error(Reason::kStaleGeneration, "the allocation ", Quote(allocation.id),
+               " is of generation ", *own, " by now; name that one if it is meant");
+}
 
 std::optional<Instant> ExpiryOf(const Allocation& allocation) {
   const Ttl* ttl = allocation.terms.Find<Ttl>();

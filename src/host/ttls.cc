@@ -1,7 +1,5 @@
 #include "gpupart/host/ttls.h"
 
-#include <poll.h>
-
 #include <algorithm>
 
 #include "gpupart/base/clock.h"
@@ -18,11 +16,6 @@
 
 namespace gpupart {
 namespace {
-
-bool WasOpened(const Ttl::Watch& watch) {
-  pollfd opens{watch.nodes.get(), POLLIN, 0};
-  return watch.announced || poll(&opens, 1, 0) != 0;
-}
 
 // This also finds a process that has a copy of the node, as one in a jail has.
 bool SeenInUse(const Observed<HolderMap>& holders, const Allocation& allocation) {
@@ -49,9 +42,8 @@ void Ttls::BeginUse(Allocation& allocation) {
   Ttl& ttl = allocation.terms.Edit<Ttl>();
   ttl.watch.reset();
   // Nothing was watching while it was being prepared again.
-  if (allocation.acknowledged) return;
-
-  ttl.began = Clock::now();
+  if (allocation.acknowledged && !std::exchange(ttl.resumes, false)) return;
+  if (!allocation.acknowledged) ttl.began = Clock::now();
   absl::StatusOr<UniqueFd> opens = nodes_.WatchOpens(allocation);
   if (!opens.ok()) return Log(LogLevel::kWarning, opens.status().message(), allocation.id);
   ttl.watch = std::make_shared<Ttl::Watch>();
@@ -62,7 +54,7 @@ bool Ttls::IsDue(const Allocation& allocation) const {
   if (!ExpiryOf(allocation)) return false;
   const auto& watch = allocation.terms.Get<Ttl>().watch;
   const auto holders = holders_.Latest();
-  return !watch || WasOpened(*watch) || SliceOf(allocation) ||
+  return !watch || watch->WasOpened() || SliceOf(allocation) ||
          SeenInUse(holders->found, allocation) || TimeIsUp(holders->found, allocation);
 }
 
@@ -82,13 +74,14 @@ absl::Status Ttls::Settle(Lease<Allocation>& lease) {
   const absl::StatusOr<bool> in_use =
       slice != nullptr ? slices_.SliceIsUsed(allocation.Gpus().front(), slice->plan)
                        : SeenInUse(holders->found, allocation);
-  if (in_use.value_or(false) || WasOpened(*watch)) return EndTtl(lease);
+  if (in_use.value_or(false) || watch->WasOpened()) return EndTtl(lease);
   if (!in_use.ok() || !TimeIsUp(holders->found, allocation)) return absl::OkStatus();
 
   RETURN_IF_ERROR(allocations_.Release(lease, {}, "").status());
   Event expired = EventAbout(allocation, event::kExpired, "no VM used it within its ttl", "",
                              Event::Severity::kWarning);
   expired.tenant = RequestOf(allocation).tenant;
+  expired.labels = RequestOf(allocation).labels;
   store_.Announce(expired);
   return absl::OkStatus();
 }

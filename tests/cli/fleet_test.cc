@@ -162,7 +162,8 @@ TEST_F(BestHostTest, AnIdStaysWithTheHostThatHasOrHadIt) {
 TEST_F(BestHostTest, TwoLinesForOneDaemonAreOneHost) {
   const std::string alias = first_->dir() / "alias.sock";
   std::filesystem::create_hard_link(first_->socket_path(), alias);
-  EXPECT_THAT(AllocateOn({first_->address(), alias}, {"a", "--gpus", "1"}), Prints("of 2 hosts"));
+  EXPECT_THAT(AllocateOn({first_->address(), alias}, {"a", "--gpus", "1"}),
+              Prints("the only host"));
   EXPECT_THAT(AllocateOn({first_->address(), alias}, {"a", "--gpus", "1"}), Prints("already"));
   EXPECT_THAT(Client(first_->address()).List(), SizeIs(1));
 }

@@ -11,20 +11,12 @@
 
 #include "gpupart/base/files.h"
 #include "support/daemon_fixture.h"
+#include "support/loopback.h"
 
 namespace gpupart::testing {
 namespace {
 
 using ServiceTest = DaemonFixture;
-
-int FreeLoopbackPort() {
-  const UniqueFd probe(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  socklen_t size = sizeof address;
-  EXPECT_EQ(bind(probe.get(), reinterpret_cast<sockaddr*>(&address), size), 0);
-  getsockname(probe.get(), reinterpret_cast<sockaddr*>(&address), &size);
-  return ntohs(address.sin_port);
-}
 
 // Makes NAME.pem and NAME.key, signed by `ca` or else by themselves.
 void MakeCertificate(const TempDir& dir, const std::string& name, const std::string& ca = "") {
@@ -184,7 +176,8 @@ TEST(TcpTest, RolesGoByCertificateName) {
   EXPECT_THAT(as("admin").Allocate("vm", 1)->requested_by(), HasSubstr("certificate \"admin\""));
   EXPECT_OK(as("reader").Allocate("other", "gpus {count: 1} validate_only: true"));
   for (const char* method : {"Allocate", "Release", "ActivatePartition", "DeactivatePartition",
-                             "Adopt", "Repair", "Cordon", "Uncordon", "ResetDevice"}) {
+                             "Adopt", "Repair", "Cordon", "Uncordon", "ResetDevice", "Resize",
+                             "UpdateAllocation", "DrainHost", "ReloadConfig"}) {
     EXPECT_THAT(as("reader").Call(method, ""), Fails(Reason::kPermissionDenied, "tls.admins"))
         << method;
   }

@@ -5,6 +5,7 @@
 
 #include <csignal>
 
+#include "faults/points.h"
 #include "gpupart/base/files.h"
 #include "gpupart/sim/settings.h"
 #include "gpupart/store/database.h"
@@ -17,25 +18,6 @@ namespace {
 using sim::Effect;
 
 constexpr char kRequest[] = "gpus {partition_id: 1} owner_uid: 1234";
-
-// The `occurrence`th time, from 0, that the hardware is asked for `operation`.
-struct Point {
-  sim::Operation operation;
-  int occurrence;
-
-  std::string Name() const {
-    return absl::StrCat(operation.name, " ", operation.target, " #", occurrence);
-  }
-};
-
-std::vector<Point> PointsOf(const std::vector<sim::Operation>& operations) {
-  std::map<sim::Operation, int> seen;
-  std::vector<Point> points;
-  points.reserve(operations.size());
-  for (const sim::Operation& operation : operations)
-    points.push_back({operation, seen[operation]++});
-  return points;
-}
 
 enum class Call { kAllocate, kRelease };
 

@@ -18,6 +18,42 @@ constexpr char kFirstGpu[] = "gpus {addresses: '7fff:10:00.0'}";
 constexpr char kFreePort[] =
     "<controller type='pci' model='pcie-root'/><controller type='pci' model='pcie-root-port'/>";
 
+TEST_F(Libvirtd, AResizeTakesTheDomainAlongAlsoThroughACrash) {
+  StartDaemon();
+  Define(TinyDomain("vm"));
+  ASSERT_OK(client().Allocate("a", kFirstGpu));
+  ASSERT_OK(Attach("a", "vm"));
+  const std::string with_one = Stored("vm");
+  const auto resize = [&](int gpus) {
+    return client().Call("Resize", absl::StrCat("allocation_id: 'a' gpus {count: ", gpus, "}"));
+  };
+  const auto devices = [&] { return Select(Stored("vm"), "//hostdev").size(); };
+  const auto may_start = [&] {
+    return client().Call("CheckDomain", "domain_xml: '" + absl::CEscape(Stored("vm")) + "'");
+  };
+  ASSERT_OK(resize(3));
+  EXPECT_EQ(devices(), 3);
+  EXPECT_EQ(client().Get("a")->domain().name(), "vm");
+  EXPECT_TRUE(Eventually([&] { return may_start().ok(); }));
+
+  Inject("reset", "", sim::Effect::kHang);
+  machine().TakeOperations();
+  auto call = InBackground([&] { return resize(1); });
+  ASSERT_TRUE(Reaches("reset"));
+  EXPECT_EQ(devices(), 0);
+  EXPECT_THAT(may_start(), Fails(Reason::kStaleDomain, "is resized"));
+  daemon_->Kill();
+  ASSERT_OK(machine().ClearFaults());
+  Restart();
+  EXPECT_TRUE(Eventually([&] { return devices() == 3 && may_start().ok(); }));
+  ASSERT_OK(resize(1));
+  EXPECT_EQ(Stored("vm"), with_one);
+
+  Define(TinyDomain("by-hand", HostDeviceOnBus("10")));
+  EXPECT_THAT(resize(2), Fails(Reason::kDomainAttached, "by-hand"));
+  EXPECT_EQ(Stored("vm"), with_one);
+}
+
 TEST_F(Libvirtd, AStoppedDomainGetsTheDevicesOnceAndGivesThemBack) {
   StartDaemon();
   Define(TinyDomain("vm", "<graphics type='vnc' passwd='secret'><listen type='none'/></graphics>"));

@@ -55,6 +55,10 @@ TEST_F(Service, ATenantOutlastsARestartAnUpgradeAndTheWatchdog) {
     EXPECT_EQ(TracedCalls(), "");
   };
 
+  Shell("systemctl reload gpupartd");
+  EXPECT_TRUE(WaitUntil([] { return !Shell("gpupartctl events --type CONFIG_RELOADED").empty(); }));
+  EXPECT_EQ(Unit("MainPID"), daemon);
+
   Shell("systemctl restart gpupartd");
   expect_new_daemon_and_same_tenant("restart");
 

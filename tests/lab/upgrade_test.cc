@@ -2,11 +2,11 @@
 // the GPUs. scripts/check-packages runs this, and gives the path of that release's .deb.
 
 #include "gpupart/base/files.h"
+#include "gpupart/sim/machine.h"
 #include "lab/devices.h"
 #include "lab/service_fixture.h"
 #include "support/status_matchers.h"
 #include "support/test_files.h"
-#include "gpupart/sim/machine.h"
 
 namespace gpupart::lab {
 namespace {
@@ -48,12 +48,12 @@ class Upgrade : public ServiceFixture {
     const std::string earlier = ::testing::internal::GetArgvs().at(1);
     PrepareGuest(earlier);
     // NVIDIA's libraries are not the package's, and stay as they are through an upgrade.
-        InstallNvidiasLibrary("libnvfm");
+    InstallNvidiasLibrary("libnvfm");
     Shell("sed -i s,/usr/lib/gpupart/sim,/run/nvidia, /etc/systemd/system/gpupartd.service.d/*");
     Dpkg("--install '" + earlier + "'");
     EXPECT_OK(ReplaceFile(kConfig, OperatorsConfig()));
     Shell("systemctl restart gpupartd");
-}
+  }
 };
 
 TEST_F(Upgrade, LeavesTheVmAloneAndTheStateWhole) {
@@ -92,6 +92,8 @@ TEST_F(Upgrade, LeavesTheVmAloneAndTheStateWhole) {
               IsRefused("STALE_GENERATION", "old"));
 
   Dpkg("--purge gpupart");
+  ASSERT_OK(MakeDirectories("/etc/gpupart"));
+  ASSERT_OK(ReplaceFile(kConfig, OperatorsConfig()));
   const std::string rpm = "rpm --dbpath /run/rpm --nodeps ";
   const std::string packages = "'" + testing::BuildPath("package") + "'";
   Shell(rpm + "--install " + packages + "/*.rpm");

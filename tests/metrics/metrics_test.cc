@@ -16,6 +16,7 @@
 #include "gpupart/api/server.h"
 #include "gpupart/base/files.h"
 #include "gpupart/sim/health.h"
+#include "network/subnet/certificates.h"
 #include "support/daemon_fixture.h"
 
 namespace gpupart::testing {
@@ -301,7 +302,17 @@ TEST_F(PrometheusTest, Xid79FiresTheAlertAndTakesTheGpuOffOffer) {
 }
 
 TEST_F(PrometheusTest, EveryMetricIsCleanAndIsTheOneThatTheDocsAndRulesName) {
-  Start("hgx-h100", kAnyPort);
+  const Certificates certificates;
+  const PemFiles files = certificates.For("host");
+  const json tls = {{"certificate", files.certificate},
+                    {"key", files.key},
+                    {"client_ca", files.ca},
+                    {"readers", {"one"}}};
+  Start("hgx-h100", absl::StrCat(kAnyPort, R"(, "tls": )", tls.dump()));
+  // openssl's default is 30 days.
+  EXPECT_NEAR(
+      std::stod(Value(R"(gpupart_certificate_expiry_timestamp_seconds{key="tls.certificate"})")),
+      static_cast<double>(time(nullptr) + int64_t{30} * 86400), 3600);
   ASSERT_OK(client().Allocate("vm", OnGpu(ForTenant())));
   ASSERT_OK(client().Allocate("part", "mig {profile: '1g.10gb'} tenant: 't'"));
   ASSERT_OK(client().Call("ReportHealth", "allocation_id: 'vm' xid: 79"));

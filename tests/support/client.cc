@@ -39,7 +39,7 @@ absl::Status FromWire(const grpc::Status& status) {
     for (const Reason reason : AllReasons()) {
       absl::Status error = MakeError(reason, status.error_message());
       if (ReasonName(reason) == info.reason() && error.raw_code() == status.error_code())
-        return error;
+        return WithDetails(error, {info.metadata().begin(), info.metadata().end()});
     }
   }
   return absl::UnknownError(

@@ -46,9 +46,11 @@ std::vector<std::string> Daemon::CommandLine() const {
     members.emplace_back(R"("network": {"isolated_elsewhere": true})");
   }
   const std::string config = "{" + absl::StrJoin(members, ",") + "}";
-  return {
+  std::vector<std::string> command = {
       BuildPath(program_), host_[0],    host_[1],   "--config", dir_.Write("config.json", config),
       "--state-dir",       state_dir(), "--listen", address()};
+  command.insert(command.end(), flags_.begin(), flags_.end());
+  return command;
 }
 
 void Daemon::Launch(const std::vector<std::string>& environment) {

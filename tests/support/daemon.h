@@ -24,6 +24,7 @@ class Daemon {
 
   // For the next Start.
   void SetConfig(std::string config) { config_ = std::move(config); }
+  void SetFlags(std::vector<std::string> flags) { flags_ = std::move(flags); }
   // Another program than bin/gpupartd, by its path in the build tree.
   void SetProgram(std::string program) { program_ = std::move(program); }
   std::vector<std::string> CommandLine() const;
@@ -56,6 +57,7 @@ class Daemon {
   TempDir dir_;
   std::vector<std::string> host_;
   std::string config_;
+  std::vector<std::string> flags_;
   std::string program_ = "bin/gpupartd";
   std::optional<Process> process_;
 };

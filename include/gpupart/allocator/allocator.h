@@ -20,9 +20,10 @@ struct GpuRequest {
   // Sorted, with no duplicates.
   std::vector<PciAddress> addresses;
   std::optional<uint32_t> partition_id;
+  std::optional<uint32_t> numa_node;
 
   friend bool operator==(const GpuRequest&, const GpuRequest&) = default;
-  GPUPART_FIELDS(count, model, addresses, partition_id)
+  GPUPART_FIELDS(count, model, addresses, partition_id, numa_node)
 };
 
 // What keeps a unit from being allocated for now.
@@ -31,7 +32,11 @@ struct Obstacle {
   Kind kind;
   // Continues "<address> is ...", and gives the remedy if there is one.
   std::string detail;
+  // Who is in the way.
+  ErrorDetails holder;
 };
+
+inline Mention MentionOf(const Obstacle& obstacle) { return {obstacle.detail, obstacle.holder}; }
 
 // A host as the allocator sees it.
 struct Supply {
@@ -43,6 +48,8 @@ struct Supply {
   std::map<size_t, Obstacle> obstacles;
   // Sets of units that have direct links. An allocation keeps other tenants off the rest of a set.
   std::vector<std::set<size_t>> linked_units;
+  // A count takes as many of these units as it can, before any other consideration.
+  std::set<size_t> preferred;
 };
 
 struct NicPair {

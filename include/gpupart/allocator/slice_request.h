@@ -22,9 +22,10 @@ struct SliceRequest {
   bool container = false;
   // If not empty, only GPUs that match it; see MatchesModel.
   std::string model;
+  std::optional<uint32_t> numa_node;
 
   friend bool operator==(const SliceRequest&, const SliceRequest&) = default;
-  GPUPART_FIELDS(by, type, scheduler, memory_mib, isolation, container, model)
+  GPUPART_FIELDS(by, type, scheduler, memory_mib, isolation, container, model, numa_node)
 };
 
 }  // namespace gpupart

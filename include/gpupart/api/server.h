@@ -4,6 +4,7 @@
 #include <absl/strings/string_view.h>
 #include <sys/types.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <set>
@@ -11,8 +12,11 @@
 #include <vector>
 
 #include "gpupart/base/clock.h"
+#include "gpupart/base/mutex.h"
+#include "gpupart/config/credentials.h"
 #include "gpupart/core/ledger.h"
 #include "gpupart/core/reconciler.h"
+#include "gpupart/core/reports.h"
 #include "gpupart/core/step_runner.h"
 #include "gpupart/guest/guest.h"
 #include "gpupart/host/allocations.h"
@@ -42,11 +46,35 @@ inline constexpr int kMaxWatchers = 64;
 
 // Mutual TLS, with roles by a client certificate's common name or subject alternative name.
 struct TlsOptions {
-  std::string certificate_pem;
-  std::string key_pem;
-  std::string client_ca_pem;
+  Pems pems;
   std::set<std::string> admins;
   std::set<std::string> readers;
+  // Some connections that are still open may have been let in under another CA.
+  bool ca_has_changed = false;
+};
+
+// What a reload replaces.
+struct LiveOptions {
+  std::optional<TlsOptions> tls;
+  // As in Config.
+  std::string shareable_config;
+  // Of every certificate in the config.
+  std::vector<Validity> validities;
+  uint32_t expiry_warning_days = 0;
+
+  // How the last reload went, and the keys that differ from those at the start and need a restart.
+  absl::Status last_reload;
+  std::vector<std::string> restart_keys;
+};
+
+// The rows "certificates" and "config" of CheckHost.
+HostCheck CheckCertificates(const LiveOptions& live);
+HostCheck CheckConfig(const LiveOptions& live);
+
+struct Reloading {
+  const Published<LiveOptions>& live;
+  // Is told who asks.
+  std::function<absl::Status(const std::string&)> reload;
 };
 
 // What cloud-init sets up in a guest.
@@ -63,16 +91,12 @@ struct ServerOptions {
   // Whoever can open one of these sockets is an admin.
   std::vector<std::string> unix_paths;
   std::optional<gid_t> socket_group;
-  // HOST:PORT. These need `tls`.
+  // HOST:PORT. These need LiveOptions::tls.
   std::vector<std::string> tcp_addresses;
   // Where to serve /metrics, from ParseHttpAddress; empty for nowhere.
   std::string http_address;
-  std::optional<TlsOptions> tls;
-
   std::string host_name;
   bool simulated = false;
-  // As in Config.
-  std::string shareable_config;
   GuestOptions guest;
 };
 
@@ -88,7 +112,7 @@ struct Services {
   Checks& checks;
   Health& health;
   const Containers& containers;
-  const Observer& observer;
+  Observer& observer;
   const Reconciler& reconciler;
   StepRunner& steps;
   Ledger& ledger;
@@ -100,7 +124,8 @@ struct Services {
 class ApiServer {
  public:
   static absl::StatusOr<std::unique_ptr<ApiServer>> Start(const Services& services,
-                                                          const ServerOptions& options);
+                                                          const ServerOptions& options,
+                                                          const Reloading& reloading);
 
   // Waits for every call under way.
   virtual ~ApiServer() = default;

@@ -34,4 +34,8 @@ std::ostream& operator<<(std::ostream& out, const PciAddress& address);
 // "0000:19:00.0, 0000:3b:00.0"
 std::string JoinAddresses(const std::vector<PciAddress>& addresses);
 
+// For Error. They give the details "device" and "devices".
+Mention MentionOf(const PciAddress& address);
+Mention MentionOf(const std::vector<PciAddress>& addresses);
+
 }  // namespace gpupart

@@ -4,6 +4,7 @@
 #include <absl/status/statusor.h>
 #include <absl/strings/str_cat.h>
 
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -36,6 +37,7 @@ namespace gpupart {
   ROW(kWrongAllocationKind, "WRONG_ALLOCATION_KIND", kFailedPrecondition)     \
   ROW(kAllocationDegraded, "ALLOCATION_DEGRADED", kFailedPrecondition)        \
   ROW(kNotAdoptable, "NOT_ADOPTABLE", kFailedPrecondition)                    \
+  ROW(kTtlEnded, "TTL_ENDED", kFailedPrecondition)                            \
   ROW(kEventStreamChanged, "EVENT_STREAM_CHANGED", kFailedPrecondition)       \
   ROW(kUnsupported, "UNSUPPORTED", kFailedPrecondition)                       \
   ROW(kDomainUnsuitable, "DOMAIN_UNSUITABLE", kFailedPrecondition)            \
@@ -76,10 +78,47 @@ bool MayPass(Reason reason);
 
 absl::Status MakeError(Reason reason, absl::string_view message);
 
-// An error whose message should name the device, the cause and the remedy.
+// What an error is about, under the keys that docs/api.md lists, so that nobody parses its message.
+using ErrorDetails = std::map<std::string, std::string>;
+ErrorDetails DetailsOf(const absl::Status& status);
+// Adds those that are not empty, and whose keys the error does not have yet.
+absl::Status WithDetails(absl::Status status, const ErrorDetails& details);
+
+// A part of a message, with the details that it stands for.
+struct Mention {
+  std::string text;
+  ErrorDetails details;
+
+  template <typename Part>
+  void Append(const Part& part);
+};
+inline Mention MentionOf(const Mention& mention) { return mention; }
+inline Mention MentionOf(const absl::Status& cause) {
+  return {std::string(cause.message()), DetailsOf(cause)};
+}
+
+template <typename Part>
+void Mention::Append(const Part& part) {
+  if constexpr (requires { MentionOf(part); }) {
+    Mention more = MentionOf(part);
+    text += more.text;
+    details.merge(more.details);
+  } else {
+    absl::StrAppend(&text, part);
+  }
+}
+
+// An error whose message should name the device, the cause and the remedy. A part is text, a number
+// or anything that has a MentionOf, such as a PciAddress or the error that caused this one.
 template <typename... Parts>
 absl::Status Error(Reason reason, const Parts&... parts) {
-  return MakeError(reason, absl::StrCat(parts...));
+  if constexpr ((requires { MentionOf(parts); } || ...)) {
+    Mention all;
+    (all.Append(parts), ...);
+    return WithDetails(MakeError(reason, all.text), all.details);
+  } else {
+    return MakeError(reason, absl::StrCat(parts...));
+  }
 }
 
 // kInternal for an error that was given no reason.

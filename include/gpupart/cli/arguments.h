@@ -3,6 +3,7 @@
 #include <absl/time/time.h>
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -48,6 +49,11 @@ struct Arguments {
   // PCI addresses, as sysfs spells them.
   std::string device;
   std::vector<std::string> devices;
+  std::vector<std::string> event_types;
+  std::vector<std::string> removed_labels;
+  std::map<std::string, std::string> labels;
+  std::optional<uint32_t> host_count;
+  std::optional<uint32_t> numa_node;
   std::optional<uint32_t> gpu_count;
   std::optional<uint32_t> partition_id;
   std::optional<uint32_t> nics_per_gpu;
@@ -63,6 +69,7 @@ struct Arguments {
   std::optional<absl::Duration> ttl;
   std::optional<absl::Duration> time_slice;
   bool all = false;
+  bool any_numa_node = false;
   bool cold = false;
   bool container = false;
   bool csv = false;
@@ -72,6 +79,8 @@ struct Arguments {
   bool dry_run = false;
   bool follow = false;
   bool keep_tenant_names = false;
+  bool no_ttl = false;
+  bool no_wait = false;
   bool skip_unreachable = false;
   bool whole_host = false;
 };

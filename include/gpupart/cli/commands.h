@@ -18,6 +18,7 @@ Command RunSnapshot, RunQualify, RunSupportBundle;
 Command RunAllocate, RunRelease, RunList, RunShow, RunWait, RunRender, RunActivate, RunDeactivate;
 Command RunAttach, RunDetach, RunExport, RunImport, RunLibvirtHook, RunContainerHook;
 Command RunAdopt, RunRepair, RunCordon, RunUncordon, RunReset, RunReportHealth;
+Command RunResize, RunUpdate, RunDrain, RunReload;
 Command RunAcceptBaseline, RunReceipt, RunHistory, RunUsage;
 
 // Allocates on the daemon of a hosts file that has the id already, or else that it fits best. The
@@ -25,5 +26,15 @@ Command RunAcceptBaseline, RunReceipt, RunHistory, RunUsage;
 // caused has that host's address (see HostOf).
 Outcome RunAllocateOnBestHost(const Arguments& arguments, const GlobalOptions& global,
                               Console& console);
+
+// The same on `host_count` of them, in one network: on all, or on none, even if this process is
+// killed. For that it forks, so it must come before any thread or connection exists. Both processes
+// return.
+Outcome RunAllocateOnSeveralHosts(const Arguments& arguments, const GlobalOptions& global,
+                                  Console& console);
+
+// Runs `command` on every daemon of a hosts file at once, and prints the results together.
+Outcome RunOnEveryHost(Command* command, const Arguments& arguments, const GlobalOptions& global,
+                       Console& console);
 
 }  // namespace gpupart::cli

@@ -3,6 +3,7 @@
 #include <absl/time/time.h>
 
 #include <string>
+#include <vector>
 
 #include "gpupart/base/status.h"
 
@@ -11,7 +12,14 @@ namespace gpupart::cli {
 // Results go to standard output, and everything else to standard error.
 class Console {
  public:
-  explicit Console(bool json);
+  // What a console has kept instead of writing it.
+  struct Transcript {
+    std::string output;
+    std::vector<std::string> notes;
+  };
+
+  // With a `transcript` it writes nothing, and shows no progress.
+  explicit Console(bool json, Transcript* transcript = nullptr);
   Console(const Console&) = delete;
   Console& operator=(const Console&) = delete;
   ~Console();
@@ -39,6 +47,7 @@ class Console {
 
   const bool json_;
   const bool live_;
+  Transcript* const transcript_;
   absl::Status output_status_;
   bool live_line_shown_ = false;
   std::string last_progress_;

@@ -29,7 +29,9 @@ absl::StatusOr<std::string> MessageJson(const google::protobuf::Message& message
 // The reverse. A field that this program does not know is an error.
 absl::Status ParseMessageJson(const std::string& text, google::protobuf::Message& message);
 
-// {"error": {"code", "reason", "message"}} on one line, and "host" if the error has one.
+// {"code", "reason", "message"}, with "metadata" and "host" if the error has them.
+OrderedJson DescribeError(const absl::Status& status);
+// That as {"error": ...}, on one line.
 std::string ErrorJson(const absl::Status& status);
 
 }  // namespace gpupart::cli

@@ -4,7 +4,7 @@
 #include "gpupart/client/endpoint.h"
 #include "gpupart/v1/host_service.pb.h"
 
-// The requests that make allocations, from the options and the files that they name.
+// The requests that make and change allocations, from the options and the files that they name.
 namespace gpupart::cli {
 
 absl::StatusOr<v1::AllocateRequest> MakeAllocateRequest(const Arguments& arguments,
@@ -14,5 +14,7 @@ absl::StatusOr<v1::ImportAllocationRequest> MakeImportRequest(const Arguments& a
                                                               const Endpoint& endpoint);
 
 absl::StatusOr<v1::AdoptRequest> MakeAdoptRequest(const Arguments& arguments);
+absl::StatusOr<v1::ResizeRequest> MakeResizeRequest(const Arguments& arguments);
+absl::StatusOr<v1::UpdateAllocationRequest> MakeUpdateRequest(const Arguments& arguments);
 
 }  // namespace gpupart::cli

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/status/status.h>
 #include <absl/strings/str_cat.h>
 
 #include <string>
@@ -38,6 +39,12 @@ std::string HealthWords(const v1::DeviceHealth& health);
 
 // " (recommended action: ...)", to end a sentence. Empty for none.
 std::string ActionWords(const std::string& recommended_action);
+
+// "order=17, project=blue", in order of key.
+std::string LabelWords(const google::protobuf::Map<std::string, std::string>& labels);
+
+// The error's message, with the flags and commands that stand for the API's fields and calls.
+std::string InCommandWords(const absl::Status& error);
 
 // 2025-01-31T09:30:00Z
 std::string TimeWords(const google::protobuf::Timestamp& time);

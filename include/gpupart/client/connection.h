@@ -25,7 +25,8 @@ GPUPART_EACH(GPUPART_RPC, GetHost, CheckHost, GetTopology, ListPartitions, Alloc
 GPUPART_EACH(GPUPART_RPC, ExportAllocation, ImportAllocation, ActivatePartition,
              DeactivatePartition, Adopt, Repair, Cordon, Uncordon, ResetDevice, ReportHealth,
              TrackContainer, GetDiagnostics)
-GPUPART_EACH(GPUPART_RPC, AcceptBaseline, GetReceipt, GetDeviceHistory, ListUsage)
+GPUPART_EACH(GPUPART_RPC, AcceptBaseline, GetReceipt, GetDeviceHistory, ListUsage, UpdateAllocation,
+             Resize, DrainHost, ReloadConfig)
 }  // namespace rpc
 template <typename Request>
 using ResponseTo = decltype(rpc::Answer(Request()));

@@ -38,6 +38,9 @@ ExitCode ExitCodeOf(const absl::Status& status);
 // An error with a reason that is kept as text, since a newer daemon has some that `Reason` lacks.
 absl::Status NamedError(absl::StatusCode code, absl::string_view reason, absl::string_view message);
 
+// The same error with another message.
+absl::Status Reworded(const absl::Status& status, absl::string_view message);
+
 // The reason of an error made by NamedError or by Error.
 std::string ReasonText(const absl::Status& status);
 inline bool HasReason(const absl::Status& status, Reason reason) {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
+#include <vector>
 
 #include "gpupart/base/status.h"
 
@@ -24,11 +26,28 @@ struct PemFiles {
   bool IsComplete() const { return !certificate.empty() && !key.empty() && !ca.empty(); }
 };
 
+// When a PEM file is of use, in Unix seconds: a chain while all its certificates are valid, and a
+// bundle of CAs while any is.
+struct Validity {
+  std::string config_key;
+  int64_t from = 0;
+  int64_t until = 0;
+};
+
 struct Pems {
   std::string certificate;
   std::string key;
   std::string ca;
+  // Of the certificate and the CA.
+  std::vector<Validity> validities;
 };
+
+// Fails outside that time.
+absl::Status CheckValidity(const Validity& validity);
+
+// Whether a peer's certificate, with any that it sent after it, leads to one of `cas`. Dates do not
+// count.
+bool IsIssuedBy(const std::string& chain, const std::string& cas);
 
 // Checks each part, and that the key is the certificate's. `section` is their place in the config.
 absl::StatusOr<Pems> ReadPems(const std::string& section, const PemFiles& files,

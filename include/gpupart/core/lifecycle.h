@@ -63,6 +63,15 @@ class RecordKeeper {
 // says why it cannot have any now.
 using Placer = std::function<absl::Status(Lease<Allocation>&)>;
 
+// Where an allocation is to be prepared afresh, and why.
+struct Move {
+  // The type of the event that begins it.
+  const char* event;
+  Placer place;
+  // May add to the allocation and to the commit that makes it ready there.
+  std::function<void(Allocation&, Change&)> on_arrival;
+};
+
 // Takes allocations through their life, by doing what NextAction says. Each move commits its intent
 // before it touches hardware. `caller` is who asked, and empty when the daemon acts by itself.
 // Thread-safe; each call runs to its end.
@@ -85,7 +94,7 @@ class Lifecycle : RecordKeeper {
   // What the resources would refuse of a planned allocation, as far as that is cheap to tell.
   absl::Status Rehearse(Allocation& planned);
 
-  // Comes before Release and Repair. While the Refusal is an error, neither may follow.
+  // Comes before Release and Relocate. While the Refusal is an error, neither may follow.
   Exclusion Exclude(const Allocation& allocation, bool even_if_idle = false) {
     return runner_.Exclude(allocation, &allocation, even_if_idle);
   }
@@ -93,9 +102,10 @@ class Lifecycle : RecordKeeper {
   absl::StatusOr<std::vector<PciAddress>> Release(Lease<Allocation>& lease, Exclusion exclusion,
                                                   std::optional<Tombstone> tombstone,
                                                   const std::string& caller);
-  // Undoes the allocation and prepares it where `place` says. If that fails, it keeps its units.
-  absl::Status Repair(Lease<Allocation>& lease, Exclusion exclusion, const Placer& place,
-                      const std::string& caller);
+  // Undoes the allocation and prepares it as `move` says. If that fails it keeps its units, and
+  // Reconcile prepares them again.
+  absl::Status Relocate(Lease<Allocation>& lease, Exclusion exclusion, const Move& move,
+                        const std::string& caller);
 
   // Whether Reconcile has anything to do. Does not block.
   bool NeedsWork(const Allocation& allocation) const;
@@ -114,6 +124,7 @@ class Lifecycle : RecordKeeper {
     // The first thing that failed.
     absl::Status failure;
     std::vector<PciAddress> quarantined;
+    std::function<void(Allocation&, Change&)> on_arrival;
   };
 
   absl::Status Drive(Run& run);

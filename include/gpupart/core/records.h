@@ -170,6 +170,9 @@ struct Allocation : Record {
   GPUPART_DERIVED_FIELDS(Record, record, phase, acknowledged, former, conditions, requested_by,
                          created_unix_ms, terms)
 
+  // Only in memory: the units that it is about to move to, which nobody else may take meanwhile.
+  std::optional<Record> wanted;
+
   bool IsEnding() const { return phase == Phase::kReleasing || phase == Phase::kRollingBack; }
   // Goes back to `former`, if there is one. It must have no steps.
   void GoBack();

@@ -152,6 +152,7 @@ struct Assembly {
       std::bind_front(&Allocations::PlaceAsBefore, &allocations),
       {{std::bind_front(&DomainWatch::HasOutlivedItsDomain, &domain_watch),
         std::bind_front(&DomainWatch::ReleaseIfOutlived, &domain_watch)},
+       {Domains::AwaitsRefill, std::bind_front(&Domains::Refill, &domains)},
        {std::bind_front(&Ttls::IsDue, &ttls), std::bind_front(&Ttls::Settle, &ttls)}},
       {options.monitor_interval, options.ready_wait}};
   const Services services{allocations, maintenance, domains,    migrations, checks,

@@ -3,6 +3,7 @@
 #include <absl/status/statusor.h>
 
 #include <chrono>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -47,12 +48,15 @@ struct HardwareOptions {
 struct Config {
   // The file as JSON, without comments and credentials.
   std::string shareable = "{}";
+  // The value of each key, as JSON, by its path in at most two parts, such as "fabric.mode".
+  std::map<std::string, std::string> values;
   std::string state_dir;
   std::vector<ListenAddress> listen;
   // HOST:PORT for the metrics.
   std::string http;
   std::string socket_group;
   std::optional<TlsFiles> tls;
+  uint32_t expiry_warning_days = 30;
   LogLevel log_level = LogLevel::kInfo;
   HostOptions host;
   HardwareOptions hardware;

@@ -11,7 +11,8 @@
 namespace gpupart {
 
 // Assembles the daemon and serves until SIGTERM or SIGINT, telling systemd how it is. Stopping
-// changes no hardware. Call it before any other thread exists.
+// changes no hardware. SIGHUP reloads the config, and the caller has blocked it. Call it before any
+// other thread exists.
 absl::Status RunDaemon(Settings settings, const Extension& extend);
 
 // gpupartd --preflight: prints the host's versions and what Preflight finds, and returns whether

@@ -28,6 +28,10 @@ struct Flags {
 
 // All that the daemon runs with: the flags over the config file over the defaults.
 struct Settings {
+  // With `config` set to the file that was read, if any was.
+  Flags flags;
+  // As in Config, without those that a flag overrides.
+  std::map<std::string, std::string> config_values;
   std::string state_dir;
   // The prefix of /sys, /proc and /dev; empty on the machine itself and when simulating.
   std::string root;
@@ -41,8 +45,11 @@ struct Settings {
   // Null if the config names none. A simulated host then has its own.
   std::shared_ptr<SubnetManager> subnet_manager;
   ServerOptions server;
+  LiveOptions live;
 
   std::string MachineDir() const { return state_dir + "/sim"; }
+  // Fails if a certificate has expired, or is not valid yet.
+  absl::Status CheckCertificateDates() const;
   // In words, for Store::Open.
   std::string HostKind() const;
 };

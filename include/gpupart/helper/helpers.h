@@ -33,12 +33,13 @@ using Hold = std::vector<UniqueFd>;
 struct Failure {
   Reason reason = Reason::kInternal;
   std::string message;
-  GPUPART_FIELDS(reason, message)
+  ErrorDetails details;
+  GPUPART_FIELDS(reason, message, details)
 
   static Failure From(const absl::Status& error) {
-    return {ReasonOf(error), std::string(error.message())};
+    return {ReasonOf(error), std::string(error.message()), DetailsOf(error)};
   }
-  absl::Status ToStatus() const { return MakeError(reason, message); }
+  absl::Status ToStatus() const { return WithDetails(MakeError(reason, message), details); }
 };
 
 // How a call is to be run.

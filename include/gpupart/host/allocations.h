@@ -57,6 +57,13 @@ struct ReleaseOptions {
   bool leave_tombstone = true;
 };
 
+struct ResizeOptions {
+  // A count keeps the model, and the NUMA node if the allocation asked for one.
+  GpuRequest gpus;
+  bool any_numa_node = false;
+  std::optional<uint64_t> generation;
+};
+
 // The calls that make, mend and end allocations: chooses their devices, and has the Lifecycle do
 // the rest. Each is safe to repeat and to run concurrently, and runs to its end whatever becomes of
 // the caller. `caller` is who asked, for the log.
@@ -97,6 +104,14 @@ class Allocations {
   // own. One that is ready, has no condition and is on those GPUs is left alone.
   absl::StatusOr<Allocation> Repair(const std::string& id, const std::vector<PciAddress>& gpus,
                                     const std::string& caller);
+  // Moves a stopped VM's allocation onto the GPUs that are asked for, and its libvirt domain with
+  // it. One that has them already is left alone. If the move fails, it gets back what it had.
+  absl::StatusOr<Allocation> Resize(const std::string& id, const ResizeOptions& options,
+                                    const std::string& caller,
+                                    const std::function<bool()>& caller_gone);
+  // What Resize would return or refuse now. Changes nothing.
+  absl::StatusOr<Previewed> PreviewResize(const std::string& id, const ResizeOptions& options);
+
   // The Placer for a reboot or an attempt that failed: the very parts that the allocation had.
   absl::Status PlaceAsBefore(Lease<Allocation>& lease);
 
@@ -117,6 +132,8 @@ class Allocations {
   absl::Status Await(const Allocation& existing, Instant deadline, bool caller_gone);
   Observation ObserveFor(const AllocationRequest& request);
   absl::Status Place(Lease<Allocation>& lease, const Chooser& choose);
+  absl::Status ChangeSize(Lease<Allocation>& lease, const GpuRequest& request,
+                          const std::string& caller);
 
   Ledger& ledger_;
   Store& store_;
@@ -129,6 +146,25 @@ class Allocations {
   Mutex mutex_;
   std::set<PendingCall*> pending_ ABSL_GUARDED_BY(mutex_);
 };
+
+inline constexpr size_t kMostLabels = 64;
+// Of all keys and values together.
+inline constexpr size_t kMostLabelBytes = 8192;
+absl::Status RefuseIfTooLarge(const LabelMap& labels);
+
+struct AllocationUpdate {
+  LabelMap set_labels;
+  std::set<std::string> remove_labels;
+  // From now.
+  std::optional<int64_t> ttl_ms;
+  bool remove_ttl = false;
+  std::optional<uint64_t> generation;
+};
+
+// Makes all of the update, or none of it. Touches no hardware.
+absl::StatusOr<Allocation> UpdateAllocation(Ledger& ledger, const std::string& id,
+                                            const AllocationUpdate& update,
+                                            const std::string& caller);
 
 struct ContainerStart {
   uint32_t pid = 0;

@@ -51,6 +51,16 @@ struct Domains {
   // known, and it fails with kLibvirtUnavailable. It never changes a running domain's devices.
   absl::Status Clear(const Allocation& record, IfNamed if_named, const std::string& caller);
 
+  // A resize keeps the domain. Vacate takes the devices out of its definition first, so that it
+  // never names any that have become another tenant's, and CheckMove only says whether it could.
+  // Both refuse a domain that is running, that gpupart did not fill in, or that could not take
+  // `planned`.
+  absl::Status CheckMove(const Allocation& record, const Allocation& planned);
+  absl::Status Vacate(Lease<Allocation>& lease, const Allocation& planned);
+  // Puts in the devices that the allocation has now. These two are also a Duty for the reconciler.
+  static bool AwaitsRefill(const Allocation& allocation);
+  absl::Status Refill(Lease<Allocation>& lease);
+
   // As last observed.
   std::optional<DomainStatus> DomainOf(const Allocation& allocation) const {
     return index.Latest()->DomainOf(allocation);

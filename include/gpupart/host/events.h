@@ -6,6 +6,11 @@ namespace gpupart {
 namespace event {
 inline constexpr char kExpired[] = "EXPIRED";
 inline constexpr char kTtlCancelled[] = "TTL_CANCELLED";
+inline constexpr char kUpdated[] = "UPDATED";
+inline constexpr char kResizing[] = "RESIZING";
+inline constexpr char kResized[] = "RESIZED";
+inline constexpr char kConfigReloaded[] = "CONFIG_RELOADED";
+inline constexpr char kConfigRejected[] = "CONFIG_REJECTED";
 inline constexpr char kAttached[] = "ATTACHED";
 inline constexpr char kDetached[] = "DETACHED";
 inline constexpr char kCordoned[] = "CORDONED";

@@ -41,6 +41,9 @@ class Health : public Resource {
   // Reads what the kernel has logged since the last daemon ran. Comes after the ledger is resumed,
   // and before any other call.
   void Resume();
+  // For the faults that are seen from now on.
+  void SetOptions(HealthOptions options) { options_.Set(std::move(options)); }
+
   // Observes every source. For one thread.
   void Poll();
   // Reads only what is new in the kernel's log. Quick.
@@ -105,7 +108,7 @@ class Health : public Resource {
   Gpus& gpus_;
   Ledger& ledger_;
   Observer& observer_;
-  const HealthOptions options_;
+  Published<HealthOptions> options_;
   // Only Poll uses these two.
   unsigned passes_ = 0;
   bool in_doubt_ = false;

@@ -139,8 +139,9 @@ struct PartitionStatus {
 // An observation and the ledger laid over each other. No I/O.
 class HostStatus {
  public:
-  // `observed` must have been taken before `ledger`. `options` must outlive this.
-  HostStatus(Observation observed, LedgerSnapshot ledger, const HostOptions& options);
+  // `observed` must have been taken before `ledger`.
+  HostStatus(Observation observed, LedgerSnapshot ledger,
+             std::shared_ptr<const HostOptions> options);
 
   const Observation& observed() const { return observed_; }
   const Topology& topology() const { return *observed_.topology; }
@@ -192,7 +193,7 @@ class HostStatus {
   std::vector<PartitionStatus> partitions_;
   // Those of each LinkSet.
   std::vector<std::set<size_t>> linked_units_;
-  const HostOptions* options_;
+  std::shared_ptr<const HostOptions> options_;
 };
 
 // Whether the cordon covers the slot that the GPU is in.

@@ -24,6 +24,8 @@ struct Maintenance {
   // Cordons the slot of a GPU or NIC, or without an address the host. Allocations are not touched.
   absl::Status SetCordon(std::optional<PciAddress> gpu, const std::string& reason,
                          const std::string& caller);
+  // For a host that has a cordon already, keeps that one and its reason.
+  absl::Status EnsureHostCordon(const std::string& reason, const std::string& caller);
   absl::Status LiftCordon(std::optional<PciAddress> gpu, const std::string& caller);
 
   // Finishes whatever a quarantine left undone, then takes the device's unit through a whole cycle:

@@ -26,6 +26,9 @@ struct MigrationTerms {
   std::string cold_reason;
 };
 
+// Why the allocation cannot move while its VM runs; empty if it can.
+std::string ColdReason(const Allocation& record);
+
 struct Import {
   std::string id;
   AllocationRequest request;

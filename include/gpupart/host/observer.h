@@ -32,14 +32,18 @@ class Observer {
         slices_(slices),
         fabric_(fabric),
         pkeys_(pkeys),
-        ledger_(ledger),
-        options_(options) {}
+        ledger_(ledger) {
+    SetOptions(options);
+  }
+
+  // For every later status.
+  void SetOptions(HostOptions options) { options_.Set(std::move(options)); }
 
   // None of these waits for a device or the disk. The drivers are read now.
   Observation Latest() const;
   HostStatus Status() const;
   HostStatus StatusWith(Observation observed, const LedgerSnapshot& ledger) const {
-    return {std::move(observed), ledger, options_};
+    return {std::move(observed), ledger, options_.Get()};
   }
   Versions CurrentVersions() const;
 
@@ -63,7 +67,7 @@ class Observer {
   Fabric& fabric_;
   const Pkeys& pkeys_;
   const Ledger& ledger_;
-  const HostOptions& options_;
+  Published<HostOptions> options_;
   Published<HealthObservation> health_;
   Published<std::optional<PciAddress>> idle_check_;
   Published<Observed<std::shared_ptr<const HostStatus>>> fresh_;

@@ -12,13 +12,14 @@
 #include "gpupart/base/fields.h"
 #include "gpupart/base/unique_fd.h"
 #include "gpupart/core/records.h"
+#include "gpupart/store/event.h"
 #include "gpupart/topology/network.h"
 #include "host/host.pb.h"
 
 // What this module keeps in Allocation::terms.
 namespace gpupart {
 
-// What a caller asked for. A repeat must equal it.
+// What a caller asked for, with its later changes.
 struct AllocationRequest {
   enum class Call { kAllocate, kActivatePartition, kAdopt };
 
@@ -34,11 +35,27 @@ struct AllocationRequest {
   std::optional<SliceRequest> slice;
   // As the caller named it; see NetworkOf.
   std::optional<Network> network;
+  LabelMap labels;
   GPUPART_FIELDS(call, tenant, gpus, generation, owner_uid, ttl_ms, nics_per_gpu,
-                 exclusive_switches, slice, network)
+                 exclusive_switches, slice, network, labels)
   using Message = wire::AllocationRequest;
 
   friend bool operator==(const AllocationRequest&, const AllocationRequest&) = default;
+};
+
+// Its request has been changed. The one that made it may still be repeated.
+struct Amended {
+  AllocationRequest first;
+  bool resized = false;
+  GPUPART_FIELDS(first, resized)
+  using Message = wire::Amended;
+};
+
+// The libvirt domain that gave up its devices for a resize, and has not got the new ones yet.
+struct DomainToRefill {
+  std::string uuid;
+  GPUPART_FIELDS(uuid)
+  using Message = wire::DomainToRefill;
 };
 
 // Why it got these devices.
@@ -71,6 +88,8 @@ struct Ttl {
     UniqueFd nodes;
     // A domain is about to, through copies of the nodes.
     std::atomic<bool> announced = false;
+
+    bool WasOpened() const;
   };
 
   int64_t length_ms = 0;
@@ -80,11 +99,19 @@ struct Ttl {
   Instant began = Clock::now();
   // Null if there was a time when this process was not watching.
   std::shared_ptr<Watch> watch;
+  // It was still unused when a resize began, so the watch goes on once it is ready again.
+  bool resumes = false;
 };
 
 inline const AllocationRequest& RequestOf(const Allocation& allocation) {
   return allocation.terms.Get<AllocationRequest>();
 }
+// The request, to be changed.
+AllocationRequest& Amend(Allocation& allocation);
+
+// Refuses a change that was meant for an earlier allocation with the id.
+absl::Status RefuseIfLater(const Allocation& allocation, std::optional<uint64_t> generation);
+
 // Null if it has none.
 inline const DomainLink* DomainLinkOf(const Allocation& allocation) {
   return allocation.terms.Find<DomainLink>();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,6 +10,9 @@
 #include "gpupart/base/pci_address.h"
 
 namespace gpupart {
+
+// The key-value pairs that a caller has put on an allocation.
+using LabelMap = std::map<std::string, std::string>;
 
 // A physical part that an event is about. Either name may be unknown.
 struct EventDevice {
@@ -41,12 +45,13 @@ struct Event {
   std::vector<EventDevice> devices;
   int64_t unix_ms = 0;
   std::optional<ErrorCount> errors;
+  LabelMap labels;
   // It goes into its devices' histories, and not into the event log.
   bool history_only = false;
   // Set by the store.
   uint64_t sequence = 0;
   GPUPART_SOME_FIELDS(type, severity, message, allocation_id, addresses, requested_by,
-                      recommended_action, tenant, devices, unix_ms, errors)
+                      recommended_action, tenant, devices, unix_ms, errors, labels)
 };
 
 }  // namespace gpupart

@@ -41,7 +41,7 @@ absl::Status RefuseName(const SliceSupply& supply, std::vector<Product> products
 }  // namespace
 
 absl::StatusOr<SliceChoice> ChooseByName(const SliceSupply& supply, const SliceRequest& request) {
-  const std::vector<Product> products = ProductsOf(supply, request.model);
+  const std::vector<Product> products = ProductsOf(supply, request);
   std::vector<Product> offered;
   absl::Status barred;
   absl::Status unschedulable;

@@ -48,7 +48,7 @@ std::map<size_t, uint64_t> MemoryOfWholeGpus(const SliceSupply& supply,
   const Topology& topology = *supply.whole.topology;
   for (size_t index = 0; index < topology.units().size() && !request.container; ++index) {
     const Unit& unit = topology.units()[index];
-    if (unit.gpus.size() != 1 || !HasModel(supply, index, request.model)) continue;
+    if (unit.gpus.size() != 1 || !IsWanted(supply, index, request)) continue;
     if (unit.on_board && topology.vgpu_fabric()) continue;
     const auto gpu = supply.gpus.find(index);
     // The VFs go with the GPU's last slice.
@@ -75,7 +75,8 @@ absl::StatusOr<SliceChoice> ChooseWhole(const SliceSupply& supply,
       if (memory.contains(unit) && memory.at(unit) <= size) continue;
       narrowed.obstacles[unit] = {Obstacle::kAllocated, "not known to have enough memory"};
     }
-    absl::StatusOr<Choice> choice = Choose(narrowed, {.count = 1, .model = request.model});
+    absl::StatusOr<Choice> choice =
+        Choose(narrowed, {.count = 1, .model = request.model, .numa_node = request.numa_node});
     if (choice.ok()) {
       choice->explanation = absl::StrCat(
           "A whole GPU", size == 0 ? "" : absl::StrCat(" (", size, " MiB)"),
@@ -108,7 +109,7 @@ absl::StatusOr<SliceChoice> ChooseByNeed(const SliceSupply& supply, const SliceR
   std::map<Size, std::vector<Product>> by_size;
   uint64_t largest = 0;
   absl::string_view why_barred;
-  for (const Product& product : ProductsOf(supply, request.model)) {
+  for (const Product& product : ProductsOf(supply, request)) {
     if ((product.kind == Slice::Kind::kMig) != request.container ||
         IsolationOf(product.kind) < request.isolation)
       continue;

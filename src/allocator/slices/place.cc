@@ -138,7 +138,10 @@ std::string Describe(const Product& product) {
 }
 
 std::string Scope(const SliceRequest& request) {
-  return request.model.empty() ? "this host" : "this host's GPUs of model " + Quote(request.model);
+  if (request.model.empty() && !request.numa_node) return "this host";
+  return absl::StrCat("this host's GPUs",
+                      request.model.empty() ? "" : " of model " + Quote(request.model),
+                      request.numa_node ? absl::StrCat(" on NUMA node ", *request.numa_node) : "");
 }
 
 uint32_t FreeCount(const SliceSupply& supply, const Product& product,
@@ -179,8 +182,7 @@ absl::Status RefuseForNow(const SliceSupply& supply, const std::vector<Product>&
     const Room room = RoomFor(supply, product, Draft(supply, product, scheduler));
     if (room.count > 0 && !obstacle) RETURN_IF_ERROR(PartitionFor(supply, product).status());
     if (room.count > 0 && obstacle && obstacle->kind == Obstacle::kHeld) {
-      return Error(Reason::kDeviceHeld, "cannot make ", wanted, ": ", address.ToString(), " is ",
-                   obstacle->detail);
+      return Error(Reason::kDeviceHeld, "cannot make ", wanted, ": ", address, " is ", *obstacle);
     }
     if (!described.insert(product.unit).second) continue;
     gpus_by_cause[obstacle ? obstacle->detail : DescribeLimit(product, room)].push_back(address);

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "../placement.h"
+
 namespace gpupart::slicing {
 namespace {
 
@@ -63,14 +65,17 @@ const PciAddress& AddressOf(const SliceSupply& supply, size_t unit) {
   return supply.whole.topology->units().at(unit).gpus.at(0);
 }
 
-bool HasModel(const SliceSupply& supply, size_t unit, absl::string_view model) {
-  return model.empty() || MatchesModel(supply.whole.topology->At(AddressOf(supply, unit)), model);
+bool IsWanted(const SliceSupply& supply, size_t unit, const SliceRequest& request) {
+  if (request.model.empty() && !request.numa_node) return true;
+  const Device& gpu = supply.whole.topology->At(AddressOf(supply, unit));
+  return (request.model.empty() || MatchesModel(gpu, request.model)) &&
+         IsOnNode(gpu, request.numa_node);
 }
 
-std::vector<Product> ProductsOf(const SliceSupply& supply, absl::string_view model) {
+std::vector<Product> ProductsOf(const SliceSupply& supply, const SliceRequest& request) {
   std::vector<Product> products;
   for (const auto& [unit, gpu] : supply.gpus) {
-    if (HasModel(supply, unit, model)) AddProducts(unit, gpu, supply.policy, products);
+    if (IsWanted(supply, unit, request)) AddProducts(unit, gpu, supply.policy, products);
   }
   return products;
 }
@@ -122,7 +127,7 @@ absl::StatusOr<std::optional<uint32_t>> PartitionFor(const SliceSupply& supply,
       return std::optional(partition.id);
     }
   }
-  return Error(Reason::kModuleMapUnknown, "no partition is known to hold ", gpu.ToString(),
+  return Error(Reason::kModuleMapUnknown, "no partition is known to hold ", gpu,
                " alone; let NVML report its module id, or set fabric.module_map in the config");
 }
 

@@ -24,8 +24,8 @@ struct Product {
   uint32_t vf_count = 0;
 };
 
-// All that the catalogs list, in order of unit. A `model` that is not empty selects the GPUs.
-std::vector<Product> ProductsOf(const SliceSupply& supply, absl::string_view model = "");
+// All that the catalogs list, in order of unit. The request only selects the GPUs.
+std::vector<Product> ProductsOf(const SliceSupply& supply, const SliceRequest& request = {});
 
 // Whether a request may call it `name`.
 bool IsNamed(const Product& product, absl::string_view name);
@@ -42,6 +42,7 @@ absl::StatusOr<std::optional<uint32_t>> PartitionFor(const SliceSupply& supply,
 
 const PciAddress& AddressOf(const SliceSupply& supply, size_t unit);
 
-bool HasModel(const SliceSupply& supply, size_t unit, absl::string_view model);
+// Whether the GPU has the model and the NUMA node that the request names, if any.
+bool IsWanted(const SliceSupply& supply, size_t unit, const SliceRequest& request);
 
 }  // namespace gpupart::slicing

@@ -48,7 +48,7 @@ absl::Status CheckPlace(const SliceSupply& supply, size_t unit, const Slice& sli
   const SliceableGpu& gpu = *product->gpu;
   if (gpu.obstacle && gpu.obstacle->kind != Obstacle::kCordoned) {
     return Error(gpu.obstacle->kind == Obstacle::kHeld ? Reason::kDeviceHeld : Reason::kNoCapacity,
-                 "it is ", gpu.obstacle->detail);
+                 "it is ", *gpu.obstacle);
   }
   const slicing::Room room = slicing::RoomFor(supply, *product, slice);
   if (room.count == 0) return Error(Reason::kNoCapacity, slicing::DescribeLimit(*product, room));
@@ -71,7 +71,7 @@ absl::Status CheckSliceFits(const SliceSupply& supply, size_t unit, const Slice&
   absl::Status status = CheckPlace(supply, unit, slice);
   if (status.ok()) return status;
   return Error(ReasonOf(status), slice.type, " cannot be made again on ",
-               slicing::AddressOf(supply, unit).ToString(), ": ", status.message());
+               slicing::AddressOf(supply, unit), ": ", status);
 }
 
 std::vector<SliceOffer> OfferedSlices(const SliceSupply& supply) {

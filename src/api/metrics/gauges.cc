@@ -29,6 +29,10 @@ constexpr Metric kHostInfo = {"gpupart_host_info", "The host and its daemon."};
 constexpr Metric kReady = {"gpupart_host_ready", "1 once the daemon has finished starting."};
 constexpr Metric kCordoned = {"gpupart_host_cordoned", "1 if the host takes no new allocations."};
 constexpr Metric kLogReadable = {"gpupart_kernel_log_readable", "1 if the host's Xids are seen."};
+constexpr Metric kConfigLoaded = {"gpupart_config_last_reload_successful",
+                                  "0 if the last reload was refused."};
+constexpr Metric kExpiry = {"gpupart_certificate_expiry_timestamp_seconds",
+                            "When the certificate under this key of the config expires."};
 constexpr Metric kFabricManager = {"gpupart_fabric_manager_state", "1 for Fabric Manager's state."};
 constexpr Metric kSubnetManager = {"gpupart_subnet_manager_state",
                                    "1 for the subnet manager's state."};
@@ -202,8 +206,9 @@ void AddAllocations(const DescribedAllocations& allocations, Scrape& scrape) {
 
 class Gauges final : public prometheus::Collectable {
  public:
-  Gauges(const Observer& observer, const Reconciler& reconciler, const ServerOptions& options)
-      : observer_(observer), reconciler_(reconciler), options_(options) {}
+  Gauges(const Observer& observer, const Reconciler& reconciler, const ServerOptions& options,
+         const Published<LiveOptions>& live)
+      : observer_(observer), reconciler_(reconciler), options_(options), live_(live) {}
 
   std::vector<prometheus::MetricFamily> Collect() const override {
     const HostStatus status = observer_.Status();
@@ -220,6 +225,10 @@ class Gauges final : public prometheus::Collectable {
                            {"fabric_mode", Word(host.fabric().mode())},
                            {"simulated", options_.simulated ? "true" : "false"}});
     scrape.Add(kReady, {}, reconciler_.Ready());
+    const std::shared_ptr<const LiveOptions> live = live_.Get();
+    scrape.Add(kConfigLoaded, {}, live->last_reload.ok());
+    for (const Validity& validity : live->validities)
+      scrape.Add(kExpiry, {{"key", validity.config_key}}, static_cast<double>(validity.until));
     AddHost(host, scrape);
     AddAllocations(allocations, scrape);
     const v1::GetTopologyResponse topology = DescribeTopology(status);
@@ -234,14 +243,16 @@ class Gauges final : public prometheus::Collectable {
   const Observer& observer_;
   const Reconciler& reconciler_;
   const ServerOptions& options_;
+  const Published<LiveOptions>& live_;
 };
 
 }  // namespace
 
 std::shared_ptr<prometheus::Collectable> MakeGauges(const Observer& observer,
                                                     const Reconciler& reconciler,
-                                                    const ServerOptions& options) {
-  return std::make_shared<Gauges>(observer, reconciler, options);
+                                                    const ServerOptions& options,
+                                                    const Published<LiveOptions>& live) {
+  return std::make_shared<Gauges>(observer, reconciler, options, live);
 }
 
 }  // namespace gpupart

@@ -32,7 +32,8 @@ absl::StatusOr<std::unique_ptr<prometheus::Exposer>> Expose(
 // never waits for the hardware or the disk. All of the arguments must outlive it.
 std::shared_ptr<prometheus::Collectable> MakeGauges(const Observer& observer,
                                                     const Reconciler& reconciler,
-                                                    const ServerOptions& options);
+                                                    const ServerOptions& options,
+                                                    const Published<LiveOptions>& live);
 
 // Counts and times the calls of HostService, and the steps, from now on. It must outlive the server
 // that `builder` makes.

@@ -16,6 +16,18 @@ namespace gpupart {
 namespace {
 
 HostCheck CheckNicAllocations(const HostStatus& host) {
+  std::map<std::string, std::string> tenant_by_key;
+  for (const auto& [tenant, network] : host.options().network.tenants)
+    tenant_by_key[network.ToString()] = tenant;
+  for (const auto& [id, record] : host.ledger().allocations) {
+    const auto meant = tenant_by_key.find(NetworkOf(*record) ? NetworkOf(*record)->ToString() : "");
+    if (meant == tenant_by_key.end() || meant->second == RequestOf(*record).tenant) continue;
+    return {"networks", HostCheck::kFail,
+            absl::StrCat("the config gives ", meant->first, " to tenant ", Quote(meant->second),
+                         ", but tenant ", Quote(RequestOf(*record).tenant),
+                         " has it in the allocation ", Quote(id)),
+            "give the first tenant another key in network.tenants, or release that allocation"};
+  }
   std::vector<std::string> outside;
   for (const auto& [id, record] : host.ledger().allocations) {
     if (HasNics(host.topology(), *record) && !NetworkOf(*record)) outside.push_back(Quote(id));

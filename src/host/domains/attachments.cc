@@ -64,7 +64,8 @@ absl::Status RefuseIfEitherIsTaken(const LedgerSnapshot& ledger, const DomainObs
     if (id == record.id || !domain.Uses(*other)) continue;
     // The merge replaces what an allocation that is gone left behind, whoever has it now.
     if (!domain.HasMarkOf(*other) && domain.stored && domain.stored->mark && !domain.live) continue;
-    return Error(Reason::kDomainAttached, NamesOf({&domain}), " uses the allocation ", Quote(id),
+    return Error(Reason::kDomainAttached, NamesOf({&domain}), " uses the allocation ",
+                 Mention{Quote(id), {{"holder_allocation_id", id}}},
                  " and can have only one; run \"gpupartctl detach ", id, "\" first");
   }
   return absl::OkStatus();
@@ -108,7 +109,7 @@ absl::Status ApplyEdits(DomainIndex& index, const Guest& guest, const Domain& do
   for (const std::string& device : edits.to_plug) {
     const absl::Status status = libvirt.Plug(domain.uuid, RenderHostDevice(guest, device));
     if (status.ok()) continue;
-    return Error(ReasonOf(status), "cannot hot-plug ", device, ": ", status.message());
+    return Error(ReasonOf(status), "cannot hot-plug ", device, ": ", status);
   }
   return absl::OkStatus();
 }
@@ -146,11 +147,13 @@ absl::StatusOr<Attached> Domains::Attach(const std::string& id, const std::strin
   ASSIGN_OR_RETURN(const Edits edits, PlanEdits(guest, record, *target));
   const bool linked = DomainLinkOf(record) && DomainLinkOf(record)->uuid == target->uuid &&
                       DomainLinkOf(record)->release_on_undefine == release_on_undefine;
-  if (linked && edits.empty()) return Attached{record, target->live.has_value()};
+  if (linked && edits.empty() && !AwaitsRefill(record))
+    return Attached{record, target->live.has_value()};
 
   const Allocation before = record;
   record.terms.Edit<DomainLink>() = {target->uuid, target->name, release_on_undefine};
   record.terms.Erase<Ttl>();
+  record.terms.Erase<DomainToRefill>();
   RETURN_IF_ERROR(lease->Commit());
   const absl::Status status = ApplyEdits(index, guest, *target, edits);
   if (absl::IsUnavailable(status)) return status;
@@ -161,14 +164,14 @@ absl::StatusOr<Attached> Domains::Attach(const std::string& id, const std::strin
       reverted = lease->Commit();
     }
     index.Observe().IgnoreError();
-    return Error(ReasonOf(status), status.message(),
+    return Error(ReasonOf(status), status,
                  reverted.ok()
                      ? ". The domain is as it was; see libvirtd's log"
                      : absl::StrCat(". Undoing the rest failed too: ", reverted.message()));
   }
   store.Announce(EventAbout(
       record, event::kAttached,
-      absl::StrCat("to ", NamesOf({target}), edits.to_plug.empty() ? "" : ", by hot-plug"),
+      absl::StrCat("to ", NamesOf({target}).text, edits.to_plug.empty() ? "" : ", by hot-plug"),
       caller));
   index.Observe().IgnoreError();
   return Attached{record, target->live.has_value()};
@@ -197,7 +200,8 @@ absl::StatusOr<Detached> Domains::Detach(const std::string& id, const std::strin
     detached.domains.push_back(user->name);
   }
   if (!users.empty()) index.Observe().IgnoreError();
-  if (record.terms.Erase<DomainLink>()) RETURN_IF_ERROR(lease->Commit());
+  const bool awaited_refill = record.terms.Erase<DomainToRefill>();
+  if (record.terms.Erase<DomainLink>() || awaited_refill) RETURN_IF_ERROR(lease->Commit());
   detached.allocation = record;
   return detached;
 }

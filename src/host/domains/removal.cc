@@ -52,6 +52,8 @@ bool IsInStoredDefinition(const std::string& folder, const Allocation& record) {
   return found || !looks.status().ok();
 }
 
+}  // namespace
+
 bool DomainsMayName(Libvirt& libvirt, const Allocation& record) {
   // The caller of ActivatePartition keeps its domains, and may be calling from libvirt's own hook.
   if (libvirt.options().uri.empty() || record.extent == Record::Extent::kReservation) return false;
@@ -65,10 +67,8 @@ absl::StatusOr<DomainObservationPtr> AskLibvirt(DomainIndex& index, const Alloca
   absl::StatusOr<DomainObservationPtr> listed = index.Observe();
   if (listed.ok()) return listed;
   return Error(Reason::kLibvirtUnavailable, "a domain may name the devices of allocation ",
-               Quote(record.id), ", and ", listed.status().message());
+               Quote(record.id), ", and ", listed.status());
 }
-
-}  // namespace
 
 std::set<std::string> LiveDevicesOf(const Domain& domain, const Allocation& record) {
   if (!domain.live) return {};
@@ -98,8 +98,8 @@ absl::Status Unplug(DomainIndex& index, const Domain& domain,
     if (Clock::now() >= deadline || libvirt.hurried()) break;
     std::this_thread::sleep_for(kUnplugPause);
   }
-  return Error(Reason::kDeviceHeld, "the guest of domain ", Quote(domain.name),
-               " has not let go of ", plugged.begin()->first,
+  return Error(Reason::kDeviceHeld, "the guest of ", NamesOf({&domain}), " has not let go of ",
+               plugged.begin()->first,
                refusal.ok() ? "" : absl::StrCat(" (", refusal.message(), ")"),
                "; stop its use in the guest or stop the domain, then detach again");
 }
@@ -125,15 +125,17 @@ absl::Status TakeOut(DomainIndex& index, Store& store, const Domain& domain,
       RETURN_IF_ERROR(index.libvirt().Define(xml));
     }
   }
-  store.Announce(EventAbout(record, event::kDetached, "from " + NamesOf({&domain}), caller));
+  store.Announce(EventAbout(record, event::kDetached, "from " + NamesOf({&domain}).text, caller));
   return absl::OkStatus();
 }
 
-std::string NamesOf(const std::vector<const Domain*>& domains) {
-  return absl::StrCat(domains.size() == 1 ? "domain " : "domains ",
-                      absl::StrJoin(domains, ", ", [](std::string* out, const Domain* domain) {
-                        out->append(Quote(domain->name));
-                      }));
+Mention NamesOf(const std::vector<const Domain*>& domains) {
+  Mention names{domains.size() == 1 ? "domain " : "domains "};
+  for (const Domain* domain : domains) {
+    names.Append(domain == domains.front() ? "" : ", ");
+    names.Append(Mention{Quote(domain->name), {{"domain", domain->name}}});
+  }
+  return names;
 }
 
 absl::Status Domains::Clear(const Allocation& record, IfNamed if_named, const std::string& caller) {

@@ -28,6 +28,10 @@ absl::Status TakeOut(DomainIndex& index, Store& store, const Domain& domain,
                      const Allocation& record, const std::string& caller);
 
 // As `domain "a"` or `domains "a", "b"`.
-std::string NamesOf(const std::vector<const Domain*>& domains);
+Mention NamesOf(const std::vector<const Domain*>& domains);
+
+// Whether libvirt must be asked before the allocation's devices are given up, and its answer.
+bool DomainsMayName(Libvirt& libvirt, const Allocation& record);
+absl::StatusOr<DomainObservationPtr> AskLibvirt(DomainIndex& index, const Allocation& record);
 
 }  // namespace gpupart

@@ -20,7 +20,8 @@ namespace gpupart {
 namespace {
 
 absl::Status Stale(const DomainUse& domain, absl::string_view cause) {
-  return Error(Reason::kStaleDomain, "domain ", Quote(domain.name), " ", cause,
+  return Error(Reason::kStaleDomain, "domain ",
+               Mention{Quote(domain.name), {{"domain", domain.name}}}, " ", cause,
                "; run \"gpupartctl attach\" with a current allocation, or take the devices and "
                "gpupart's metadata out with \"virsh edit\"");
 }
@@ -57,6 +58,12 @@ absl::StatusOr<std::string> CheckMarked(const LedgerSnapshot& ledger, const Doma
   if (DomainLinkOf(record) && DomainLinkOf(record)->uuid != domain.uuid) {
     return Stale(domain, "has the devices of " + allocation + ", which is for domain " +
                              Quote(DomainLinkOf(record)->name));
+  }
+  // Waiting would not help: libvirt has read the definition, and keeps it from being changed.
+  if (record.terms.Find<DomainToRefill>() != nullptr) {
+    return Error(Reason::kStaleDomain, "domain ", Quote(domain.name),
+                 " is without its devices while ", allocation,
+                 " is resized; start it again once that has ended");
   }
   // Until it is ready, its devices can change.
   RETURN_IF_ERROR(RefuseUnlessReady(ledger, record));

@@ -226,13 +226,15 @@ const KnownPart* KnownParts::PartOf(const std::vector<KnownPart>& parts,
 
 void KnownParts::FileEvents(Writes& writes) const {
   // The event that ends each of these moves says as much, and Follow files its own.
-  static const std::set<std::string> kNotFiled = {event::kPreparing, event::kReleasing,
-                                                  event::kResetting, event::kDeviceArrived,
-                                                  event::kDeviceRemoved};
+  static const std::set<std::string> kNotFiled = {event::kPreparing,     event::kReleasing,
+                                                  event::kResetting,     event::kDeviceArrived,
+                                                  event::kDeviceRemoved, event::kResizing};
   const auto parts = All();
   for (Event& event : writes.events) {
     const AllocationPtr allocation = ledger_.Find(event.allocation_id);
     if (allocation && event.tenant.empty()) event.tenant = RequestOf(*allocation).tenant;
+    // That one has the labels of its own commit, which the ledger does not show yet.
+    if (allocation && event.type != event::kUpdated) event.labels = RequestOf(*allocation).labels;
     if (event.devices.empty()) {
       for (const PciAddress& address : event.addresses) event.devices.push_back({address});
     }

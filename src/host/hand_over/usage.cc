@@ -49,6 +49,30 @@ void DescribeHardware(const Gpus& gpus, const Slices& slices, const Allocation& 
       ShareOf(slice->plan, found != seen->end() ? found->second.value->catalog : SliceCatalog());
 }
 
+void Advance(Usage& usage, bool degraded, bool ends) {
+  if (usage.held.end_ms != kOpenEnded) return;
+  // The clock may have been set back.
+  std::vector<Usage::Span>& spans = usage.degraded;
+  const bool was_degraded = !spans.empty() && spans.back().end_ms == kOpenEnded;
+  const int64_t now = std::max(UnixMilliseconds(), spans.empty()  ? usage.held.start_ms
+                                                   : was_degraded ? spans.back().start_ms
+                                                                  : spans.back().end_ms);
+  if (degraded && !was_degraded && spans.size() < kMostDegradedSpans) spans.push_back({now});
+  if (degraded != was_degraded) spans.back().end_ms = degraded ? kOpenEnded : now;
+  if (ends) usage.held.end_ms = now;
+}
+
+JournalEntry EntryOf(const Allocation& allocation, const Usage& usage) {
+  JournalEntry entry{{UsageKey("")},
+                     usage.held.start_ms,
+                     usage.held.end_ms,
+                     Encode(usage),
+                     absl::StrCat(allocation.created_unix_ms, "/usage/", allocation.id)};
+  if (usage.resizes > 0) absl::StrAppend(&entry.name, "/", usage.resizes);
+  if (!usage.tenant.empty()) entry.keys.push_back(UsageKey(usage.tenant));
+  return entry;
+}
+
 }  // namespace
 
 void CountUsage(const Gpus& gpus, const Slices& slices, Allocation& allocation, Change& change) {
@@ -65,27 +89,20 @@ void CountUsage(const Gpus& gpus, const Slices& slices, Allocation& allocation, 
   }
   if (usage.gpu_count == 0) DescribeHardware(gpus, slices, allocation, usage);
 
-  if (usage.held.end_ms == kOpenEnded) {
-    // The clock may have been set back.
-    std::vector<Usage::Span>& spans = usage.degraded;
-    const bool was_degraded = !spans.empty() && spans.back().end_ms == kOpenEnded;
-    const int64_t now = std::max(UnixMilliseconds(), spans.empty()  ? usage.held.start_ms
-                                                     : was_degraded ? spans.back().start_ms
-                                                                    : spans.back().end_ms);
-    const bool degraded =
-        !allocation.IsEnding() && (allocation.phase != Allocation::Phase::kReady ||
-                                   allocation.FindCondition(Condition::Type::kDegraded) != nullptr);
-    if (degraded && !was_degraded && spans.size() < kMostDegradedSpans) spans.push_back({now});
-    if (degraded != was_degraded) spans.back().end_ms = degraded ? kOpenEnded : now;
-    if (allocation.IsEnding()) usage.held.end_ms = now;
+  usage.labels = RequestOf(allocation).labels;
+  const bool ready = allocation.phase == Allocation::Phase::kReady;
+  const auto size = static_cast<double>(allocation.Gpus().size());
+  if (ready && SliceOf(allocation) == nullptr && usage.gpu_count != size) {
+    Advance(usage, /*degraded=*/false, /*ends=*/true);
+    change.journal.push_back(EntryOf(allocation, usage));
+    usage.held = {usage.held.end_ms};
+    usage.degraded.clear();
+    ++usage.resizes;
+    DescribeHardware(gpus, slices, allocation, usage);
   }
-  JournalEntry entry{{UsageKey("")},
-                     usage.held.start_ms,
-                     usage.held.end_ms,
-                     Encode(usage),
-                     absl::StrCat(allocation.created_unix_ms, "/usage/", allocation.id)};
-  if (!usage.tenant.empty()) entry.keys.push_back(UsageKey(usage.tenant));
-  change.journal.push_back(std::move(entry));
+  const bool degraded = !ready || allocation.FindCondition(Condition::Type::kDegraded) != nullptr;
+  Advance(usage, degraded && !allocation.IsEnding(), allocation.IsEnding());
+  change.journal.push_back(EntryOf(allocation, usage));
 }
 
 void CountEarlierUsage(Ledger& ledger) {

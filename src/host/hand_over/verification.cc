@@ -186,8 +186,7 @@ absl::StatusOr<Facts> Verification::Read(const KnownPart& part) {
   } else {
     ASSIGN_OR_RETURN(facts, nics_.ReadFacts(part.address));
   }
-  if (facts.empty())
-    return Error(Reason::kUnsupported, "no driver reports on ", part.address.ToString());
+  if (facts.empty()) return Error(Reason::kUnsupported, "no driver reports on ", part.address);
   return facts;
 }
 

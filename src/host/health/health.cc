@@ -38,9 +38,10 @@ Health::Health(PciBus& bus, Gpus& gpus, Ledger& ledger, Observer& observer, Heal
       gpus_(gpus),
       ledger_(ledger),
       observer_(observer),
-      options_(std::move(options)),
       findings_(bus, ledger, observer, std::move(notes)),
-      log_(bus.OpenKernelLog(findings_.notes().next_log_record)) {}
+      log_(bus.OpenKernelLog(findings_.notes().next_log_record)) {
+  SetOptions(std::move(options));
+}
 
 void Health::Resume() {
   const MutexLock lock(mutex_);

@@ -49,10 +49,10 @@ void Health::ReadAer(const PciAddress& device) {
   const AerNote before =
       std::exchange(findings_.notes().aer.emplace(device.ToString(), now).first->second, now);
   if (now.fatal > before.fatal) {
-    TakeAer(device, "fatal", now.fatal - before.fatal, options_.aer_fatal);
+    TakeAer(device, "fatal", now.fatal - before.fatal, options_.Get()->aer_fatal);
   }
   if (now.nonfatal > before.nonfatal) {
-    TakeAer(device, "nonfatal", now.nonfatal - before.nonfatal, options_.aer_nonfatal);
+    TakeAer(device, "nonfatal", now.nonfatal - before.nonfatal, options_.Get()->aer_nonfatal);
   }
 
   Tracked& tracked = devices_[device];
@@ -65,7 +65,7 @@ void Health::ReadAer(const PciAddress& device) {
   }
   if (!IsDisturbed(device)) tracked.burst += counts->correctable - corrected;
   TakeAer(device, "correctable", counts->correctable - corrected,
-          tracked.burst >= kCorrectableBurst ? options_.aer_correctable : kNone);
+          tracked.burst >= kCorrectableBurst ? options_.Get()->aer_correctable : kNone);
 }
 
 std::vector<PciAddress> Health::ListDevices() {
@@ -133,12 +133,12 @@ Concern Health::JudgeLink(const LinkReading& reading) {
   widest = std::max(std::min(widest, reading.possible_width), reading.width);
   if (reading.width < widest) {
     return About(
-        device, ForLinkOf(device, options_.lost_link_width),
+        device, ForLinkOf(device, options_.Get()->lost_link_width),
         absl::StrCat("has lost PCIe lanes: its link is x", reading.width, ", and was x", widest));
   }
   // Some slots are wired with fewer lanes than their port has.
   if (reading.width >= reading.possible_width) return {};
-  return About(device, std::min(options_.lost_link_width, kWatch),
+  return About(device, std::min(options_.Get()->lost_link_width, kWatch),
                absl::StrCat("has a PCIe link of x", reading.width, ", where x",
                             reading.possible_width, " is possible"));
 }

@@ -41,14 +41,14 @@ std::string DescribeCode(const char* name, uint32_t code, const Verdict& verdict
 
 absl::Status Health::TakeGuestXid(const PciAddress& gpu, uint32_t xid, const std::string& text,
                                   const std::string& caller) {
-  Verdict verdict = JudgeXid(options_, xid, text, /*alone=*/false);
-  verdict.action = std::min(verdict.action, options_.guest_limit);
+  Verdict verdict = JudgeXid(*options_.Get(), xid, text, /*alone=*/false);
+  verdict.action = std::min(verdict.action, options_.Get()->guest_limit);
   const MutexLock lock(mutex_);
   ReadLog();
   // A noisy application must not be able to drown out the one report that matters.
   const bool news = CallsForQuarantine(verdict.action) && !findings_.FaultOf({gpu});
   if (!devices_[gpu].guest_reports.Take() && !news) {
-    return Error(Reason::kTooManyCalls, "too many Xids have been reported for ", gpu.ToString(),
+    return Error(Reason::kTooManyCalls, "too many Xids have been reported for ", gpu,
                  "; send at most 10 a second");
   }
   findings_.Count(gpu, "xid", absl::StrCat(xid), 1, verdict.meaning != nullptr);
@@ -83,7 +83,7 @@ void Health::ReadLog() {
 void Health::TakeLogged(const Topology& topology, const PciAddress& device,
                         const LoggedFault& fault) {
   if (fault.kind == LoggedFault::Kind::kUncountedAer) {
-    return TakeAer(device, "fatal", 1, options_.aer_fatal);
+    return TakeAer(device, "fatal", 1, options_.Get()->aer_fatal);
   }
   if (fault.kind == LoggedFault::Kind::kOffBus) {
     // A driver that is given a GPU too soon after its reset says so too.
@@ -95,8 +95,8 @@ void Health::TakeLogged(const Topology& topology, const PciAddress& device,
   const bool on_board = std::ranges::count(topology.board_gpus(), device) > 0;
   Instant& last_xid = devices_[device].last_xid;
   const bool alone = on_board && last_xid < Clock::now() - kCleanUpWindow;
-  Verdict verdict = is_xid ? JudgeXid(options_, fault.code, fault.text, alone)
-                           : JudgeSxid(options_, fault.code, fault.text);
+  Verdict verdict = is_xid ? JudgeXid(*options_.Get(), fault.code, fault.text, alone)
+                           : JudgeSxid(*options_.Get(), fault.code, fault.text);
   last_xid = Clock::now();
   const char* source = is_xid ? "xid" : "sxid";
   findings_.Count(device, source, absl::StrCat(fault.code), 1, verdict.meaning != nullptr);

@@ -51,7 +51,7 @@ absl::StatusOr<Container> ContainerOf(const std::string& root, uint32_t pid) {
   const absl::StatusOr<std::string> lines = ReadFile(absl::StrCat(root, "/proc/", pid, "/cgroup"));
   if (!lines.ok()) {
     return Error(Reason::kInvalidRequest, "cannot find the container's process ", pid, " (",
-                 lines.status().message(), "); run the hook on the daemon's host");
+                 lines.status(), "); run the hook on the daemon's host");
   }
   for (const absl::string_view line : absl::StrSplit(*lines, '\n')) {
     const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
@@ -90,7 +90,8 @@ absl::Status Containers::Exclude(const Subject& subject, Hold& /*hold*/) {
   for (const Container& container : tracked.containers) {
     if (tracked.boot_id != boot_id_ || !Lives(root_, container)) continue;
     return Error(Reason::kDeviceHeld, "the allocation ", Quote(subject.record.id),
-                 " is held by the container in ", Printable(container.cgroup),
+                 " is held by the container in ",
+                 Mention{Printable(container.cgroup), {{"holder", container.cgroup}}},
                  "; stop the container first");
   }
   return absl::OkStatus();

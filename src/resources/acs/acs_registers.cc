@@ -26,7 +26,7 @@ absl::StatusOr<std::optional<Register>> ReadRegister(Kernel& kernel, const PciAd
   const absl::StatusOr<std::string> config = ReadFile(kernel.root() + DevicePath(port) + "/config");
   if (!config.ok()) return DeviceFailure(port, "cannot be read", config.status());
   if (config->size() < PCI_CFG_SPACE_SIZE) {
-    return Error(Reason::kDriverUnavailable, "the ACS settings of ", port.ToString(),
+    return Error(Reason::kDriverUnavailable, "the ACS settings of ", port,
                  " are hidden; run the daemon as root, with CAP_SYS_ADMIN");
   }
   if (WordAt(*config, PCI_VENDOR_ID) == 0xffff) {
@@ -63,7 +63,7 @@ absl::Status SetPortDirectTranslation(Kernel& kernel, const PciAddress& port, bo
   ASSIGN_OR_RETURN(const std::optional<Register> before, ReadRegister(kernel, port));
   if (is_on(before) == on) return absl::OkStatus();
   if (!before || (on && (before->acs.capability & PCI_ACS_DT) == 0)) {
-    return Error(Reason::kUnsupported, "the port ", port.ToString(),
+    return Error(Reason::kUnsupported, "the port ", port,
                  " cannot pass translated peer traffic directly: its ACS lacks DirectTrans");
   }
   const absl::Status answer =
@@ -72,7 +72,7 @@ absl::Status SetPortDirectTranslation(Kernel& kernel, const PciAddress& port, bo
   if (is_on(after) == on) return absl::OkStatus();
   if (ErrnoOf(answer) == EPERM) {
     return Error(Reason::kDriverUnavailable, "the kernel forbids changing the ACS setting of ",
-                 port.ToString(), ", as it does under lockdown; turn Secure Boot off, or ",
+                 port, ", as it does under lockdown; turn Secure Boot off, or ",
                  "nics.direct_translation");
   }
   return DeviceFailure(port, "did not take its ACS setting", answer);

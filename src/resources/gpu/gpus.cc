@@ -26,7 +26,7 @@ absl::Status TakeReport(const Work& work, FunctionRecord& gpu,
   const bool is_slice = work.record.extent == Record::Extent::kPart;
   if (work.allocation != nullptr &&
       (report->row_remap_failed || (is_slice && report->row_remap_pending))) {
-    return Error(Reason::kHardwareFailed, gpu.address.ToString(), " has bad memory that ",
+    return Error(Reason::kHardwareFailed, gpu.address, " has bad memory that ",
                  report->row_remap_failed ? "could not be remapped" : "only a reset will remap");
   }
   if (!report->uuid.empty()) gpu.part.uuid = report->uuid;
@@ -81,8 +81,7 @@ GpuVendor* Gpus::AskedOf(const PciAddress& gpu) const {
 
 absl::StatusOr<GpuReport> Gpus::Ask(const PciAddress& gpu) {
   GpuVendor* vendor = AskedOf(gpu);
-  if (vendor == nullptr)
-    return Error(Reason::kUnsupported, gpu.ToString(), " is not on its maker's driver");
+  if (vendor == nullptr) return Error(Reason::kUnsupported, gpu, " is not on its maker's driver");
   absl::StatusOr<GpuReport> report = vendor->Ask(gpu);
   Remember({{gpu, report}});
   return report;
@@ -178,9 +177,8 @@ absl::Status Gpus::RefuseIfResetReachesVm(const Record& record, const UnitRecord
     ASSIGN_OR_RETURN(const HolderMap holders, holders_.Find(others));
     for (const auto& [other, users] : holders) {
       if (std::ranges::none_of(users, HoldsThroughVfio)) continue;
-      return Error(Reason::kDeviceHeld, "the reset of ", gpu.ToString(), " would reach ",
-                   other.ToString(), " of its XGMI hive, which is held by ", DescribeHolders(users),
-                   "; stop that VM first");
+      return Error(Reason::kDeviceHeld, "the reset of ", gpu, " would reach ", other,
+                   " of its XGMI hive, which is held by ", users, "; stop that VM first");
     }
   }
   return absl::OkStatus();

@@ -36,8 +36,8 @@ absl::StatusOr<std::vector<NicPort>> ReadPhysicalPorts(const std::string& root,
   std::vector<NicPort> ports;
   for (const std::string& device : ListDirectory(devices)) {
     const auto unreadable = [&](const char* what) {
-      return Error(Reason::kDriverUnavailable, Printable(device), " of ", function.ToString(),
-                   " shows no ", what, "; check its driver with ibstat and dmesg, and try again");
+      return Error(Reason::kDriverUnavailable, Printable(device), " of ", function, " shows no ",
+                   what, "; check its driver with ibstat and dmesg, and try again");
     };
     const std::string folder = devices + device + "/ports/";
     const std::vector<std::string> numbers = ListDirectory(folder);
@@ -155,7 +155,7 @@ absl::StatusOr<Changes> Configured(const NicPort& port, uint16_t vlan) {
   // VLAN 0 would turn the NIC's filter off.
   if (vlan == 0 || vlan > kLastVlan) {
     return Error(Reason::kNetworkNotEnforceable, "VLAN ", vlan, " cannot confine the VF ",
-                 port.function.ToString(), "; use one from 1 to ", kLastVlan);
+                 port.function, "; use one from 1 to ", kLastVlan);
   }
   return Changes{{VfSetting::kVlan, vlan, "VLAN"},
                  {VfSetting::kTrust, 0, "trust"},
@@ -185,8 +185,8 @@ bool Holds(const VfConfig& config, const VfChange& change) {
 absl::Status Explain(const absl::Status& failure, const Vf& vf, LinkLayer link,
                      const std::string& action) {
   const auto error = [&](Reason reason, const auto&... remedy) {
-    return Error(reason, "cannot ", action, " of the VF ", vf.address.ToString(), " (",
-                 failure.message(), "); ", remedy...);
+    return Error(reason, "cannot ", action, " of the VF ", vf.address, " (", failure, "); ",
+                 remedy...);
   };
   switch (ErrnoOf(failure)) {
     case EOPNOTSUPP:
@@ -219,7 +219,7 @@ absl::StatusOr<VfConfig> Read(Kernel& kernel, const Vf& vf, LinkLayer link) {
   if (!config->empty()) return config;
   // The kernel leaves out a VF whose driver gave an error, whatever that was.
   return Error(Reason::kDriverUnavailable, vf.interface, " reports no settings for the VF ",
-               vf.address.ToString(), "; see dmesg, and check that `ip link show ", vf.interface,
+               vf.address, "; see dmesg, and check that `ip link show ", vf.interface,
                "` lists vf ", vf.number);
 }
 
@@ -229,7 +229,7 @@ absl::Status Apply(Kernel& kernel, const NicPort& port, const Changes& changes) 
   for (const VfChange& change : changes) {
     if (config.contains(change.setting) || Holds(config, change)) continue;
     return Error(Reason::kNetworkNotEnforceable, vf.interface, " does not report the ", change.name,
-                 " of the VF ", vf.address.ToString(),
+                 " of the VF ", vf.address,
                  ", so that cannot be confirmed; use Linux 5.6 or later and a driver that does");
   }
   // Each is read back at once, since the next may rely on it.
@@ -240,7 +240,7 @@ absl::Status Apply(Kernel& kernel, const NicPort& port, const Changes& changes) 
     ASSIGN_OR_RETURN(config, Read(kernel, vf, port.link));
     if (Holds(config, change)) continue;
     return Error(Reason::kDriverUnavailable, vf.interface, " accepted the ", change.name,
-                 " of the VF ", vf.address.ToString(),
+                 " of the VF ", vf.address,
                  ", but it does not read back; see dmesg, and stop whatever else sets up VFs");
   }
   return absl::OkStatus();
@@ -260,8 +260,7 @@ absl::StatusOr<std::vector<NicPort>> ReadNicPorts(Kernel& kernel, const PciAddre
     port.link = LinkLayer::kEthernet;
     port.mac = LocalAddress(*identity, vf.number, 48);
   } else {
-    return Error(Reason::kDriverUnavailable, vf.physical.ToString(), ", which has the VF ",
-                 function.ToString(),
+    return Error(Reason::kDriverUnavailable, vf.physical, ", which has the VF ", function,
                  ", shows no GUID or MAC; check its driver with ibstat and dmesg, and try again");
   }
   return std::vector{port};

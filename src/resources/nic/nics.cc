@@ -71,7 +71,7 @@ Condition NetworkChanged(const UnitRecord& unit) {
 }
 
 absl::Status NotInNetwork(const UnitRecord& unit) {
-  return Error(Reason::kNotAdoptable, unit.Lead().address.ToString(), " is not in ",
+  return Error(Reason::kNotAdoptable, unit.Lead().address, " is not in ",
                unit.notes.Get<Membership>().network.ToString(),
                " as gpupart would have put it there; adopt it with no network");
 }
@@ -131,7 +131,7 @@ absl::StatusOr<std::vector<NicPort>> Nics::ReadPorts(const PciAddress& function)
   if (listed == port_guids_.end()) return ports;
   if (ports.empty()) return std::vector<NicPort>{{.function = function, .guid = listed->second}};
   if (ports.front().guid == listed->second) return ports;
-  return Error(Reason::kNetworkNotEnforceable, function.ToString(), " has the port GUID ",
+  return Error(Reason::kNetworkNotEnforceable, function, " has the port GUID ",
                GuidText(ports.front().guid), ", but network.port_guids says ",
                GuidText(listed->second), "; correct whichever is wrong");
 }
@@ -166,14 +166,14 @@ absl::Status Nics::InspectPorts(UnitRecord& unit) {
     }
     if (ports.empty() && infiniband) {
       return Error(Reason::kNetworkNotEnforceable, "cannot read the port GUID of ",
-                   function.address.ToString(),
+                   function.address,
                    ", which shows no RDMA device; give it its host driver with mlx5_ib loaded, or "
                    "list the GUID in network.port_guids");
     }
     for (const NicPort& port : ports) {
       if (port.link != network.link) {
         return Error(Reason::kNetworkNotEnforceable, network.ToString(), " would not isolate ",
-                     function.address.ToString(),
+                     function.address,
                      ", which has a port of the other link layer; "
                      "set all ports of its card alike, or list it under \"reserved\"");
       }
@@ -195,8 +195,8 @@ absl::Status Nics::RefuseIfGuidChanged(const UnitRecord& recorded,
         (accepted != port_guids_.end() && accepted->second == port.guid)) {
       continue;
     }
-    return Error(Reason::kNetworkNotEnforceable, port.function.ToString(),
-                 " now has the port GUID ", GuidText(port.guid),
+    return Error(Reason::kNetworkNotEnforceable, port.function, " now has the port GUID ",
+                 GuidText(port.guid),
                  ", which may be another port's; restore the card's own, or accept this one in "
                  "network.port_guids");
   }

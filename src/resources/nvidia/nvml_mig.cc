@@ -124,7 +124,7 @@ absl::Status SetMigMode(const NvmlSession& session, bool on) {
   ASSIGN_OR_RETURN(mode, ReadMigMode(session));
   if (mode.current == on && mode.pending == on) return absl::OkStatus();
   if (activation == nvml::kResetRequired) {
-    return Error(Reason::kDriverUnavailable, "the MIG mode of ", session.gpu().ToString(),
+    return Error(Reason::kDriverUnavailable, "the MIG mode of ", session.gpu(),
                  " changes only with a reset; run \"nvidia-smi --gpu-reset\" on it, or reboot");
   }
   return session.NotTaken(answer != nvml::kSuccess ? answer : activation, "change the MIG mode of");

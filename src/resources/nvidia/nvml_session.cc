@@ -92,7 +92,7 @@ absl::StatusOr<std::unique_ptr<NvmlSession>> NvmlSession::Require(Kernel& kernel
                                                                   DriverUse use) {
   auto session = OpenIfPresent(kernel, gpu, use);
   if (!session.ok() || *session != nullptr) return session;
-  return Error(Reason::kDriverUnavailable, "NVML cannot reach ", gpu.address.ToString(),
+  return Error(Reason::kDriverUnavailable, "NVML cannot reach ", gpu.address,
                "; put it on the nvidia driver, and install ", nvml::kLibrary);
 }
 
@@ -124,7 +124,7 @@ absl::Status NvmlSession::Select(const PciAddress& gpu) {
   const nvml::Code code =
       NVML_CALL(*this, nvmlDeviceGetHandleByPciBusId_v2, bus_id.c_str(), &device_);
   if (code == nvml::kNotFound && on_driver_at_start_.contains(gpu) && AnyGpuOpens()) {
-    return Error(Reason::kHardwareFailed, "NVML finds other GPUs but not ", gpu.ToString(),
+    return Error(Reason::kHardwareFailed, "NVML finds other GPUs but not ", gpu,
                  ", which is on its driver; see the kernel's log for lines from NVRM");
   }
   return Check(code, "open");
@@ -167,7 +167,7 @@ absl::StatusOr<bool> NvmlSession::Supported(nvml::Code code, absl::string_view o
 
 absl::Status NvmlSession::NotTaken(nvml::Code answer, absl::string_view operation) const {
   RETURN_IF_ERROR(Check(answer, operation));
-  return Error(Reason::kDriverUnavailable, "NVML agreed to ", operation, " ", gpu_.ToString(),
+  return Error(Reason::kDriverUnavailable, "NVML agreed to ", operation, " ", gpu_,
                ", but nothing changed; see the kernel's log, then try again");
 }
 
@@ -215,7 +215,7 @@ absl::Status NvmlSession::SetPersistence(bool enabled) {
   ASSIGN_OR_RETURN(mode, Persistence());
   if (mode == enabled) return absl::OkStatus();
   if (!enabled) RETURN_IF_ERROR(Check(answer, "set the persistence mode of"));
-  return Error(Reason::kDriverUnavailable, "the persistence mode of ", gpu_.ToString(),
+  return Error(Reason::kDriverUnavailable, "the persistence mode of ", gpu_,
                " did not change; restart nvidia-persistenced");
 }
 

@@ -68,7 +68,7 @@ FabricObservation Fabric::List() {
   if (!listing.ok()) {
     const bool wrong_mode = ReasonOf(listing.status()) == Reason::kFabricWrongMode;
     return {Error(wrong_mode ? Reason::kFabricWrongMode : Reason::kFabricUnavailable,
-                  listing.status().message())};
+                  listing.status())};
   }
   if (listing->refusal) {
     return {Error(Reason::kFabricUnavailable, "Fabric Manager answers: ", *listing->refusal,
@@ -122,8 +122,7 @@ absl::StatusOr<bool> Fabric::IsActive(const Record& record, bool must_exist, Mil
   const FabricPartition* partition = PartitionOf(record, fabric);
   if (partition == nullptr && must_exist) {
     return Error(Reason::kNotAPartition, "Fabric Manager's table has changed, and partition ",
-                 *PartitionIdOf(record), " is no longer ", JoinAddresses(record.Gpus()),
-                 "; try again");
+                 *PartitionIdOf(record), " is no longer ", record.Gpus(), "; try again");
   }
   return partition != nullptr && partition->active;
 }

@@ -114,7 +114,7 @@ void Fabric::Inspect(Work& work) {
   for (const auto& [gpu, report] : gpus_.AskAll(work.record.Gpus())) {
     if (!report.ok() || !report->settings.mig_mode) continue;
     work.record_result.Update(
-        Error(Reason::kDeviceUnavailable, gpu.ToString(),
+        Error(Reason::kDeviceUnavailable, gpu,
               " is in MIG mode, which keeps it off NVLink; run \"gpupartctl reset\" on it"));
   }
 }

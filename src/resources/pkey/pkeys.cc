@@ -76,7 +76,7 @@ absl::Status Pkeys::RefuseIfFabricIsOpen(const Record& record) {
   const std::optional<Network> network = NetworkOf(record);
   if (!network || network->link != LinkLayer::kInfiniBand) return absl::OkStatus();
   RETURN_IF_ERROR(Members({}).status());
-  if (options_.isolated_elsewhere) return absl::OkStatus();
+  if (options_.Get()->isolated_elsewhere) return absl::OkStatus();
 
   const absl::StatusOr<SubnetSecurity> security = manager_->Security();
   RETURN_IF_ERROR(Noted(security.status()));

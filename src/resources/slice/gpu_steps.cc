@@ -47,7 +47,7 @@ absl::StatusOr<bool> GpuSteps::HasSlices() {
 absl::Status GpuSteps::RefuseIfSliced(absl::string_view change) {
   ASSIGN_OR_RETURN(const bool sliced, HasSlices());
   if (!sliced) return absl::OkStatus();
-  return Error(Reason::kDeviceHeld, gpu_.address.ToString(), " cannot ", change,
+  return Error(Reason::kDeviceHeld, gpu_.address, " cannot ", change,
                " while it has other slices; release or remove those first");
 }
 
@@ -126,7 +126,7 @@ absl::Status GpuSteps::RunSriovManage(bool enable) {
         kernel_.RunProgram(gpu_.sriov_manage, {enable ? "-e" : "-d", name});
     if (done()) return absl::OkStatus();
     if (!result.ok()) {
-      return Error(Reason::kDriverUnavailable, lead, result.status().message(),
+      return Error(Reason::kDriverUnavailable, lead, result.status(),
                    "; install NVIDIA's vGPU Manager, which brings it");
     }
     if (!absl::StrContains(result->output, "Cannot obtain unbindLock")) {
@@ -140,7 +140,7 @@ absl::Status GpuSteps::RunSriovManage(bool enable) {
       const std::vector<Holder> holders =
           FindFunctionHolders(kernel_, {gpu_.address})[gpu_.address];
       return Error(Reason::kDeviceHeld, lead, "it is held by ",
-                   holders.empty() ? "a client of NVML" : DescribeHolders(holders),
+                   holders.empty() ? Mention{"a client of NVML"} : MentionOf(holders),
                    "; stop that and try again");
     }
     std::this_thread::sleep_for(kUnbindLockPause);
@@ -162,7 +162,7 @@ absl::Status GpuSteps::EnableNvidiaVfs() {
     if (vf && OffersVgpus(root_, *vf)) return absl::OkStatus();
     if (Clock::now() >= deadline) {
       return Error(Reason::kDriverUnavailable, "VF ", slice_.vf_index.value_or(0), " of ",
-                   gpu_.address.ToString(),
+                   gpu_.address,
                    " offers no vGPUs; check that nvidia-vgpu-mgr is running, and turn the VFs off "
                    "and on with ",
                    gpu_.sriov_manage);
@@ -195,8 +195,8 @@ absl::Status GpuSteps::SetPlainVfs(uint32_t count) {
   if (done()) return absl::OkStatus();
   const int error = ErrnoOf(answer);
   if (error == ENOENT || error == ENOMEM || error == ERANGE) {
-    return Error(Reason::kDriverUnavailable, gpu_.address.ToString(), " cannot have ",
-                 Count(count, "VF"), " (", answer.message(),
+    return Error(Reason::kDriverUnavailable, gpu_.address, " cannot have ", Count(count, "VF"),
+                 " (", answer,
                  "); it needs a driver that makes VFs, and SR-IOV turned on in the BIOS");
   }
   return DeviceFailure(gpu_.address, "did not take its sriov_numvfs", answer);
@@ -209,9 +209,8 @@ absl::Status GpuSteps::EnablePlainVfs() {
     RETURN_IF_ERROR(SetPlainVfs(slice_.vf_count));
   }
   if (VfOf(root_, gpu_.address, slice_)) return absl::OkStatus();
-  return Error(Reason::kDeviceHeld, gpu_.address.ToString(),
-               " was set up with too few VFs to have virtfn", slice_.vf_index.value_or(0),
-               "; give it more, or turn them off");
+  return Error(Reason::kDeviceHeld, gpu_.address, " was set up with too few VFs to have virtfn",
+               slice_.vf_index.value_or(0), "; give it more, or turn them off");
 }
 
 absl::Status GpuSteps::RestorePlainVfs() {

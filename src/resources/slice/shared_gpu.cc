@@ -38,8 +38,8 @@ absl::Status UndoMigInstance(Kernel& kernel, const SharedGpu& gpu, const Slice& 
   if (!instance) return absl::OkStatus();
   for (const Vgpu& vgpu : VgpusOf(root, gpu.address)) {
     if (VgpuNumber(root, vgpu, kInstanceAttribute) != instance->id) continue;
-    return Error(Reason::kDeviceHeld, "GPU instance ", instance->id, " of ", gpu.address.ToString(),
-                 " carries the vGPU on ", vgpu.parent.ToString(), "; remove that first");
+    return Error(Reason::kDeviceHeld, "GPU instance ", instance->id, " of ", gpu.address,
+                 " carries the vGPU on ", vgpu.parent, "; remove that first");
   }
   return DestroyMigInstance(*session, *instance);
 }
@@ -50,8 +50,7 @@ absl::StatusOr<UniqueFd> HoldGroup(Kernel& kernel, const PciAddress& subject,
   absl::StatusOr<UniqueFd> fd = kernel.OpenVfioGroup(*group);
   if (fd.ok()) return fd;
   return Error(ErrnoOf(fd.status()) == EBUSY ? Reason::kDeviceHeld : Reason::kDriverUnavailable,
-               "cannot hold ", subject.ToString(), " (", fd.status().message(),
-               "); stop any VM that uses it");
+               "cannot hold ", subject, " (", fd.status(), "); stop any VM that uses it");
 }
 
 absl::Status ApplyVgpu(Kernel& kernel, const SharedGpu& gpu, const Slice& slice) {
@@ -63,7 +62,7 @@ absl::Status ApplyVgpu(Kernel& kernel, const SharedGpu& gpu, const Slice& slice)
   }
   if (!instance) {
     return Error(Reason::kDriverUnavailable, "the GPU instance for a ", slice.type, " on ",
-                 gpu.address.ToString(), " has gone; try again");
+                 gpu.address, " has gone; try again");
   }
   ASSIGN_OR_RETURN(const Vgpu vgpu, CreateVgpu(kernel, gpu.address, slice));
   // The driver chooses among the free instances of the profile.
@@ -73,8 +72,8 @@ absl::Status ApplyVgpu(Kernel& kernel, const SharedGpu& gpu, const Slice& slice)
   ASSIGN_OR_RETURN(const UniqueFd hold,
                    HoldGroup(kernel, vgpu.parent, access ? access->iommu_group : std::nullopt));
   RETURN_IF_ERROR(RemoveVgpu(kernel, gpu.address, slice));
-  return Error(Reason::kDeviceHeld, "the driver put a vGPU of ", gpu.address.ToString(),
-               " in GPU instance ", *landed, " rather than its own, ", instance->id,
+  return Error(Reason::kDeviceHeld, "the driver put a vGPU of ", gpu.address, " in GPU instance ",
+               *landed, " rather than its own, ", instance->id,
                "; remove the unused instance, or try again");
 }
 
@@ -86,11 +85,10 @@ std::vector<VfioFunction> AsVfioFunction(const PciAddress& vf) {
 absl::Status ApplyBindVf(Kernel& kernel, const SharedGpu& gpu, const Slice& slice) {
   const std::optional<PciAddress> vf = VfOf(kernel.root(), gpu.address, slice);
   if (!vf)
-    return Error(Reason::kDriverUnavailable, "the VFs of ", gpu.address.ToString(),
-                 " have gone; try again");
+    return Error(Reason::kDriverUnavailable, "the VFs of ", gpu.address, " have gone; try again");
   if (const std::string driver = BoundDriver(kernel.root(), *vf);
       !driver.empty() && !IsVfioDriver(driver)) {
-    return Error(Reason::kDeviceHeld, "the host uses the VF ", vf->ToString(), " through ", driver,
+    return Error(Reason::kDeviceHeld, "the host uses the VF ", *vf, " through ", driver,
                  "; unbind it, or try again");
   }
   RETURN_IF_ERROR(BindToVfio(kernel, AsVfioFunction(*vf)));

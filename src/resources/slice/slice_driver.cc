@@ -81,7 +81,7 @@ absl::StatusOr<Hold> SliceDriver::HoldSlice(const PciAddress& gpu, const Slice& 
   if (slice.kind == Slice::Kind::kMig) {
     ASSIGN_OR_RETURN(const std::vector<Holder> holders, SliceHolders(gpu, slice));
     if (holders.empty()) return hold;
-    return Error(Reason::kDeviceHeld, subject, " is held by ", DescribeHolders(holders),
+    return Error(Reason::kDeviceHeld, subject, " is held by ", holders,
                  "; stop the container first");
   }
   ASSIGN_OR_RETURN(const std::optional<SliceAccess> access, FindSlice(gpu, slice));

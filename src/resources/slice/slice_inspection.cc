@@ -59,7 +59,7 @@ absl::StatusOr<std::vector<ContainerDevice>> ContainerDevices(const std::string&
                                                               uint32_t compute_id) {
   const auto hidden = [&] {
     return Error(
-        Reason::kDriverUnavailable, "the device files of a MIG slice of ", gpu.ToString(),
+        Reason::kDriverUnavailable, "the device files of a MIG slice of ", gpu,
         " are not listed; the daemon must be able to read /proc/devices and /proc/driver/nvidia");
   };
   const std::string majors = ReadAttribute(root + "/proc/devices").value_or("");

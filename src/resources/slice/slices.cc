@@ -53,7 +53,7 @@ std::unique_ptr<Step> Slices::MakeStep(const SliceStepKind& kind) {
     ASSIGN_OR_RETURN(std::optional<SliceAccess> access, driver_.FindSlice(gpu, slice.plan));
     if (!access) {
       return Error(Reason::kDeviceHeld, "someone else removed the new ", slice.plan.type, " from ",
-                   gpu.ToString(), "; stop whatever else manages it");
+                   gpu, "; stop whatever else manages it");
     }
     slice.access = *std::move(access);
     return absl::OkStatus();
@@ -106,7 +106,7 @@ absl::Status Slices::TurnMigOff(const PciAddress& gpu, bool persistence_mode) {
                                         SliceStep::kMigMode, Hold()));
   ASSIGN_OR_RETURN(const GpuSharing after, Observe(gpu));
   if (!after.setup.mig_mode) return absl::OkStatus();
-  return Error(Reason::kDeviceHeld, "someone else has just made a MIG instance on ", gpu.ToString(),
+  return Error(Reason::kDeviceHeld, "someone else has just made a MIG instance on ", gpu,
                "; a retry picks other GPUs");
 }
 
@@ -115,8 +115,7 @@ absl::StatusOr<GpuSharing> Slices::Observe(const PciAddress& gpu) {
   ASSIGN_OR_RETURN(GpuSharing sharing, driver_.InspectSharing(gpu));
   // A GPU that has just left for VFIO shows nothing, which says nothing about its return.
   if (!IsHostDriver(bus_.DriverOf(gpu)))
-    return Error(Reason::kDriverUnavailable, gpu.ToString(),
-                 " is not on its host driver; try again");
+    return Error(Reason::kDriverUnavailable, gpu, " is not on its host driver; try again");
   latest_.Update([&](SliceObservations& all) {
     if (start > all[gpu].time) all[gpu] = {std::make_shared<const GpuSharing>(sharing), start};
   });
@@ -152,7 +151,7 @@ absl::Status Slices::RefuseIfSliced(const FunctionRecord& function) {
   ASSIGN_OR_RETURN(const GpuSharing seen, Observe(function.address));
   const std::string foreign = ForeignSlices(seen, {});
   if (foreign.empty()) return absl::OkStatus();
-  return Error(Reason::kDeviceUnavailable, function.address.ToString(), " is ", foreign,
+  return Error(Reason::kDeviceUnavailable, function.address, " is ", foreign,
                "; a retry picks other GPUs");
 }
 
@@ -176,8 +175,7 @@ absl::Status Slices::InspectSlice(const Record& record, UnitRecord& unit) {
 
   const std::string foreign = ForeignSlices(seen, others);
   if (foreign.empty()) return absl::OkStatus();
-  return Error(Reason::kDeviceUnavailable, gpu.ToString(), " is ", foreign,
-               "; a retry picks another GPU");
+  return Error(Reason::kDeviceUnavailable, gpu, " is ", foreign, "; a retry picks another GPU");
 }
 
 // A VF's group exists only once the VF does. A mediated device has a group of its own.
@@ -193,9 +191,9 @@ absl::Status Slices::CheckVfIsAlone(const PciAddress& gpu, uint32_t index) {
   }
   for (const PciAddress& mate : topology->groups().at(*vf->iommu_group)) {
     if (mate == vf->address || topology->At(mate).kind == DeviceKind::kBridge) continue;
-    return Error(Reason::kDeviceNotAssignable, "the VF ", vf->address.ToString(),
-                 " shares IOMMU group ", *vf->iommu_group, " with ", mate.ToString(),
-                 "; enable ACS in the firmware, or reserve ", gpu.ToString(), " in the config");
+    return Error(Reason::kDeviceNotAssignable, "the VF ", vf->address, " shares IOMMU group ",
+                 *vf->iommu_group, " with ", mate, "; enable ACS in the firmware, or reserve ", gpu,
+                 " in the config");
   }
   return absl::OkStatus();
 }
@@ -211,7 +209,7 @@ absl::Status Slices::Exclude(const Subject& subject, Hold& hold) {
   const std::optional<int>& group = slice->access.iommu_group;
   if (IsHardwareFault(held.status()) && group && IsPresent(*subject.unit) &&
       ErrnoOf(kernel_.OpenVfioGroup(*group).status()) == EBUSY) {
-    return Error(Reason::kDeviceHeld, "the ", slice->plan.type, " on ", gpu.ToString(),
+    return Error(Reason::kDeviceHeld, "the ", slice->plan.type, " on ", gpu,
                  " is held through /dev/vfio/", *group, "; stop the VM first");
   }
   return held.status();

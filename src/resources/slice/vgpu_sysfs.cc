@@ -47,7 +47,7 @@ std::vector<Vgpu> VgpusOn(const std::string& root, const PciAddress& function,
 absl::Status Refusal(Kernel& kernel, const PciAddress& function, const std::string& what,
                      const absl::Status& answer) {
   RETURN_IF_ERROR(CheckAnswers(kernel, function));
-  return Error(Reason::kDriverUnavailable, function.ToString(), " ", what,
+  return Error(Reason::kDriverUnavailable, function, " ", what,
                answer.ok() ? "" : absl::StrCat(" (", answer.message(), ")"),
                "; see the kernel's log, and whether nvidia-vgpu-mgr is running");
 }
@@ -115,7 +115,7 @@ absl::StatusOr<Vgpu> CreateVgpu(Kernel& kernel, const PciAddress& gpu, const Sli
   const std::optional<PciAddress> parent = slice.vf_index ? VfOf(root, gpu, slice) : gpu;
   if (!parent) return Refusal(kernel, gpu, "lacks the VF for a vGPU", absl::OkStatus());
   if (slice.vf_index && !VgpusOn(root, *parent, slice.vf_index).empty()) {
-    return Error(Reason::kDeviceHeld, "the VF ", parent->ToString(),
+    return Error(Reason::kDeviceHeld, "the VF ", *parent,
                  " already carries someone else's vGPU; remove that, or try again");
   }
 
@@ -140,8 +140,8 @@ absl::StatusOr<Vgpu> CreateVgpu(Kernel& kernel, const PciAddress& gpu, const Sli
   }
   if (auto vgpu = FindVgpu(root, gpu, slice)) return *std::move(vgpu);
   if (full && !VgpusOf(root, gpu).empty()) {
-    return Error(Reason::kDeviceHeld, "the vGPUs on ", gpu.ToString(), " leave no room for a ",
-                 slice.type, "; remove one, or ask for another type");
+    return Error(Reason::kDeviceHeld, "the vGPUs on ", gpu, " leave no room for a ", slice.type,
+                 "; remove one, or ask for another type");
   }
   return Refusal(kernel, *parent, "did not create a vGPU of type " + slice.type, answer);
 }

@@ -169,4 +169,12 @@ std::string DescribeHolders(const std::vector<Holder>& holders) {
   return absl::StrJoin(names, " and ");
 }
 
+Mention MentionOf(const std::vector<Holder>& holders) {
+  if (holders.empty()) return {};
+  const Holder& first = holders.front();
+  return {
+      DescribeHolders(holders),
+      {{"holder", first.command}, {"holder_pid", first.pid > 0 ? absl::StrCat(first.pid) : ""}}};
+}
+
 }  // namespace gpupart

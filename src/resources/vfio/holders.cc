@@ -38,8 +38,9 @@ absl::StatusOr<UniqueFd> OpenGroup(Kernel& kernel, int group, const std::string&
     const std::vector<Holder> holders = find_holders();
     if (!holders.empty() || retry == kAnonymousHolderRetries) {
       return Error(Reason::kDeviceHeld, subject, " is held by ",
-                   holders.empty() ? absl::StrCat("a process with a device of VFIO group ", group)
-                                   : DescribeHolders(holders),
+                   holders.empty()
+                       ? Mention{absl::StrCat("a process with a device of VFIO group ", group)}
+                       : MentionOf(holders),
                    "; stop the VM first");
     }
     std::this_thread::sleep_for(kAnonymousHolderPause);
@@ -47,7 +48,7 @@ absl::StatusOr<UniqueFd> OpenGroup(Kernel& kernel, int group, const std::string&
   }
   if (fd.ok()) return fd;
   return Error(Reason::kDriverUnavailable, "cannot tell whether a VM uses ", subject, " (",
-               fd.status().message(), "); the daemon needs access to /dev/vfio");
+               fd.status(), "); the daemon needs access to /dev/vfio");
 }
 
 absl::StatusOr<HolderMap> Holders::Find(const std::vector<PciAddress>& functions) {

@@ -91,7 +91,7 @@ absl::Status Vfio::InspectFunction(FunctionRecord& function, bool accept_vfio) {
                                         helpers_.DeviceJob("inspecting", {address}), address));
   if (IsVfioDriver(*setup.driver) && !options_.idle_is_free) {
     if (!accept_vfio) {
-      return Error(Reason::kDeviceUnavailable, address.ToString(),
+      return Error(Reason::kDeviceUnavailable, address,
                    " was just bound to VFIO by someone else; try again for others");
     }
     setup.driver.reset();

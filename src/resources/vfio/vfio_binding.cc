@@ -96,7 +96,7 @@ absl::Status RefuseIfHeld(Kernel& kernel, const std::vector<PciAddress>& address
   const HolderMap holders = FindFunctionHolders(kernel, addresses);
   if (holders.empty()) return looks.status();
   const auto& [address, processes] = *holders.begin();
-  return Error(Reason::kDeviceHeld, address.ToString(), " is held by ", DescribeHolders(processes),
+  return Error(Reason::kDeviceHeld, address, " is held by ", processes,
                "; stop that and try again");
 }
 
@@ -121,7 +121,7 @@ absl::Status SetUnbindLock(Kernel& kernel, const PciAddress& gpu, bool locked) {
   const absl::Status answer = kernel.Write(path, locked ? "1\n" : "0\n");
   if (is_done()) return looks.status();
   if (!locked || !answer.ok()) return DeviceFailure(gpu, "did not take its unbindLock", answer);
-  return Error(Reason::kDeviceHeld, gpu.ToString(),
+  return Error(Reason::kDeviceHeld, gpu,
                " is held by a client of NVIDIA's driver; stop that and try again");
 }
 
@@ -129,7 +129,7 @@ absl::Status CheckViable(Kernel& kernel, const PciAddress& member, int group) {
   const absl::StatusOr<UniqueFd> fd = kernel.OpenVfioGroup(group);
   if (ErrnoOf(fd.status()) == EBUSY) {
     RETURN_IF_ERROR(RefuseIfHeld(kernel, {member}));
-    return Error(Reason::kDeviceHeld, member.ToString(), " is held through /dev/vfio/", group,
+    return Error(Reason::kDeviceHeld, member, " is held through /dev/vfio/", group,
                  "; stop the VM that uses it and try again");
   }
   const absl::StatusOr<bool> viable =
@@ -167,10 +167,10 @@ absl::Status DeviceFailure(const PciAddress& address, absl::string_view what,
   const int error = ErrnoOf(answer);
   // The daemon's own set-up is at fault, and quarantining GPU after GPU would not help.
   if (error == EACCES || error == EPERM || error == EROFS) {
-    return Error(Reason::kDriverUnavailable, address.ToString(), " ", what, " (", answer.message(),
+    return Error(Reason::kDriverUnavailable, address, " ", what, " (", answer,
                  "); run the daemon as root, with /sys writable");
   }
-  return Error(Reason::kHardwareFailed, address.ToString(), " ", what,
+  return Error(Reason::kHardwareFailed, address, " ", what,
                answer.ok() ? "" : absl::StrCat(" (", answer.message(), ")"));
 }
 

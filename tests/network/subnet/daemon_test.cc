@@ -172,9 +172,12 @@ TEST(HostOnUfm, KeepsATenantInItsPartitionAndEverySecretToItself) {
                         {"password_file", "$CREDENTIALS_DIRECTORY/ufm"},
                         {"ca", certificates.For("ufm").ca}};
   Daemon daemon(HostAt(2), ConfigWith(Serialize({{"ufm", options}})));
-  daemon.dir().Write("credentials/ufm", kUfmPassword);
+  daemon.dir().Write("credentials/ufm", "an outdated password");
   daemon.Start({"CREDENTIALS_DIRECTORY=" + daemon.dir() / "credentials"});
   const Client client(daemon.address());
+  EXPECT_THAT(client.Check("subnet_manager").detail(), HasSubstr("HTTP 401"));
+  daemon.dir().Write("credentials/ufm", kUfmPassword);
+  ASSERT_OK(client.Call("ReloadConfig", ""));
   std::string said;
   const auto listen = [&] {
     absl::StrAppend(&said, client.Ask<v1::CheckHostResponse>()->DebugString(),

@@ -50,12 +50,11 @@ class Pkeys : public Resource {
   // `manager` is null if none is configured.
   Pkeys(std::shared_ptr<SubnetManager> manager, Nics& nics, const PciBus& bus, const Ledger& ledger,
         Store& store, NetworkOptions options)
-      : manager_(std::move(manager)),
-        nics_(nics),
-        bus_(bus),
-        ledger_(ledger),
-        store_(store),
-        options_(std::move(options)) {}
+      : manager_(std::move(manager)), nics_(nics), bus_(bus), ledger_(ledger), store_(store) {
+    SetOptions(std::move(options));
+  }
+
+  void SetOptions(NetworkOptions options) { options_.Set(std::move(options)); }
 
   std::vector<std::unique_ptr<Step>> MakeSteps() override;
   void Inspect(Work& work) override;
@@ -79,7 +78,9 @@ class Pkeys : public Resource {
   // As last observed, and true while nothing is known.
   bool IsJoined(const UnitRecord& unit) const;
   bool IsInUse(const PartitionMember& member, const std::string& except_id) const;
-  bool IsTenantKey(Pkey pkey) const { return options_.Allows({LinkLayer::kInfiniBand, pkey}); }
+  bool IsTenantKey(Pkey pkey) const {
+    return options_.Get()->Allows({LinkLayer::kInfiniBand, pkey});
+  }
   absl::Status Noted(absl::Status answer);
   void NoteMembers(const std::set<Guid>& ports, const std::vector<PartitionMember>& members,
                    Instant time);
@@ -91,7 +92,7 @@ class Pkeys : public Resource {
   const PciBus& bus_;
   const Ledger& ledger_;
   Store& store_;
-  const NetworkOptions options_;
+  Published<NetworkOptions> options_;
 
   // Joins share it. The removal of a stray has it alone, so that it cannot undo a new join.
   std::shared_mutex changing_;

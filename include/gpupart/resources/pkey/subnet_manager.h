@@ -50,6 +50,9 @@ class SubnetManager {
   virtual absl::Status Leave(Pkey pkey, const std::set<Guid>& ports) = 0;
 
   virtual absl::StatusOr<SubnetSecurity> Security() = 0;
+
+  // Logs in as `fresh` does from now on. That was made from the same options, but later.
+  virtual void TakeCredentialsOf(const SubnetManager& /*fresh*/) {}
 };
 
 }  // namespace gpupart

@@ -24,5 +24,7 @@ bool HoldsThroughVfio(const Holder& holder);
 
 // "qemu-system-x86 (pid 4242, through /dev/vfio/12)", for the first few.
 std::string DescribeHolders(const std::vector<Holder>& holders);
+// The same for Error, with the first as the details "holder" and "holder_pid".
+Mention MentionOf(const std::vector<Holder>& holders);
 
 }  // namespace gpupart

@@ -26,7 +26,9 @@ Request About(const std::set<Guid>& ports) {
 class OpenSmClient final : public SubnetManager {
  public:
   OpenSmClient(std::string address, Pems pems, Milliseconds limit)
-      : address_(std::move(address)), pems_(std::move(pems)), limit_(limit) {}
+      : address_(std::move(address)), limit_(limit) {
+    pems_.Set(std::move(pems));
+  }
 
   std::string Kind() const override { return "opensm"; }
 
@@ -59,6 +61,13 @@ class OpenSmClient final : public SubnetManager {
         std::vector<std::string>(reply.default_keys().begin(), reply.default_keys().end())};
   }
 
+  void TakeCredentialsOf(const SubnetManager& fresh) override {
+    const auto& other = dynamic_cast<const OpenSmClient&>(fresh);
+    pems_.Set(*other.pems_.Get());
+    const MutexLock lock(mutex_);
+    stub_.reset();
+  }
+
  private:
   template <typename Request, typename Response>
   absl::StatusOr<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
@@ -89,22 +98,23 @@ class OpenSmClient final : public SubnetManager {
   std::shared_ptr<Stub> Connect() {
     const MutexLock lock(mutex_);
     if (!stub_) {
+      const std::shared_ptr<const Pems> pems = pems_.Get();
       grpc::ChannelArguments arguments;
       arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
       arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
       arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
       stub_ = api::PartitionService::NewStub(
           grpc::CreateCustomChannel("dns:///" + address_,
-                                    grpc::SslCredentials({.pem_root_certs = pems_.ca,
-                                                          .pem_private_key = pems_.key,
-                                                          .pem_cert_chain = pems_.certificate}),
+                                    grpc::SslCredentials({.pem_root_certs = pems->ca,
+                                                          .pem_private_key = pems->key,
+                                                          .pem_cert_chain = pems->certificate}),
                                     arguments));
     }
     return stub_;
   }
 
   const std::string address_;
-  const Pems pems_;
+  Published<Pems> pems_;
   const Milliseconds limit_;
   Mutex mutex_;
   std::shared_ptr<Stub> stub_ ABSL_GUARDED_BY(mutex_);

@@ -90,7 +90,9 @@ std::optional<uint64_t> Setting(const Json& json) {
 class Ufm final : public SubnetManager {
  public:
   Ufm(std::unique_ptr<UfmSession> session, bool ip_over_ib, Milliseconds limit)
-      : session_(std::move(session)), ip_over_ib_(ip_over_ib), limit_(limit) {}
+      : ip_over_ib_(ip_over_ib), limit_(limit) {
+    session_.Set(std::move(session));
+  }
 
   std::string Kind() const override { return "ufm"; }
 
@@ -102,13 +104,13 @@ class Ufm final : public SubnetManager {
       return members;
     }
     const UfmRequest request{"GET", "/resources/pkeys?guids_data=true"};
-    ASSIGN_OR_RETURN(const Json all, Decode(request, session_->Send(request, deadline)));
+    ASSIGN_OR_RETURN(const Json all, Decode(request, session()->Send(request, deadline)));
     for (const auto& entry : all.items()) {
       const std::optional<uint64_t> number = Hexadecimal(entry.key());
       const auto pkey = static_cast<Pkey>(number.value_or(0) & kDefaultPkey);
       if (pkey == kDefaultPkey) continue;
       if (pkey == 0 || !CollectMembers(pkey, entry.value(), ports, members)) {
-        return session_->Unexpected(request, "no list of partitions", kUnknownReply);
+        return session()->Unexpected(request, "no list of partitions", kUnknownReply);
       }
     }
     std::sort(members.begin(), members.end());
@@ -125,8 +127,9 @@ class Ufm final : public SubnetManager {
     std::erase_if(unconfirmed_, [](const auto& join) { return Clock::now() >= join.second; });
     for (const Guid port : ports) {
       if (!unconfirmed_.contains({pkey, port})) continue;
-      return session_->Problem(absl::StrCat("may yet act on a request to add port ", GuidText(port),
-                                            " to ", PkeyText(pkey), "; try again shortly"));
+      return session()->Problem(absl::StrCat("may yet act on a request to add port ",
+                                             GuidText(port), " to ", PkeyText(pkey),
+                                             "; try again shortly"));
     }
     return absl::OkStatus();
   }
@@ -140,7 +143,7 @@ class Ufm final : public SubnetManager {
 
     // An older UFM, or a lesser role, has no answer to this.
     const UfmRequest request{"GET", "/app/smconf"};
-    const absl::StatusOr<Json> settings = Decode(request, session_->Send(request, deadline));
+    const absl::StatusOr<Json> settings = Decode(request, session()->Send(request, deadline));
     if (!settings.ok() || !Setting(Field(*settings, "m_key"))) return security;
     std::vector<std::string> names;
     constexpr std::pair<const char*, uint64_t> kDefaults[] = {
@@ -152,11 +155,17 @@ class Ufm final : public SubnetManager {
     return security;
   }
 
+  void TakeCredentialsOf(const SubnetManager& fresh) override {
+    session_.Set(dynamic_cast<const Ufm&>(fresh).session());
+  }
+
  private:
+  std::shared_ptr<UfmSession> session() const { return *session_.Get(); }
+
   absl::Status Expect(const UfmRequest& request, const absl::StatusOr<HttpReply>& reply) const {
     if (!reply.ok() || reply->ok()) return reply.status();
-    return session_->Unexpected(request, absl::StrCat("HTTP ", reply->status),
-                                request.method == "GET" ? kUnknownReply : "see UFM's log");
+    return session()->Unexpected(request, absl::StrCat("HTTP ", reply->status),
+                                 request.method == "GET" ? kUnknownReply : "see UFM's log");
   }
 
   absl::StatusOr<Json> Decode(const UfmRequest& request,
@@ -166,21 +175,21 @@ class Ufm final : public SubnetManager {
       Json json = Json::parse(reply->body, nullptr, /*allow_exceptions=*/false);
       if (json.is_object() && !json.contains("error")) return json;
     }
-    return session_->Unexpected(request, "something other than the JSON expected", kUnknownReply);
+    return session()->Unexpected(request, "something other than the JSON expected", kUnknownReply);
   }
 
   absl::Status Probe(Instant deadline) {
     const UfmRequest request{"GET", "/app/ufm_version"};
-    ASSIGN_OR_RETURN(const Json version, Decode(request, session_->Send(request, deadline)));
+    ASSIGN_OR_RETURN(const Json version, Decode(request, session()->Send(request, deadline)));
     if (version.contains("ufm_release_version")) return absl::OkStatus();
-    return session_->Unexpected(request, "no version", kUnknownReply);
+    return session()->Unexpected(request, "no version", kUnknownReply);
   }
 
   // An empty object for a partition that does not exist.
   absl::StatusOr<Json> ReadPartition(Pkey pkey, Instant deadline) {
     const UfmRequest request{"GET",
                              absl::StrCat("/resources/pkeys/", KeyText(pkey), "?guids_data=true")};
-    const absl::StatusOr<HttpReply> reply = session_->Send(request, deadline);
+    const absl::StatusOr<HttpReply> reply = session()->Send(request, deadline);
     if (!reply.ok() || reply->status != 404) return Decode(request, reply);
     // A web server with no UFM behind it says 404 too.
     RETURN_IF_ERROR(Probe(deadline));
@@ -193,8 +202,8 @@ class Ufm final : public SubnetManager {
     ASSIGN_OR_RETURN(const Json partition, ReadPartition(pkey, deadline));
     Memberships members;
     if (!CollectMembers(pkey, partition, ports, members)) {
-      return session_->Problem(absl::StrCat("lists the members of ", PkeyText(pkey),
-                                            " in an unknown form; ", kUnknownReply));
+      return session()->Problem(absl::StrCat("lists the members of ", PkeyText(pkey),
+                                             " in an unknown form; ", kUnknownReply));
     }
     std::vector<std::string> guids;
     for (const Guid port : ports) {
@@ -213,11 +222,11 @@ class Ufm final : public SubnetManager {
     body["guids"] = guids;
     body["membership"] = "full";
     const UfmRequest add{"POST", "/resources/pkeys", Serialize(body)};
-    absl::StatusOr<HttpReply> reply = session_->Send(add, deadline);
+    absl::StatusOr<HttpReply> reply = session()->Send(add, deadline);
     if (reply.ok() && reply->status == 404) {
       // Its status does not matter: another host may have made the partition meanwhile.
-      RETURN_IF_ERROR(session_->Send(create, deadline).status());
-      reply = session_->Send(add, deadline);
+      RETURN_IF_ERROR(session()->Send(create, deadline).status());
+      reply = session()->Send(add, deadline);
     }
     return Expect(add, reply);
   }
@@ -225,20 +234,20 @@ class Ufm final : public SubnetManager {
   absl::Status Remove(Pkey pkey, const std::vector<std::string>& guids, Instant deadline) {
     UfmRequest request{"DELETE", absl::StrCat("/resources/pkeys/", KeyText(pkey), "/guids/",
                                               absl::StrJoin(guids, ","))};
-    absl::StatusOr<HttpReply> reply = session_->Send(request, deadline);
+    absl::StatusOr<HttpReply> reply = session()->Send(request, deadline);
     if (reply.ok() && (reply->status == 404 || reply->status == 405)) {
       // All that an older UFM has.
       request = {"POST", "/actions/remove_guids_from_pkey",
                  Serialize({{"pkey", KeyText(pkey)}, {"guids", guids}})};
-      reply = session_->Send(request, deadline);
+      reply = session()->Send(request, deadline);
     }
     return Expect(request, reply);
   }
 
   absl::Status Change(Pkey pkey, const std::set<Guid>& ports, bool join) {
     if (pkey == 0 || pkey > kLastTenantPkey) {
-      return session_->Problem(absl::StrCat("was not asked: ", PkeyText(pkey),
-                                            " is no tenant's key; use 0x0001 to 0x7ffe"));
+      return session()->Problem(absl::StrCat("was not asked: ", PkeyText(pkey),
+                                             " is no tenant's key; use 0x0001 to 0x7ffe"));
     }
     const Instant deadline = Clock::now() + limit_;
     ASSIGN_OR_RETURN(std::vector<std::string> guids, Outstanding(pkey, ports, join, deadline));
@@ -268,7 +277,7 @@ class Ufm final : public SubnetManager {
       RETURN_IF_ERROR(written);
       RETURN_IF_ERROR(left.status());
       if (Clock::now() + pause + limit_ / 4 > deadline) {
-        return session_->Problem(absl::StrCat(
+        return session()->Problem(absl::StrCat(
             "accepted the change, but ", join ? "does not show" : "still shows", " port 0x",
             left->front(), join ? " as a full member at index 0 of " : " in ", PkeyText(pkey),
             "; see UFM's log, and try again"));
@@ -277,7 +286,7 @@ class Ufm final : public SubnetManager {
     }
   }
 
-  const std::unique_ptr<UfmSession> session_;
+  Published<std::shared_ptr<UfmSession>> session_;
   const bool ip_over_ib_;
   const Milliseconds limit_;
 
