@@ -171,6 +171,7 @@ class HostService final : public v1::HostService::Service {
     ReleaseOptions options;
     if (request.has_generation()) options.generation = request.generation();
     if (request.detach_domains()) options.if_named = IfNamed::kDetach;
+    ASSIGN_OR_RETURN(options.if_labels, ParseLabels(request.if_labels()));
     return End(call, request, response, options);
   }
 
@@ -430,7 +431,8 @@ class HostService final : public v1::HostService::Service {
                    const ReleaseOptions& options) {
     const std::string& id = call.subject;
     RETURN_IF_ERROR(ValidateId(id));
-    to_.allocations.CancelPending(id, options.generation.has_value());
+    if (options.if_labels.empty())
+      to_.allocations.CancelPending(id, options.generation.has_value());
     return Share(call, request, response, [&] {
       ASSIGN_OR_RETURN(const Released result, to_.allocations.Release(id, options, call.caller));
       response.set_released(result.released);

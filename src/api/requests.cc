@@ -181,6 +181,7 @@ absl::StatusOr<AllocationUpdate> ParseRequest(const v1::UpdateAllocationRequest&
   RETURN_IF_ERROR(ValidateId(request.allocation_id()));
   AllocationUpdate update{.remove_ttl = request.remove_ttl()};
   ASSIGN_OR_RETURN(update.set_labels, ParseLabels(request.set_labels()));
+  ASSIGN_OR_RETURN(update.if_labels, ParseLabels(request.if_labels()));
   for (const std::string& key : request.remove_labels()) {
     RETURN_IF_ERROR(ValidateLabelKey(key));
     if (update.set_labels.contains(key))

@@ -2,7 +2,8 @@
 //
 // Each part is first only held, with a label and a short ttl, and is confirmed once all are there.
 // The work runs in a process of its own, which gives the parts back if the command is killed. If
-// that one dies too, the ttl does.
+// that one dies too, the ttl does. A repeat can overlap with that process, so each run writes its
+// own name into the label, and confirms or gives back only what still has it.
 
 #include <absl/strings/str_join.h>
 #include <fcntl.h>
@@ -17,6 +18,7 @@
 #include <deque>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <random>
 
 #include "gpupart/base/parallel.h"
 #include "gpupart/base/text.h"
@@ -33,6 +35,8 @@ namespace gpupart::cli {
 namespace {
 
 constexpr char kPendingLabel[] = "gpupart/pending";
+// The value in every run's request, which must equal the last.
+constexpr char kUnclaimed[] = "true";
 constexpr absl::Duration kHold = absl::Minutes(1);
 constexpr absl::Duration kRenewalInterval = absl::Seconds(10);
 constexpr absl::Duration kRetryPause = absl::Milliseconds(250);
@@ -52,13 +56,18 @@ absl::StatusOr<ResponseTo<Request>> Insist(Candidate& host, const Request& reque
   }
 }
 
+// Empty once it is confirmed.
+std::string HolderOf(const v1::Allocation& allocation) {
+  return allocation.labels().contains(kPendingLabel) ? allocation.labels().at(kPendingLabel) : "";
+}
+
 // A host that has the id, or has been asked to take it.
 struct GroupPart {
-  explicit GroupPart(Candidate& on, bool confirmed = false) : host(on), was_confirmed(confirmed) {}
+  explicit GroupPart(Candidate& on) : host(on) {}
 
   Candidate& host;
   // An earlier run has confirmed it, so a VM may be using it.
-  const bool was_confirmed;
+  bool was_confirmed = false;
   std::atomic<bool> held = false;
   // Whether this run may have confirmed it.
   bool confirming = false;
@@ -109,8 +118,7 @@ class GroupPlacer {
     RETURN_IF_ERROR(survey_.RefuseIfKeyIsTaken(network_));
     for (Candidate* host : spare_) RefuseIfInAnotherNetwork(*host);
     std::erase_if(spare_, [](const Candidate* host) { return !host->offer.ok(); });
-    for (Candidate* host : holders)
-      parts_.emplace_back(*host, !host->existing->labels().contains(kPendingLabel));
+    for (Candidate* host : holders) parts_.emplace_back(*host);
     return ChooseMore();
   }
 
@@ -156,17 +164,55 @@ class GroupPlacer {
     return absl::OkStatus();
   }
 
+  template <typename Request>
+  Request IfHeldBy(const std::string& run) const {
+    auto request = About<Request>(survey_.id());
+    (*request.mutable_if_labels())[kPendingLabel] = run;
+    return request;
+  }
+
+  v1::UpdateAllocationRequest TakeOverFrom(const std::string& run) const {
+    auto request = IfHeldBy<v1::UpdateAllocationRequest>(run);
+    (*request.mutable_set_labels())[kPendingLabel] = run_;
+    *request.mutable_ttl() = DurationOf(kHold);
+    return request;
+  }
+
   // So that a quick host does not give its part up while a slow one is still at work.
   void RenewHolds() {
     if (absl::Now() < renewed_ + kRenewalInterval) return;
     renewed_ = absl::Now();
-    auto request = About<v1::UpdateAllocationRequest>(survey_.id());
-    *request.mutable_ttl() = DurationOf(kHold);
     InParallel(parts_.size(), [&](size_t index) {
       GroupPart& part = parts_[index];
       if (part.held && !part.was_confirmed)
-        part.host.connection.Call(request, renewed_ + kRenewalInterval).IgnoreError();
+        part.host.connection.Call(TakeOverFrom(run_), renewed_ + kRenewalInterval).IgnoreError();
     });
+  }
+
+  absl::StatusOr<v1::AllocateResponse> TryToHold(GroupPart& part, absl::Time deadline) const {
+    Connection& connection = part.host.connection;
+    ASSIGN_OR_RETURN(v1::AllocateResponse made, connection.Call(survey_.request(), deadline));
+    const std::string holder = HolderOf(made.allocation());
+    part.was_confirmed = holder.empty();
+    if (part.was_confirmed || !StillWanted().ok()) return made;
+    v1::UpdateAllocationRequest claim = TakeOverFrom(holder);
+    // A restart of its daemon has ended it.
+    if (!made.allocation().has_expire_time()) claim.clear_ttl();
+    RETURN_IF_ERROR(connection.Call(claim, deadline).status());
+    return made;
+  }
+
+  void HoldPart(GroupPart& part, absl::Time deadline) const {
+    // An earlier run may be giving the part back just now.
+    for (bool again = true; again;) {
+      const absl::Status error = (part.host.offer = TryToHold(part, deadline)).status();
+      again = (HasReason(error, Reason::kAllocationReleasing) ||
+               HasReason(error, Reason::kAllocationNotFound) ||
+               HasReason(error, Reason::kLabelsDiffer)) &&
+              StillWanted().ok();
+      if (again) absl::SleepFor(kRetryPause);
+    }
+    part.held = part.host.offer.ok();
   }
 
   absl::Status Hold() {
@@ -178,12 +224,7 @@ class GroupPlacer {
       const absl::Time deadline = absl::Now() + survey_.TimeLeft().value_or(kChangeLimit);
       InParallelShowing(
           console_, absl::StrCat("Allocating ", survey_.id(), " on ", Count(due.size(), "host")),
-          due.size(),
-          [&](size_t index) {
-            Candidate& host = due[index]->host;
-            host.offer = host.connection.Call(survey_.request(), deadline);
-            due[index]->held = host.offer.ok();
-          },
+          due.size(), [&](size_t index) { HoldPart(*due[index], deadline); },
           [this] { RenewHolds(); });
       for (const GroupPart* part : due) {
         Candidate& host = part->host;
@@ -194,7 +235,7 @@ class GroupPlacer {
         // No other host may take the place of one that could be left with the id.
         if (error.ok() || IsUnanswered(error) ||
             !survey_.LookUp(host, survey_.QuestionDeadline()).ok() || host.existing ||
-            IsAboutTheId(error) || part->was_confirmed)
+            IsAboutTheId(error))
           return Blame(host, host.offer.status());
         console_.Note(absl::StrCat("note: passed over ", host.address(), ": ", error.message()));
       }
@@ -203,7 +244,7 @@ class GroupPlacer {
   }
 
   absl::Status Confirm() {
-    auto request = About<v1::UpdateAllocationRequest>(survey_.id());
+    auto request = IfHeldBy<v1::UpdateAllocationRequest>(run_);
     request.add_remove_labels(kPendingLabel);
     request.set_remove_ttl(!arguments_.ttl);
     if (arguments_.ttl) *request.mutable_ttl() = DurationOf(*arguments_.ttl);
@@ -214,8 +255,14 @@ class GroupPlacer {
       if (part.was_confirmed) return;
       part.confirming = true;
       const auto answer = Insist(part.host, request, kReadLimit);
-      if (answer.ok()) *part.host.offer->mutable_allocation() = answer->allocation();
-      if (!answer.ok()) results[index] = Blame(part.host, answer.status());
+      // The answer to a first try may have been lost.
+      const bool done = answer.ok() || HasReason(answer.status(), Reason::kLabelsDiffer);
+      if (done && survey_.LookUp(part.host, absl::Now() + kReadLimit).ok() && part.host.existing &&
+          HolderOf(*part.host.existing).empty()) {
+        *part.host.offer->mutable_allocation() = *part.host.existing;
+      } else if (!answer.ok()) {
+        results[index] = Blame(part.host, answer.status());
+      }
     });
     const auto failure = std::ranges::find_if_not(results, &absl::Status::ok);
     return failure == results.end() ? absl::OkStatus() : *failure;
@@ -223,12 +270,13 @@ class GroupPlacer {
 
   absl::Status GiveBack(GroupPart& part) const {
     if (part.was_confirmed) return absl::OkStatus();
-    // The id may be someone else's by now. If it is nobody's, a call may still be about to take it.
     const auto found = Insist(part.host, About<v1::GetAllocationRequest>(survey_.id()), kReadLimit);
-    if (!found.ok() && !HasReason(found.status(), Reason::kAllocationNotFound))
-      return found.status();
-    if (found.ok() && !part.confirming && !found->allocation().labels().contains(kPendingLabel))
-      return absl::OkStatus();
+    if (HasReason(found.status(), Reason::kAllocationNotFound)) return absl::OkStatus();
+    RETURN_IF_ERROR(found.status());
+    const std::string holder = HolderOf(found->allocation());
+    if (holder == run_ || holder == kUnclaimed)
+      return Insist(part.host, IfHeldBy<v1::ReleaseRequest>(holder), kChangeLimit).status();
+    if (!holder.empty() || !part.confirming) return absl::OkStatus();
     return Insist(part.host, About<v1::ReleaseRequest>(survey_.id()), kChangeLimit).status();
   }
 
@@ -275,6 +323,7 @@ class GroupPlacer {
   const Arguments& arguments_;
   const int lifeline_;
   Console& console_;
+  const std::string run_ = absl::StrCat(absl::Hex(std::random_device()()), "-", getpid());
   v1::Network network_;
   std::deque<GroupPart> parts_;
   // Able hosts that have not been chosen, the best first.
@@ -299,7 +348,7 @@ Outcome RunAllocateOnSeveralHosts(const Arguments& arguments, const GlobalOption
   // What may be asked over TCP is the stricter.
   ASSIGN_OR_RETURN(auto request,
                    MakeAllocateRequest(arguments, std::ranges::max(hosts, {}, &Endpoint::is_tcp)));
-  (*request.mutable_labels())[kPendingLabel] = "true";
+  (*request.mutable_labels())[kPendingLabel] = kUnclaimed;
   *request.mutable_ttl() = DurationOf(kHold);
 
   // A caller that ignores this signal would leave no exit status to collect.
@@ -315,9 +364,20 @@ Outcome RunAllocateOnSeveralHosts(const Arguments& arguments, const GlobalOption
   setsid();
   // Whoever ends every process of that name, or a whole service, ends the command too.
   for (const int ignored : {SIGPIPE, SIGTERM, SIGINT, SIGHUP}) signal(ignored, SIG_IGN);
-  Survey survey(request, hosts, global.timeout, console);
-  RETURN_IF_ERROR(survey.Take(arguments.skip_unreachable));
-  return GroupPlacer(survey, arguments, lifeline.get(), console).Run();
+  // An earlier run may still be taking its parts, or giving them back.
+  for (const absl::Time give_up =
+           absl::Now() + std::min(kReadLimit, global.timeout.value_or(kReadLimit) / 3);
+       ; absl::SleepFor(kRetryPause)) {
+    Survey survey(request, hosts, global.timeout, console);
+    const absl::Status taken = survey.Take(arguments.skip_unreachable);
+    const bool unsettled = HasReason(taken, Reason::kAllocationWaiting) ||
+                           std::ranges::any_of(survey.hosts(), [](const Candidate* host) {
+                             return HasReason(host->offer.status(), Reason::kAllocationReleasing);
+                           });
+    if (unsettled && absl::Now() < give_up) continue;
+    RETURN_IF_ERROR(taken);
+    return GroupPlacer(survey, arguments, lifeline.get(), console).Run();
+  }
 }
 
 }  // namespace gpupart::cli

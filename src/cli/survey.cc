@@ -175,8 +175,13 @@ absl::Status Survey::RefuseIfKeyIsTaken(const v1::Network& network) const {
   const std::string key = NetworkWords(network);
   if (key.empty()) return absl::OkStatus();
   const auto verdict_of = [&](Candidate& host, absl::Time deadline) -> absl::Status {
-    if (request_.has_network() && HasReason(host.offer.status(), Reason::kNetworkInUse))
-      return host.offer.status();
+    // Only a request that names the key learns whether the host's config gives it to another
+    // tenant.
+    v1::AllocateRequest preview = request_;
+    preview.set_validate_only(true);
+    *preview.mutable_network() = network;
+    const absl::Status verdict = host.connection.Call(preview, deadline).status();
+    if (HasReason(verdict, Reason::kNetworkInUse)) return verdict;
     ASSIGN_OR_RETURN(const auto list, host.connection.Call(v1::ListAllocationsRequest(), deadline));
     for (const v1::Allocation& other : list.allocations()) {
       const bool own = other.tenant() == request_.tenant() &&

@@ -166,15 +166,17 @@ absl::StatusOr<Previewed> Allocations::Preview(const std::string& id,
 absl::StatusOr<Released> Allocations::Release(const std::string& id, const ReleaseOptions& options,
                                               const std::string& caller) {
   const std::optional<uint64_t>& generation = options.generation;
-  CancelPending(id, generation.has_value());
+  if (options.if_labels.empty()) CancelPending(id, generation.has_value());
   std::optional<Lease<Allocation>> lease = ledger_.Acquire<Allocation>(id);
   if (!lease) {
-    if (!generation) return Released();
+    if (!generation || !options.if_labels.empty()) return Released();
     RETURN_IF_ERROR(store_.Commit({.tombstone = Tombstone{id, *generation}}));
     // An Allocate may have slipped in before the tombstone did.
     return ledger_.Find(id) ? Release(id, options, caller) : Released();
   }
   if (generation && generation < RequestOf(lease->record()).generation) return Released();
+  if (!std::ranges::includes(RequestOf(lease->record()).labels, options.if_labels))
+    return Released();
   if (options.only_extent && lease->record().extent != options.only_extent) {
     return Error(Reason::kWrongAllocationKind, "the allocation ", Quote(id),
                  " is more than a partition; release it instead");

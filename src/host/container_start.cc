@@ -14,7 +14,7 @@ absl::Status RefuseIfOutdated(const Allocation& record, const ContainerStart& st
   if (record.phase != Allocation::Phase::kReady) return NotReadyYet(record.id);
   const std::string mig_uuid = SliceOf(record) ? SliceOf(record)->access.mig_uuid : "";
   // A spec does not say at which size it was made.
-  const bool resized = start.created_unix_ms && record.terms.Get<Amended>().resized;
+  const bool resized = start.created_unix_ms && record.terms.Get<Amended>().resizes > 0;
   if (!resized &&
       start.created_unix_ms.value_or(record.created_unix_ms) == record.created_unix_ms &&
       (start.mig_uuid.empty() || start.mig_uuid == mig_uuid)) {

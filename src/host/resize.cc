@@ -18,6 +18,12 @@
 namespace gpupart {
 namespace {
 
+// It cannot be prepared on the GPUs that it has, as when one of them is quarantined.
+bool IsStranded(const Allocation& allocation) {
+  return allocation.phase == Allocation::Phase::kPreparing && !allocation.carried_over &&
+         !allocation.HasSteps() && allocation.FindCondition(Condition::Type::kDegraded) != nullptr;
+}
+
 absl::Status RefuseUnlessResizable(const Allocation& allocation, const ResizeOptions& options) {
   if (allocation.IsEnding()) return BeingReleased(allocation.id);
   RETURN_IF_ERROR(RefuseIfLater(allocation, options.generation));
@@ -27,14 +33,16 @@ absl::Status RefuseUnlessResizable(const Allocation& allocation, const ResizeOpt
         " is not whole GPUs for a VM, so it cannot be resized; allocate the new size under "
         "another id, then release this one");
   }
-  return RefuseUnlessUsable(allocation);
+  return IsStranded(allocation) ? absl::OkStatus() : RefuseUnlessUsable(allocation);
 }
 
 // Nothing if the allocation is plainly as the options ask.
 std::optional<GpuRequest> RequestFor(const Allocation& allocation, const ResizeOptions& options) {
   GpuRequest request = options.gpus;
   if (!request.addresses.empty() || request.partition_id) return request;
-  if (request == GpuRequest{static_cast<uint32_t>(allocation.Gpus().size())}) return std::nullopt;
+  if (!IsStranded(allocation) &&
+      request == GpuRequest{static_cast<uint32_t>(allocation.Gpus().size())})
+    return std::nullopt;
   if (!request.numa_node && !options.any_numa_node)
     request.numa_node = RequestOf(allocation).gpus.numa_node;
   return request;
@@ -56,9 +64,17 @@ absl::StatusOr<Allocation> PlanResize(const HostStatus& host, const Allocation& 
   planned.steps.clear();
   TakeUnits(planned, host, choice);
   if (planned.Gpus() == allocation.Gpus()) return planned;
-  // An adoption may keep NICs that are in no network, but gets no more of them.
-  if (!std::ranges::includes(allocation.Functions(), planned.Functions()))
+  if (!std::ranges::includes(allocation.Functions(), planned.Functions())) {
+    // An adoption may keep NICs that are in no network, but gets no more of them.
     planned.terms.Edit<AllocationRequest>().call = AllocationRequest::Call::kAllocate;
+    if (const std::optional<Network> network = NetworkOf(planned)) {
+      const absl::Status allowed =
+          ChooseNetwork(host, {.tenant = RequestOf(planned).tenant, .network = network}).status();
+      if (!allowed.ok())
+        return Error(ReasonOf(allowed), "the config has changed, so ", network->ToString(),
+                     " takes no more NICs: ", allowed);
+    }
+  }
   RETURN_IF_ERROR(CheckIsolation(host, planned));
   planned.terms.Edit<Explanation>().text = ExplainResize(allocation, planned);
   return planned;
@@ -101,8 +117,8 @@ absl::StatusOr<Allocation> Allocations::Resize(const std::string& id, const Resi
                                                const std::function<bool()>& caller_gone) {
   // After a crash, the allocation is first given back what it had.
   const Instant deadline = Clock::now() + ready_wait_;
-  for (AllocationPtr seen;
-       (seen = ledger_.Find(id)) && seen->phase == Allocation::Phase::kPreparing;)
+  for (AllocationPtr seen; (seen = ledger_.Find(id)) &&
+                           seen->phase == Allocation::Phase::kPreparing && !IsStranded(*seen);)
     RETURN_IF_ERROR(Await(*seen, deadline, caller_gone()));
   std::optional<Lease<Allocation>> lease = ledger_.Acquire<Allocation>(id);
   if (!lease) return AllocationNotFound(id);
@@ -115,6 +131,7 @@ absl::StatusOr<Allocation> Allocations::Resize(const std::string& id, const Resi
     lifecycle_.Reconcile(*lease, std::bind_front(&Allocations::PlaceAsBefore, this)).IgnoreError();
   const absl::Status refilled = domains_.Refill(*lease);
   RETURN_IF_ERROR(changed);
+  if (allocation.phase != Allocation::Phase::kReady) return RefuseUnlessUsable(allocation);
   if (refilled.ok()) return allocation;
   return Error(
       ReasonOf(refilled), "the allocation ", Quote(id),
@@ -163,7 +180,7 @@ absl::Status Allocations::ChangeSize(Lease<Allocation>& lease, const GpuRequest&
     amended.gpus = request;
     amended.nics_per_gpu = NicsPerGpu(before);
     amended.slice.reset();
-    resized.terms.Edit<Amended>().resized = true;
+    ++resized.terms.Edit<Amended>().resizes;
     resized.terms.Edit<Explanation>().text = ExplainResize(before, resized);
     change.events.push_back(EventAbout(
         resized, event::kResized,
@@ -171,8 +188,17 @@ absl::Status Allocations::ChangeSize(Lease<Allocation>& lease, const GpuRequest&
         caller));
   };
   const Placer place = [&](Lease<Allocation>& held) { return Place(held, choose); };
-  return lifecycle_.Relocate(lease, std::move(exclusion), {event::kResizing, place, on_arrival},
-                             caller);
+  const Move move{event::kResizing, place, on_arrival};
+  const absl::Status moved = lifecycle_.Relocate(lease, std::move(exclusion), move, caller);
+  if (moved.ok() || allocation.phase != Allocation::Phase::kPreparing || allocation.HasSteps())
+    return moved;
+
+  // If a GPU that it was to keep has failed, there is no way back, and another set is the better
+  // end.
+  observer_.ObserveAll();
+  const HostStatus host = observer_.Status();
+  if (ChooseSame(host, allocation).ok() || !choose(host, allocation).ok()) return moved;
+  return lifecycle_.Relocate(lease, lifecycle_.Exclude(allocation), move, caller);
 }
 
 }  // namespace gpupart

@@ -43,7 +43,10 @@ void Ttls::BeginUse(Allocation& allocation) {
   ttl.watch.reset();
   // Nothing was watching while it was being prepared again.
   if (allocation.acknowledged && !std::exchange(ttl.resumes, false)) return;
-  if (!allocation.acknowledged) ttl.began = Clock::now();
+  // A search for holders from before now may have seen the GPUs on their host driver.
+  const Instant before = std::exchange(ttl.began, Clock::now());
+  if (allocation.acknowledged)
+    ttl.length_ms -= std::chrono::floor<Milliseconds>(ttl.began - before).count();
   absl::StatusOr<UniqueFd> opens = nodes_.WatchOpens(allocation);
   if (!opens.ok()) return Log(LogLevel::kWarning, opens.status().message(), allocation.id);
   ttl.watch = std::make_shared<Ttl::Watch>();

@@ -3,6 +3,8 @@
 #include <absl/strings/str_join.h>
 #include <absl/time/time.h>
 
+#include <algorithm>
+
 #include "gpupart/base/text.h"
 #include "gpupart/core/reports.h"
 #include "gpupart/host/allocations.h"
@@ -44,6 +46,10 @@ absl::StatusOr<Allocation> UpdateAllocation(Ledger& ledger, const std::string& i
   Allocation& allocation = lease->record();
   if (allocation.IsEnding()) return BeingReleased(id);
   RETURN_IF_ERROR(RefuseIfLater(allocation, update.generation));
+  if (!std::ranges::includes(RequestOf(allocation).labels, update.if_labels)) {
+    return Error(Reason::kLabelsDiffer, "the allocation ", Quote(id),
+                 " lacks a label that this change depends on; read it again");
+  }
 
   std::vector<std::string> changes;
   LabelMap labels = RequestOf(allocation).labels;

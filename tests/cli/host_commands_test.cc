@@ -45,7 +45,8 @@ TEST_F(HostCommandsTest, JsonIncludesDefaultValues) {
   EXPECT_EQ(host["cordonReason"], "");
   EXPECT_EQ(host["gpus"]["allocated"], 0);
   EXPECT_EQ(host["fabric"]["mode"], "FABRIC_MODE_SHARED");
-  EXPECT_EQ(Ctl({"--json", "list"}).out, "{\n  \"allocations\": []\n}\n");
+  EXPECT_EQ(Ctl({"--json", "list"}).out,
+            "{\n  \"allocations\": [],\n  \"nextPageToken\": \"\"\n}\n");
 }
 
 TEST_F(HostCommandsTest, EveryOtherCommandNotesThatTheHostIsSimulated) {

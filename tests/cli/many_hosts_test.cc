@@ -126,6 +126,29 @@ TEST_F(ManyHostsTest, AKilledCommandLeavesNothing) {
   for (const auto& host : hosts_) EXPECT_THAT(host->machine().DifferencesFromBoot(), IsEmpty());
 }
 
+TEST_F(ManyHostsTest, ARepeatRightAfterAKillKeepsWhatItReports) {
+  std::optional<Process> killed;
+  ASSERT_NO_FATAL_FAILURE(StartAndStall(killed));
+  ASSERT_TRUE(Eventually([&] { return On(0).CountEvents("UPDATED") > 0; }));
+  const auto holder = [&] { return On(0).Get("job")->labels().at("gpupart/pending"); };
+  const std::string first = holder();
+  killed->Signal(SIGKILL);
+  killed->Wait();
+  Process repeat(Command(Group("3")));
+  ASSERT_TRUE(Eventually([&] { return holder() != first; }));
+  ASSERT_OK(hosts_[2]->machine().ClearFaults());
+  EXPECT_EQ(repeat.Wait(), 0) << repeat.Stderr();
+  ASSERT_TRUE(EventuallyNotes(*killed, "was given back"));
+  EXPECT_THAT(Keys(), ElementsAre(3, 3, 3));
+}
+
+TEST_F(ManyHostsTest, AKeyThatAnotherHostsConfigGivesAwayIsRefused) {
+  hosts_[0]->SetConfig(Edited(Config(3), "acme", "zeta"));
+  hosts_[0]->CommandLine();
+  ASSERT_OK(On(0).Call("ReloadConfig", ""));
+  EXPECT_THAT(Ctl(Group("2")), Refuses(6, "zeta"));
+}
+
 TEST_F(ManyHostsTest, ADaemonThatCrashesMidwayLeavesNothing) {
   std::optional<Process> command;
   ASSERT_NO_FATAL_FAILURE(StartAndStall(command));

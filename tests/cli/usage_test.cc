@@ -161,7 +161,8 @@ TEST_F(UsageTest, BashCompletesCommandsOptionsAndChoices) {
     words.insert(words.begin(), {"bash", driver, script});
     return RunProgram(words).out;
   };
-  EXPECT_EQ(complete({"--json", "re"}), "release render repair reset report-health receipt\n");
+  EXPECT_EQ(complete({"--json", "re"}),
+            "release resize render repair reload reset report-health receipt\n");
   EXPECT_EQ(complete({"allocate", "a", "--t"}), "--time-slice --tenant --ttl --timeout\n");
   EXPECT_EQ(complete({"allocate", "a", "--isolation", "h"}), "hardware\n");
   EXPECT_EQ(complete({"completion", ""}), "bash zsh fish\n");

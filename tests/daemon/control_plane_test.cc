@@ -91,6 +91,17 @@ TEST_F(ControlPlaneTest, LabelsHaveLimitsAndARefusedUpdateChangesNothing) {
         << bad;
 }
 
+TEST_F(ControlPlaneTest, AChangeCanDependOnLabels) {
+  Start(SmallBoard());
+  ASSERT_OK(client().Allocate("a", "gpus {count: 1}" + Label("owner", "x")));
+  const std::string take_over =
+      Label("owner", "x", "if_labels") + Label("owner", "y", "set_labels");
+  EXPECT_OK(Update("a", take_over));
+  EXPECT_THAT(Update("a", take_over), Fails(Reason::kLabelsDiffer, ""));
+  EXPECT_FALSE(client().Release("a", Label("owner", "x", "if_labels"))->released());
+  EXPECT_TRUE(client().Release("a", Label("owner", "y", "if_labels"))->released());
+}
+
 TEST_F(ControlPlaneTest, ListsAndEventsAreFiltered) {
   Start(SmallBoard());
   ASSERT_OK(

@@ -105,6 +105,23 @@ TEST_F(ResizeTest, ANewGpuThatFailsLeavesItReadyOnWhatItHad) {
   EXPECT_THAT(GpusOf(Resize("vm", 2).value()), ElementsAre(Pci("10"), Pci("30")));
 }
 
+TEST_F(ResizeTest, AKeptGpuThatFailsSendsItToAnotherSetNowOrLater) {
+  Start(
+      SmallBoard(),
+      R"("hand_over": {"checks": [{"command": ["/usr/bin/test", "{address}", "!=", "0000:20:00.0"]}]})");
+  ASSERT_OK(client().Allocate("vm", "gpus {partition_id: 3}"));
+  EXPECT_THAT(GpusOf(Resize("vm", 2).value()), ElementsAre(Pci("10"), Pci("30")));
+
+  Start(SmallBoard());
+  ASSERT_OK(client().Allocate("vm", "gpus {partition_id: 3}"));
+  ASSERT_OK(client().Allocate("other", "gpus {partition_id: 2}"));
+  Inject("reset", "20", sim::Effect::kFail, -1);
+  EXPECT_FALSE(Resize("vm", 2).ok());
+  EXPECT_THAT(GpusOf(client().Get("vm").value()), ElementsAre(Pci("20")));
+  EXPECT_THAT(GpusOf(Resize("vm", 1).value()), ElementsAre(Pci("40")));
+  EXPECT_THAT(BrokenInvariants(client(), machine()), IsEmpty());
+}
+
 TEST_F(ResizeTest, NobodyTakesItsOldOrNewGpusMeanwhile) {
   Start(SmallBoard());
   ASSERT_OK(client().Allocate("vm", 2));
@@ -125,6 +142,10 @@ TEST_F(ResizeTest, KeepsItsNetworkWithANicForEachGpu) {
   const v1::Allocation one = Resize("vm", 1).value();
   EXPECT_EQ(one.network().pkey(), 2);
   EXPECT_EQ(machine().Pkeys(Pci("11")).size() + machine().Pkeys(Pci("21")).size(), 1);
+  daemon_->SetConfig(R"("network": {"pkeys": {"first": 5, "last": 9}})");
+  daemon_->CommandLine();
+  ASSERT_OK(client().Call("ReloadConfig", ""));
+  ExpectRefusal("vm", 2, Reason::kNetworkNotAllowed, "takes no more NICs");
   EXPECT_THAT(BrokenInvariants(client(), machine()), IsEmpty());
 }
 

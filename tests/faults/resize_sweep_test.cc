@@ -92,14 +92,15 @@ TEST_P(ResizeSweep, KilledBeforeAndAfterEveryOperationItKeepsWhatItHad) {
 }
 
 TEST_P(ResizeSweep, EachOperationFailsInTurn) {
-  size_t refused = 0;
+  size_t noticed = 0;
   for (const Point& point : points_) {
     SCOPED_TRACE(point.Name());
     ASSERT_NO_FATAL_FAILURE(Arrange());
+    const int quarantines = client().CountEvents("QUARANTINED");
     Arm(point, sim::Effect::kFail);
     const absl::Status status = Act();
     ASSERT_FALSE(absl::IsUnknown(status)) << status;
-    refused += !status.ok();
+    noticed += !status.ok() || client().CountEvents("QUARANTINED") > quarantines;
     ASSERT_OK(machine().ClearFaults());
     // One of its own devices may be the one that broke. It waits for that, or for a repair.
     if (client().Get("vm")->state() != v1::ALLOCATION_STATE_READY) {
@@ -113,7 +114,7 @@ TEST_P(ResizeSweep, EachOperationFailsInTurn) {
     ASSERT_THAT(ResetQuarantined(client()), IsEmpty());
     ASSERT_THAT(BrokenInvariants(client(), machine()), IsEmpty());
   }
-  EXPECT_GT(refused, points_.size() / 4);
+  EXPECT_GT(noticed, points_.size() / 2);
 }
 
 INSTANTIATE_TEST_SUITE_P(

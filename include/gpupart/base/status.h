@@ -20,6 +20,7 @@ namespace gpupart {
   ROW(kAllocationExists, "ALLOCATION_EXISTS", kAlreadyExists)                 \
   ROW(kAllocationReleasing, "ALLOCATION_RELEASING", kAborted)                 \
   ROW(kStaleGeneration, "STALE_GENERATION", kAborted)                         \
+  ROW(kLabelsDiffer, "LABELS_DIFFER", kAborted)                               \
   ROW(kNoCapacity, "NO_CAPACITY", kResourceExhausted)                         \
   ROW(kDeviceAllocated, "DEVICE_ALLOCATED", kResourceExhausted)               \
   ROW(kHostCordoned, "HOST_CORDONED", kResourceExhausted)                     \

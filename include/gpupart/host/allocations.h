@@ -55,6 +55,8 @@ struct ReleaseOptions {
   IfNamed if_named = IfNamed::kRefuse;
   // False for an allocation whose caller is told that it failed.
   bool leave_tombstone = true;
+  // With any, an allocation that lacks one is left alone, and so is an Allocate under way.
+  LabelMap if_labels;
 };
 
 struct ResizeOptions {
@@ -158,6 +160,7 @@ struct AllocationUpdate {
   // From now.
   std::optional<int64_t> ttl_ms;
   bool remove_ttl = false;
+  LabelMap if_labels;
   std::optional<uint64_t> generation;
 };
 

@@ -46,8 +46,8 @@ struct AllocationRequest {
 // Its request has been changed. The one that made it may still be repeated.
 struct Amended {
   AllocationRequest first;
-  bool resized = false;
-  GPUPART_FIELDS(first, resized)
+  uint32_t resizes = 0;
+  GPUPART_FIELDS(first, resizes)
   using Message = wire::Amended;
 };
 

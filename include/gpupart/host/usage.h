@@ -35,7 +35,7 @@ struct Usage {
   // The parts of that in which it was degraded, or was being prepared again.
   std::vector<Span> degraded;
   LabelMap labels;
-  // Each change of size ends one record and begins the next.
+  // Each resize ends one record and begins the next.
   uint32_t resizes = 0;
 
   GPUPART_FIELDS(allocation_id, tenant, model, slice_type, gpu_count, held, degraded, labels,

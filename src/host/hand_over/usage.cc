@@ -91,8 +91,7 @@ void CountUsage(const Gpus& gpus, const Slices& slices, Allocation& allocation, 
 
   usage.labels = RequestOf(allocation).labels;
   const bool ready = allocation.phase == Allocation::Phase::kReady;
-  const auto size = static_cast<double>(allocation.Gpus().size());
-  if (ready && SliceOf(allocation) == nullptr && usage.gpu_count != size) {
+  if (usage.resizes != allocation.terms.Get<Amended>().resizes) {
     Advance(usage, /*degraded=*/false, /*ends=*/true);
     change.journal.push_back(EntryOf(allocation, usage));
     usage.held = {usage.held.end_ms};

@@ -153,7 +153,7 @@ TEST_F(Ufm, SendsNothingToAServerThatItCannotVerify) {
     EXPECT_THAT(Client()->Members({}), Fails(kUfmDown, "is not trusted"));
   }
   options_.url = "http" + ufm_->url().substr(sizeof "https" - 1);
-  EXPECT_THAT(Client()->Members({}), Fails(kUfmDown, "not supported or disabled"));
+  EXPECT_THAT(Client()->Members({}), Fails(kUfmDown, "must start with https://"));
   EXPECT_THAT(ufm_->TakeRequests(), IsEmpty());
 
   Serve(ca_->For("misnamed", "127.0.0.2"));

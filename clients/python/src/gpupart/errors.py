@@ -32,6 +32,10 @@ class StaleGenerationError(GpupartError):
     reason = "STALE_GENERATION"
 
 
+class LabelsDifferError(GpupartError):
+    reason = "LABELS_DIFFER"
+
+
 class NoCapacityError(GpupartError):
     reason = "NO_CAPACITY"
 

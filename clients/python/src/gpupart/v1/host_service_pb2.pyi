@@ -458,14 +458,23 @@ class ListUsageResponse(_message.Message):
     def __init__(self, records: _Optional[_Iterable[_Union[_history_pb2.UsageRecord, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., complete_since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class ReleaseRequest(_message.Message):
-    __slots__ = ["allocation_id", "detach_domains", "generation"]
+    __slots__ = ["allocation_id", "detach_domains", "generation", "if_labels"]
+    class IfLabelsEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     ALLOCATION_ID_FIELD_NUMBER: _ClassVar[int]
     DETACH_DOMAINS_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
+    IF_LABELS_FIELD_NUMBER: _ClassVar[int]
     allocation_id: str
     detach_domains: bool
     generation: int
-    def __init__(self, allocation_id: _Optional[str] = ..., generation: _Optional[int] = ..., detach_domains: bool = ...) -> None: ...
+    if_labels: _containers.ScalarMap[str, str]
+    def __init__(self, allocation_id: _Optional[str] = ..., generation: _Optional[int] = ..., detach_domains: bool = ..., if_labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class ReleaseResponse(_message.Message):
     __slots__ = ["cleaning_devices", "quarantined_devices", "released"]
@@ -582,7 +591,14 @@ class UncordonResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class UpdateAllocationRequest(_message.Message):
-    __slots__ = ["allocation_id", "generation", "remove_labels", "remove_ttl", "set_labels", "ttl"]
+    __slots__ = ["allocation_id", "generation", "if_labels", "remove_labels", "remove_ttl", "set_labels", "ttl"]
+    class IfLabelsEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     class SetLabelsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -592,17 +608,19 @@ class UpdateAllocationRequest(_message.Message):
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     ALLOCATION_ID_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
+    IF_LABELS_FIELD_NUMBER: _ClassVar[int]
     REMOVE_LABELS_FIELD_NUMBER: _ClassVar[int]
     REMOVE_TTL_FIELD_NUMBER: _ClassVar[int]
     SET_LABELS_FIELD_NUMBER: _ClassVar[int]
     TTL_FIELD_NUMBER: _ClassVar[int]
     allocation_id: str
     generation: int
+    if_labels: _containers.ScalarMap[str, str]
     remove_labels: _containers.RepeatedScalarFieldContainer[str]
     remove_ttl: bool
     set_labels: _containers.ScalarMap[str, str]
     ttl: _duration_pb2.Duration
-    def __init__(self, allocation_id: _Optional[str] = ..., set_labels: _Optional[_Mapping[str, str]] = ..., remove_labels: _Optional[_Iterable[str]] = ..., ttl: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., remove_ttl: bool = ..., generation: _Optional[int] = ...) -> None: ...
+    def __init__(self, allocation_id: _Optional[str] = ..., set_labels: _Optional[_Mapping[str, str]] = ..., remove_labels: _Optional[_Iterable[str]] = ..., ttl: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., remove_ttl: bool = ..., generation: _Optional[int] = ..., if_labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class UpdateAllocationResponse(_message.Message):
     __slots__ = ["allocation"]
