@@ -15,3 +15,5 @@ gpupart_module(guest
   PUBLIC gpupart_topology
   PRIVATE EXPAT::EXPAT nlohmann_json::nlohmann_json bundled::pugixml)
 target_include_directories(gpupart_guest PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+# Debian 13's Expat deprecates a function whose successor the older systems lack.
+target_compile_options(gpupart_guest PRIVATE -Wno-deprecated-declarations)
