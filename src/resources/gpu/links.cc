@@ -1,6 +1,7 @@
 #include "gpupart/resources/gpu/links.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "gpupart/topology/device.h"
 
@@ -36,7 +37,7 @@ std::vector<LinkSet> FindLinkSets(const GpuNotes& notes, const Topology& topolog
         return !AreLinked(member, *other, topology, vendors) &&
                !AreLinked(*other, member, topology, vendors);
       });
-      members.insert(members.end(), linked.begin(), linked.end());
+      std::ranges::copy(linked, std::back_inserter(members));
       left.erase(linked.begin(), linked.end());
     }
     if (members.size() == 1) continue;
