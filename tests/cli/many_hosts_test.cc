@@ -45,6 +45,7 @@ class ManyHostsTest : public ::testing::Test {
   // For each host, the job's pkey, or 0.
   std::vector<uint32_t> Keys() const {
     std::vector<uint32_t> keys;
+    keys.reserve(hosts_.size());
     for (size_t host = 0; host < hosts_.size(); ++host)
       keys.push_back(On(host).Get("job").value_or(v1::Allocation()).network().pkey());
     return keys;

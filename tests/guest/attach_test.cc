@@ -43,6 +43,7 @@ TEST_F(Libvirtd, AResizeTakesTheDomainAlongAlsoThroughACrash) {
   EXPECT_EQ(devices(), 0);
   EXPECT_THAT(may_start(), Fails(Reason::kStaleDomain, "is resized"));
   daemon_->Kill();
+  EXPECT_FALSE(call.get().ok());
   ASSERT_OK(machine().ClearFaults());
   Restart();
   EXPECT_TRUE(Eventually([&] { return devices() == 3 && may_start().ok(); }));

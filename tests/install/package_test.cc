@@ -1,6 +1,7 @@
 // What the three packages hold. scripts/check-packages and the lab install them; nothing here does.
 
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 #include <gmock/gmock.h>
 
@@ -88,7 +89,7 @@ TEST(Package, NeedsOnlyWhatEveryDistributionHas) {
       if (kSystemLibraries.contains(library)) {
         EXPECT_THAT(depends, HasSubstr(kSystemLibraries.at(library)));
       } else {
-        EXPECT_THAT(Inspect("ldd '" + file + "' | grep -F '" + library + " =>'"),
+        EXPECT_THAT(Inspect(absl::StrCat("ldd '", file, "' | grep -F '", library, " =>'")),
                     HasSubstr(dir.path()));
       }
     }
