@@ -1,12 +1,12 @@
 gpupart_module(cli
   SOURCES
-        allocation_commands.cc allocation_view.cc arguments.cc command_line.cc command_words.cc
+    allocation_commands.cc allocation_view.cc arguments.cc command_line.cc command_words.cc
     completion.cc console.cc device_commands.cc domain_commands.cc drain_command.cc
     events_command.cc every_host.cc group_placement.cc history_commands.cc hook_commands.cc
     host_commands.cc hosts_file.cc json.cc man_page.cc placement.cc pseudonyms.cc
     qualify_command.cc requests.cc session.cc snapshot.cc support_bundle_command.cc survey.cc
     table.cc topology_view.cc wording.cc
-PUBLIC gpupart_client nlohmann_json::nlohmann_json
+  PUBLIC gpupart_client nlohmann_json::nlohmann_json
   PRIVATE gpupart_commit gpupart_config gpupart_sim_description CLI11::CLI11 PkgConfig::ARCHIVE)
 # The client only waits for the daemon, so optimising it would cost build time and gain nothing.
 target_compile_options(gpupart_cli PRIVATE -O0)

@@ -1,4 +1,3 @@
-#include <absl/strings/str_join.h>
 #include <absl/time/clock.h>
 
 #include "gpupart/base/text.h"
@@ -7,6 +6,7 @@
 #include "gpupart/cli/console.h"
 #include "gpupart/cli/session.h"
 #include "gpupart/cli/table.h"
+#include "gpupart/cli/wording.h"
 
 namespace gpupart::cli {
 namespace {
@@ -27,14 +27,11 @@ std::string RenderOccupants(const v1::DrainHostResponse& state) {
 }
 
 std::string WhoIsLeft(const v1::DrainHostResponse& state) {
-  constexpr size_t kMostNamed = 5;
   std::vector<std::string> names;
   for (const auto& each : state.occupants()) names.push_back(each.allocation_id());
   for (const v1::Device& device : state.foreign_devices())
     names.push_back("the VM on " + device.address());
-  const size_t more = names.size() - std::min(names.size(), kMostNamed);
-  names.resize(names.size() - more);
-  return absl::StrJoin(names, ", ") + (more > 0 ? absl::StrCat(" and ", more, " more") : "");
+  return FirstFew(std::move(names));
 }
 
 }  // namespace

@@ -7,7 +7,6 @@
 #include <set>
 
 #include "gpupart/base/mutex.h"
-#include "gpupart/base/text.h"
 #include "gpupart/cli/commands.h"
 #include "gpupart/cli/json.h"
 #include "gpupart/cli/session.h"
@@ -47,9 +46,7 @@ OrderedJson JsonOf(const Visit& visit) {
 std::string TextOf(const Visit& visit, bool csv, bool first) {
   const std::string& output = visit.transcript.output;
   if (csv) return first ? output : output.substr(output.find('\n') + 1);
-  return absl::StrCat(first ? "" : "\n",
-                      Printable(absl::StrCat("Host: ", visit.host.name(), " at ", visit.address())),
-                      "\n", output);
+  return absl::StrCat(first ? "" : "\n", HostHeading(visit.host, visit.address()), "\n", output);
 }
 
 ExitCode Report(const std::deque<Visit>& visits, const Arguments& arguments, Console& console) {

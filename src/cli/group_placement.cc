@@ -7,7 +7,6 @@
 
 #include <absl/strings/str_join.h>
 #include <fcntl.h>
-#include <google/protobuf/util/time_util.h>
 #include <poll.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -40,11 +39,6 @@ constexpr char kUnclaimed[] = "true";
 constexpr absl::Duration kHold = absl::Minutes(1);
 constexpr absl::Duration kRenewalInterval = absl::Seconds(10);
 constexpr absl::Duration kRetryPause = absl::Milliseconds(250);
-
-google::protobuf::Duration DurationOf(absl::Duration duration) {
-  return google::protobuf::util::TimeUtil::MillisecondsToDuration(
-      absl::ToInt64Milliseconds(duration));
-}
 
 // Repeats a call through a restart of its daemon.
 template <typename Request>
@@ -97,9 +91,7 @@ class GroupPlacer {
     pollfd hang_up{lifeline_, POLLIN, 0};
     if (poll(&hang_up, 1, 0) > 0)
       return NamedError(absl::StatusCode::kCancelled, "INTERRUPTED", "the command was ended");
-    if (survey_.TimeLeft().value_or(absl::InfiniteDuration()) > absl::ZeroDuration())
-      return absl::OkStatus();
-    return TimedOutError("the time limit passed");
+    return survey_.Expired() ? TimedOutError("the time limit passed") : absl::OkStatus();
   }
 
   absl::Status Plan() {
@@ -174,7 +166,7 @@ class GroupPlacer {
   v1::UpdateAllocationRequest TakeOverFrom(const std::string& run) const {
     auto request = IfHeldBy<v1::UpdateAllocationRequest>(run);
     (*request.mutable_set_labels())[kPendingLabel] = run_;
-    *request.mutable_ttl() = DurationOf(kHold);
+    SetDuration(kHold, *request.mutable_ttl());
     return request;
   }
 
@@ -247,7 +239,7 @@ class GroupPlacer {
     auto request = IfHeldBy<v1::UpdateAllocationRequest>(run_);
     request.add_remove_labels(kPendingLabel);
     request.set_remove_ttl(!arguments_.ttl);
-    if (arguments_.ttl) *request.mutable_ttl() = DurationOf(*arguments_.ttl);
+    if (arguments_.ttl) SetDuration(*arguments_.ttl, *request.mutable_ttl());
     const std::vector<GroupPart*> members = Members();
     std::vector<absl::Status> results(members.size());
     InParallelShowing(console_, "Confirming " + survey_.id(), members.size(), [&](size_t index) {
@@ -310,9 +302,8 @@ class GroupPlacer {
       ASSIGN_OR_RETURN(const OrderedJson fields, ToJson(response));
       all.emplace_back(OrderedJson{{"address", host.address()}, {"name", host.host.name()}})
           .update(fields);
-      sections.push_back(
-          Printable(absl::StrCat("Host: ", host.host.name(), " at ", host.address())) + "\n" +
-          RenderAllocated(response, arguments_.dry_run));
+      sections.push_back(HostHeading(host.host, host.address()) + "\n" +
+                         RenderAllocated(response, arguments_.dry_run));
     }
     console_.Print(console_.json() ? Dump({{"hosts", all}, {"skippedHosts", survey_.skipped()}})
                                    : absl::StrJoin(sections, "\n"));
@@ -349,7 +340,7 @@ Outcome RunAllocateOnSeveralHosts(const Arguments& arguments, const GlobalOption
   ASSIGN_OR_RETURN(auto request,
                    MakeAllocateRequest(arguments, std::ranges::max(hosts, {}, &Endpoint::is_tcp)));
   (*request.mutable_labels())[kPendingLabel] = kUnclaimed;
-  *request.mutable_ttl() = DurationOf(kHold);
+  SetDuration(kHold, *request.mutable_ttl());
 
   // A caller that ignores this signal would leave no exit status to collect.
   signal(SIGCHLD, SIG_DFL);

@@ -16,6 +16,7 @@
 #include "gpupart/cli/json.h"
 #include "gpupart/cli/requests.h"
 #include "gpupart/cli/session.h"
+#include "gpupart/cli/wording.h"
 #include "gpupart/client/endpoint.h"
 #include "gpupart/client/errors.h"
 #include "gpupart/v1/host_service.pb.h"
@@ -64,7 +65,7 @@ class Placer {
       if (host.host.simulated()) console_.Note(SimulatedNote(host.host));
       return host.offer;
     }
-    if (survey_.TimeLeft().value_or(absl::InfiniteDuration()) <= absl::ZeroDuration()) {
+    if (survey_.Expired()) {
       return TimedOutError("the time limit passed before it could be asked");
     }
     Session session(host.connection.endpoint(), survey_.TimeLeft(), console_);
@@ -80,9 +81,8 @@ class Placer {
       value["skippedHosts"] = survey_.skipped();
       console_.Print(Dump(value));
     } else {
-      console_.Print(
-          Printable(absl::StrCat("Host: ", host.host.name(), " at ", host.address(), ", ", why)) +
-          ".\n" + RenderAllocated(response, survey_.request().validate_only()));
+      console_.Print(HostHeading(host.host, host.address()) + ", " + Printable(why) + ".\n" +
+                     RenderAllocated(response, survey_.request().validate_only()));
     }
     return ExitCode::kOk;
   }

@@ -21,12 +21,6 @@ absl::StatusOr<uint32_t> OwnerUid(const std::string& owner, const Endpoint& endp
   return uid.ok() ? uid : UsageError(absl::StrCat("--owner: ", uid.status().message()));
 }
 
-void SetDuration(absl::Duration duration, google::protobuf::Duration& target) {
-  const timespec parts = absl::ToTimespec(duration);
-  target.set_seconds(parts.tv_sec);
-  target.set_nanos(static_cast<int32_t>(parts.tv_nsec));
-}
-
 template <typename Request>
 absl::Status SetCommonFields(const Arguments& arguments, const Endpoint& endpoint,
                              Request& request) {
@@ -139,6 +133,12 @@ absl::StatusOr<v1::MigrationPlan> ReadPlan(const std::string& path) {
 }
 
 }  // namespace
+
+void SetDuration(absl::Duration duration, google::protobuf::Duration& target) {
+  const timespec parts = absl::ToTimespec(duration);
+  target.set_seconds(parts.tv_sec);
+  target.set_nanos(static_cast<int32_t>(parts.tv_nsec));
+}
 
 absl::StatusOr<v1::AllocateRequest> MakeAllocateRequest(const Arguments& arguments,
                                                         const Endpoint& endpoint) {

@@ -20,15 +20,12 @@ namespace gpupart::cli {
 namespace {
 
 constexpr auto kSurveyTick = std::chrono::milliseconds(200);
-constexpr size_t kMaxHostsNamed = 5;
 
 std::string ListAddresses(const Candidates& hosts) {
-  std::vector<std::string> words;
-  for (const Candidate* host : hosts) {
-    if (words.size() < kMaxHostsNamed) words.push_back(host->address());
-  }
-  const size_t more = hosts.size() - words.size();
-  return absl::StrJoin(words, ", ") + (more > 0 ? absl::StrCat(" and ", more, " more") : "");
+  std::vector<std::string> addresses;
+  addresses.reserve(hosts.size());
+  for (const Candidate* host : hosts) addresses.push_back(host->address());
+  return FirstFew(std::move(addresses));
 }
 
 // Lower for a refusal that is likelier to pass by itself.
@@ -109,6 +106,10 @@ Candidates Survey::Able() const {
 std::optional<absl::Duration> Survey::TimeLeft() const {
   if (!timeout_) return std::nullopt;
   return start_ + *timeout_ - absl::Now();
+}
+
+bool Survey::Expired() const {
+  return TimeLeft().value_or(absl::InfiniteDuration()) <= absl::ZeroDuration();
 }
 
 absl::Time Survey::QuestionDeadline() const {

@@ -67,6 +67,7 @@ class Survey {
 
   // Nothing if there is no limit.
   std::optional<absl::Duration> TimeLeft() const;
+  bool Expired() const;
   // A host that hangs must leave time for the allocation.
   absl::Time QuestionDeadline() const;
   void AskAll(const std::function<void(Candidate&, absl::Time)>& ask) const;

@@ -6,7 +6,10 @@
 #include <absl/strings/strip.h>
 #include <absl/time/time.h>
 
+#include <algorithm>
 #include <map>
+
+#include "gpupart/base/text.h"
 
 namespace gpupart::cli {
 
@@ -70,6 +73,17 @@ std::string HealthWords(const v1::DeviceHealth& health) {
 
 std::string ActionWords(const std::string& recommended_action) {
   return recommended_action.empty() ? "" : " (recommended action: " + recommended_action + ")";
+}
+
+std::string FirstFew(std::vector<std::string> names) {
+  constexpr size_t kMostNamed = 5;
+  const size_t more = names.size() - std::min(names.size(), kMostNamed);
+  names.resize(names.size() - more);
+  return absl::StrJoin(names, ", ") + (more > 0 ? absl::StrCat(" and ", more, " more") : "");
+}
+
+std::string HostHeading(const v1::Host& host, const std::string& address) {
+  return Printable(absl::StrCat("Host: ", host.name(), " at ", address));
 }
 
 std::string LabelWords(const google::protobuf::Map<std::string, std::string>& labels) {

@@ -7,6 +7,8 @@
 // The requests that make and change allocations, from the options and the files that they name.
 namespace gpupart::cli {
 
+void SetDuration(absl::Duration duration, google::protobuf::Duration& target);
+
 absl::StatusOr<v1::AllocateRequest> MakeAllocateRequest(const Arguments& arguments,
                                                         const Endpoint& endpoint);
 

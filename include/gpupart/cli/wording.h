@@ -4,6 +4,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <string>
+#include <vector>
 
 #include "gpupart/v1/allocation.pb.h"
 #include "gpupart/v1/host.pb.h"
@@ -39,6 +40,12 @@ std::string HealthWords(const v1::DeviceHealth& health);
 
 // " (recommended action: ...)", to end a sentence. Empty for none.
 std::string ActionWords(const std::string& recommended_action);
+
+// "a, b, c, d, e and 2 more"
+std::string FirstFew(std::vector<std::string> names);
+
+// "Host: NAME at ADDRESS", safe to print.
+std::string HostHeading(const v1::Host& host, const std::string& address);
 
 // "order=17, project=blue", in order of key.
 std::string LabelWords(const google::protobuf::Map<std::string, std::string>& labels);
