@@ -13,8 +13,10 @@
 namespace gpupart::guest {
 
 std::string OneLine(absl::string_view text) {
+  // A name in a script that is written from right to left may need its marks of direction.
   return absl::StrReplaceAll(
-      Printable(text), {{"\xef\xbf\xbe", R"(\xef\xbf\xbe)"}, {"\xef\xbf\xbf", R"(\xef\xbf\xbf)"}});
+      IsPlainText(text) ? std::string(text) : Printable(text),
+      {{"\xef\xbf\xbe", R"(\xef\xbf\xbe)"}, {"\xef\xbf\xbf", R"(\xef\xbf\xbf)"}});
 }
 
 std::string YamlString(absl::string_view text) {

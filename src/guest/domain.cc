@@ -16,7 +16,7 @@ namespace {
 // Secure Boot is off because it would refuse a GPU driver that is built in the guest.
 constexpr char kExampleDomain[] = R"(<domain type='kvm'>
   <name>$0</name>
-  <memory unit='GiB'>$1</memory>
+  <memory unit='MiB'>$1</memory>
   <vcpu>$2</vcpu>
   <os firmware='efi'>
     <type arch='x86_64' machine='q35'>hvm</type>
@@ -28,7 +28,9 @@ constexpr char kExampleDomain[] = R"(<domain type='kvm'>
     <acpi/>
     <apic/>
   </features>
-  <cpu mode='host-passthrough'/>
+  <cpu mode='host-passthrough'>
+    <topology sockets='$3' cores='$4' threads='$5'/>
+  </cpu>
   <devices>
     <disk type='file' device='disk'>
       <driver name='qemu' type='qcow2'/>
@@ -45,10 +47,42 @@ constexpr char kExampleDomain[] = R"(<domain type='kvm'>
 </domain>
 )";
 
-std::string ExampleDomain(const Guest& guest, const std::vector<const Device*>& devices) {
-  const VmSize size = ExampleSize(devices);
-  return absl::Substitute(kExampleDomain, VmName(guest.allocation_id), size.memory / kGiB,
-                          size.vcpus);
+absl::StatusOr<pugi::xml_node> MakeExample(const DomainEdit& edit, pugi::xml_document& document) {
+  ASSIGN_OR_RETURN(const VmSize size, SizeFor(edit.guest.shape, edit.devices));
+  ASSIGN_OR_RETURN(const pugi::xml_node domain,
+                   ParseDomain(absl::Substitute(kExampleDomain, VmName(edit.guest.allocation_id),
+                                                size.memory / kMiB, size.vcpus, size.sockets,
+                                                size.cores(), size.threads),
+                               document));
+  if (size.huge_page != 0) {
+    const pugi::xml_node backing = InsertElementBefore(domain.child("vcpu"), "memoryBacking");
+    AppendElement(AppendElement(backing, "hugepages"), "page",
+                  {{"size", size.huge_page / kMiB}, {"unit", "MiB"}});
+  }
+  if (size.NeedsInterruptRemapping()) {
+    AppendElement(domain.child("features"), "ioapic", {{"driver", "qemu"}});
+    AppendElement(AppendElement(domain.child("devices"), "iommu", {{"model", "intel"}}), "driver",
+                  {{"intremap", "on"}, {"eim", "on"}, {"caching_mode", "on"}, {"aw_bits", 48}});
+  }
+  return domain;
+}
+
+absl::Status CheckCommandLine(const QemuCommandLine& line) {
+  for (const QemuOption* iommu : line.Devices("intel-iommu")) {
+    if (iommu->IsOn("caching-mode").value_or(line.Global("caching-mode").has_value())) continue;
+    return Error(Reason::kDomainUnsuitable,
+                 "the emulated IOMMU in the domain's <qemu:commandline> cannot serve passed "
+                 "devices without caching mode; add caching-mode=on to it");
+  }
+  if (std::ranges::any_of(line.options, [](const QemuOption& option) {
+        return option.flag == "-no-acpi" ||
+               (option.flag == "-machine" && !option.IsOn("acpi").value_or(true));
+      })) {
+    return Error(Reason::kDomainUnsuitable,
+                 "the domain's <qemu:commandline> turns ACPI off, and a guest finds the devices "
+                 "only through that; remove the argument");
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckPlatform(pugi::xml_node domain) {
@@ -76,7 +110,7 @@ absl::Status CheckPlatform(pugi::xml_node domain) {
                  "the domain's emulated IOMMU cannot serve passed devices without caching mode; "
                  "add <driver caching_mode='on'/> to <iommu>");
   }
-  return absl::OkStatus();
+  return CheckCommandLine(QemuCommandLine(domain));
 }
 
 // A guest learns of expanders and NUMA cells only through ACPI.
@@ -161,12 +195,12 @@ absl::StatusOr<uint64_t> MemoryOf(pugi::xml_node domain) {
 }
 
 absl::StatusOr<MergedDomain> MergeDomain(const Guest& guest, absl::string_view domain_xml) {
-  DomainEdit edit{.guest = guest, .current = {.devices = PassedDevices(guest)}};
+  DomainEdit edit{.guest = guest,
+                  .current = {.devices = PassedDevices(guest), .options = guest.options}};
   ASSIGN_OR_RETURN(edit.devices, DevicesOf(guest));
   pugi::xml_document document;
-  ASSIGN_OR_RETURN(edit.domain, domain_xml.empty()
-                                    ? ParseDomain(ExampleDomain(guest, edit.devices), document)
-                                    : ParseDomain(domain_xml, document));
+  ASSIGN_OR_RETURN(edit.domain, domain_xml.empty() ? MakeExample(edit, document)
+                                                   : ParseDomain(domain_xml, document));
   RETURN_IF_ERROR(CheckPlatform(edit.domain));
 
   if (!edit.domain.child("devices")) AppendElement(edit.domain, "devices");
@@ -175,9 +209,13 @@ absl::StatusOr<MergedDomain> MergeDomain(const Guest& guest, absl::string_view d
   RequireAcpi(edit);
 
   RETURN_IF_ERROR(RemoveEarlierDevices(edit.domain, edit.earlier, edit.current.devices));
+  RemoveExtras(edit.domain, edit.earlier);
   ASSIGN_OR_RETURN(const auto cell_of_node, PlaceOnNumaNodes(edit));
   RETURN_IF_ERROR(SizeAddressSpace(edit));
+  if (guest.HasAgent()) AddAgentChannel(edit);
   ASSIGN_OR_RETURN(Layout layout, AddDevices(edit, cell_of_node));
+  AddCliques(edit, layout);
+  AddBootFiles(edit, layout);
   WriteRecord(guest, edit.current, metadata);
 
   std::string xml = SerializeXml(document);
@@ -188,9 +226,38 @@ absl::StatusOr<MergedDomain> MergeDomain(const Guest& guest, absl::string_view d
   return MergedDomain{std::move(xml), std::move(layout)};
 }
 
+absl::Status CheckLibvirt(const Guest& guest) {
+  if (guest.options.iommufd && std::ranges::any_of(PassedDevices(guest), IsMediated)) {
+    return Error(Reason::kUnsupported,
+                 "libvirt has no setting that passes a mediated device through iommufd; use VFIO's "
+                 "group nodes, or run QEMU without libvirt");
+  }
+  if (!guest.libvirt_version) return absl::OkStatus();
+  const auto too_old = [&](uint64_t needed, const std::string& for_what, const char* otherwise) {
+    return Error(Reason::kUnsupported, "this host's libvirt is ",
+                 LibvirtVersionText(*guest.libvirt_version), ", and cannot start a domain ",
+                 for_what, "; install ", LibvirtVersionText(needed), " or later, or ", otherwise);
+  };
+  if (guest.options.iommufd && *guest.libvirt_version < kLibvirtWithIommufd) {
+    return too_old(kLibvirtWithIommufd, "that uses iommufd", "use VFIO's group nodes");
+  }
+  if (!guest.variant_drivers.empty() && *guest.libvirt_version < kLibvirtWithVariantDrivers) {
+    const auto& [address, driver] = *guest.variant_drivers.begin();
+    return too_old(kLibvirtWithVariantDrivers,
+                   absl::StrCat("with ", address.ToString(), ", which is on the driver ", driver),
+                   "run QEMU without libvirt");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace guest
 
+std::string LibvirtVersionText(uint64_t version) {
+  return absl::StrCat(version / 1'000'000, ".", version / 1000 % 1000);
+}
+
 absl::StatusOr<std::string> RenderLibvirt(const Guest& guest, absl::string_view domain_xml) {
+  RETURN_IF_ERROR(guest::CheckLibvirt(guest));
   ASSIGN_OR_RETURN(guest::MergedDomain merged, guest::MergeDomain(guest, domain_xml));
   return std::move(merged.xml);
 }
@@ -212,10 +279,12 @@ absl::StatusOr<std::string> MirrorHostTree(const Topology& topology, absl::strin
   ASSIGN_OR_RETURN(edit.devices, guest::DevicesOf(passed));
   guest::RequireAcpi(edit);
   RETURN_IF_ERROR(guest::RemoveEarlierDevices(domain, {}, {}));
+  guest::RemoveExtras(domain, {});
   RETURN_IF_ERROR(guest::RemoveExpandersOf(domain, edit.current.devices));
   ASSIGN_OR_RETURN(const auto cell_of_node, guest::FindCellsOfNodes(edit));
   RETURN_IF_ERROR(guest::SizeAddressSpace(edit));
-  RETURN_IF_ERROR(guest::AddDevices(edit, cell_of_node).status());
+  ASSIGN_OR_RETURN(const guest::Layout layout, guest::AddDevices(edit, cell_of_node));
+  guest::AddBootFiles(edit, layout);
   return guest::SerializeXml(document);
 }
 

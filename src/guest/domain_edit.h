@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "domain_command_line.h"
 #include "layout.h"
 #include "sizing.h"
 #include "xml.h"
@@ -13,12 +14,16 @@
 // an earlier merge. They fail with kDomainUnsuitable, and may leave the domain half edited.
 namespace gpupart::guest {
 
+// libvirt keeps only the aliases that start with this.
+inline constexpr char kAliasPrefix[] = "ua-";
+
 // What a merge did that no alias can mark. It is kept in the domain's metadata.
 struct MergeRecord {
   // See PassedDevices.
   std::set<std::string> devices;
   // The names of the settings that it added.
   std::set<std::string> settings;
+  PassOptions options;
 };
 
 struct DomainEdit {
@@ -61,8 +66,8 @@ absl::StatusOr<uint64_t> ReadSize(pugi::xml_node element);
 // <memory>, or the sum of the NUMA cells if it has none.
 absl::StatusOr<uint64_t> MemoryOf(pugi::xml_node domain);
 
-// Adds NUMA cells, memory binding and vCPU pinning, each only if the domain has none. Returns the
-// guest cell of each host node that has one.
+// Adds NUMA cells, memory binding and vCPU pinning, each only if the domain has none and only
+// within what it says about the others. Returns the guest cell of each host node that has one.
 absl::StatusOr<std::map<int, int>> PlaceOnNumaNodes(DomainEdit& edit);
 
 // The same answer for the cells that the domain has, with nothing added.
@@ -86,12 +91,14 @@ absl::Status RemoveExpandersOf(pugi::xml_node domain, const std::set<std::string
 // The PCI functions and mediated devices that the domain passes, spelt as by PassedDevices.
 std::multimap<std::string, pugi::xml_node> HostDevicesOf(pugi::xml_node domain);
 
+std::set<std::string> HostDevicesOn(const QemuCommandLine& line);
 // A PCI address or UUID in any usual spelling, as PassedDevices would give it.
 std::optional<std::string> DeviceName(absl::string_view text);
 
 // An unmanaged <hostdev> with an alias made from `name`, and no guest address.
 pugi::xml_node AddHostDevice(pugi::xml_node parent, const std::string& source,
                              const std::string& name);
+void UseIommufd(pugi::xml_node host_device);
 void SetSource(pugi::xml_node host_device, const std::string& source);
 
 // The index of the controller that the device is plugged into.
@@ -106,5 +113,17 @@ absl::Status SizeAddressSpace(DomainEdit& edit);
 // Adds the mirrored tree and the host devices. One that the caller already passes keeps its element
 // and moves into the tree.
 absl::StatusOr<Layout> AddDevices(DomainEdit& edit, const std::map<int, int>& cell_of_node);
+
+// The <channel> of the guest's agent; null if the domain has none.
+pugi::xml_node AgentChannelOf(pugi::xml_node domain);
+// These three add nothing where the domain has its own. The last two come after AddDevices.
+void AddAgentChannel(DomainEdit& edit);
+void AddCliques(DomainEdit& edit, const Layout& layout);
+void AddBootFiles(DomainEdit& edit, const Layout& layout);
+// Takes out the cliques and the boot files of an earlier merge.
+void RemoveExtras(pugi::xml_node domain, const MergeRecord& earlier);
+
+// Fails with kUnsupported if the host's libvirt could not start a domain with the guest's devices.
+absl::Status CheckLibvirt(const Guest& guest);
 
 }  // namespace gpupart::guest

@@ -20,6 +20,9 @@ MergeRecord ReadRecord(pugi::xml_node domain) {
          ChildrenInNamespace(allocation, kDomainMetadataNamespace, "added")) {
       record.settings.insert(added.attribute("setting").value());
     }
+    record.options = {.iommufd = AttributeIs(allocation, "iommufd", "yes"),
+                      .clique = AttributeIs(allocation, "clique", "yes"),
+                      .agent = !AttributeIs(allocation, "agent", "no")};
   }
   return record;
 }
@@ -37,6 +40,9 @@ pugi::xml_node WriteRecord(const Guest& guest, const MergeRecord& record, pugi::
   SetAttributes(allocation, {{"id", OneLine(guest.allocation_id)},
                              {"tenant", OneLine(guest.tenant)},
                              {"created", guest.created_unix_ms}});
+  if (record.options.iommufd) SetAttributes(allocation, {{"iommufd", "yes"}});
+  if (record.options.clique) SetAttributes(allocation, {{"clique", "yes"}});
+  if (!record.options.agent) SetAttributes(allocation, {{"agent", "no"}});
   for (const std::string& device : record.devices) {
     AppendElement(allocation, prefix + "function", {{"host", device}});
   }

@@ -2,16 +2,17 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_replace.h>
+#include <absl/strings/strip.h>
 
 #include <algorithm>
 
+#include "domain_command_line.h"
 #include "domain_edit.h"
 #include "gpupart/base/text.h"
 
 namespace gpupart::guest {
 namespace {
 
-constexpr char kAliasPrefix[] = "ua-";
 constexpr char kOwnAliasPrefix[] = "ua-gpupart-";
 // The root bus, and ports for the USB controller, balloon and spare that libvirt adds unasked.
 constexpr int kImplicitBuses = 5;
@@ -27,7 +28,8 @@ bool Is(pugi::xml_node element, absl::string_view name, absl::string_view type) 
 
 // KubeVirt makes the alias of a disk or an interface from its name, which may begin like ours.
 bool HasOwnAlias(pugi::xml_node device) {
-  return (Is(device, "controller", "pci") || absl::string_view(device.name()) == "hostdev") &&
+  const absl::string_view name = device.name();
+  return (name == "controller" || name == "hostdev" || name == "channel") &&
          absl::StartsWith(device.child("alias").attribute("name").value(), kOwnAliasPrefix);
 }
 
@@ -116,6 +118,22 @@ int ExpanderOf(const Controllers& controllers, int index) {
   return 0;
 }
 
+// Which expander a bridge of the command line is below is not worked out, so each counts for all.
+void AddBusesOn(const QemuCommandLine& line, BusesInUse& buses) {
+  int bridges = 0;
+  for (const char* driver : {"pcie-root-port", "ioh3420", "x3130-upstream", "xio3130-downstream",
+                             "pcie-pci-bridge", "pci-bridge", "i82801b11-bridge"}) {
+    bridges += static_cast<int>(line.Devices(driver).size());
+  }
+  buses.low += bridges;
+  for (const QemuOption* expander : line.Devices("pxb-pcie")) {
+    const uint64_t first = ParseNumber(expander->Get("bus-nr"), 0).value_or(kBusCount);
+    for (uint64_t bus = first; bus < kBusCount && bus <= first + bridges; ++bus) {
+      buses.others.set(bus);
+    }
+  }
+}
+
 BusesInUse BusesOf(const DomainEdit& edit, const Controllers& controllers) {
   std::map<int, int> buses_of_expander;
   int free_ports = 0;
@@ -146,6 +164,7 @@ BusesInUse BusesOf(const DomainEdit& edit, const Controllers& controllers) {
     }
     for (int bus = *first; bus < std::min(*first + count, kBusCount); ++bus) buses.others.set(bus);
   }
+  AddBusesOn(QemuCommandLine(edit.domain), buses);
   return buses;
 }
 
@@ -192,6 +211,10 @@ void AddControllers(pugi::xml_node devices, const Controllers& existing, const L
   std::set<int> used_chassis;
   for (const auto& [index, controller] : existing) {
     used_chassis.insert(ByteOf(controller.child("target").attribute("chassis"), 0).value_or(index));
+  }
+  for (const QemuOption& option : QemuCommandLine(devices.parent()).options) {
+    const uint64_t chassis = ParseNumber(option.Get("chassis"), 0).value_or(kBusCount);
+    if (chassis < kBusCount) used_chassis.insert(static_cast<int>(chassis));
   }
   for (size_t i = 0; i < layout.bridges.size(); ++i) {
     const Bridge& bridge = layout.bridges[i];
@@ -258,6 +281,25 @@ std::multimap<std::string, pugi::xml_node> HostDevicesOf(pugi::xml_node domain) 
   return host_devices;
 }
 
+std::set<std::string> HostDevicesOn(const QemuCommandLine& line) {
+  std::set<std::string> sources;
+  for (const char* driver : {"vfio-pci", "vfio-pci-nohotplug"}) {
+    for (const QemuOption* device : line.Devices(driver)) {
+      const std::string path(absl::StripSuffix(device->Get("sysfsdev"), "/"));
+      const std::string named =
+          path.empty() ? device->Get("host") : path.substr(path.rfind('/') + 1);
+      if (const auto source = DeviceName(named)) sources.insert(*source);
+    }
+  }
+  return sources;
+}
+
+void UseIommufd(pugi::xml_node host_device) {
+  const pugi::xml_node driver = host_device.child("driver");
+  SetAttributes(driver ? driver : InsertElementBefore(host_device.child("source"), "driver"),
+                {{"iommufd", "yes"}});
+}
+
 std::optional<int> ParentOf(pugi::xml_node device) {
   const pugi::xml_node address = device.child("address");
   if (!AttributeIs(address, "type", "pci")) return std::nullopt;
@@ -293,8 +335,11 @@ absl::Status RemoveEarlierDevices(pugi::xml_node domain, const MergeRecord& earl
     const std::optional<std::string> source = SourceOf(device);
     if (HasOwnAlias(device) || (source && stale.contains(*source))) {
       RemoveElement(device);
-    } else if (removed_buses.contains(ParentOf(device).value_or(-1))) {
-      RemoveChildren(device, "address");
+      continue;
+    }
+    if (removed_buses.contains(ParentOf(device).value_or(-1))) RemoveChildren(device, "address");
+    if (source && earlier.options.iommufd && earlier.devices.contains(*source)) {
+      device.child("driver").remove_attribute("iommufd");
     }
   }
   return absl::OkStatus();
@@ -321,6 +366,11 @@ absl::Status RemoveExpandersOf(pugi::xml_node domain, const std::set<std::string
 
 absl::StatusOr<Layout> AddDevices(DomainEdit& edit, const std::map<int, int>& cell_of_node) {
   const pugi::xml_node devices = edit.domain.child("devices");
+  for (const std::string& source : HostDevicesOn(QemuCommandLine(edit.domain))) {
+    if (!edit.current.devices.contains(source)) continue;
+    return Error(Reason::kDomainUnsuitable, "the domain passes ", source,
+                 " in <qemu:commandline>, and QEMU cannot take it twice; remove that -device");
+  }
   const auto passed = HostDevicesOf(edit.domain);
   for (const auto& [source, device] : passed) {
     if (edit.current.devices.contains(source)) RemoveChildren(device, "address");
@@ -344,6 +394,13 @@ absl::StatusOr<Layout> AddDevices(DomainEdit& edit, const std::map<int, int>& ce
                                       : found->second;
     // A managed device would go back to its host driver whenever the VM stops.
     SetAttributes(device, {{"managed", "no"}});
+    if (edit.guest.options.iommufd) {
+      if (AttributeIs(device.child("driver"), "iommufd", "no")) {
+        return Error(Reason::kDomainUnsuitable, "the domain turns iommufd off for ",
+                     endpoint.source, "; remove that attribute of its <driver>");
+      }
+      UseIommufd(device);
+    }
     AddAddress(device, indexes[endpoint.parent], endpoint.address, endpoint.multifunction);
   }
   return layout;

@@ -5,6 +5,7 @@ namespace gpupart {
 
 absl::StatusOr<std::string> RetargetDomain(const Guest& destination, absl::string_view domain_xml,
                                            const std::string& source_device) {
+  RETURN_IF_ERROR(guest::CheckLibvirt(destination));
   guest::DomainEdit edit{.guest = destination};
   ASSIGN_OR_RETURN(edit.devices, guest::DevicesOf(destination));
   const std::set<std::string> targets = PassedDevices(destination);
@@ -34,7 +35,7 @@ absl::StatusOr<std::string> RetargetDomain(const Guest& destination, absl::strin
 
   const pugi::xml_node metadata = edit.Section("metadata");
   edit.earlier = guest::TakeRecord(edit.domain);
-  edit.current = {targets, edit.earlier.settings};
+  edit.current = {targets, edit.earlier.settings, edit.earlier.options};
   RETURN_IF_ERROR(guest::MoveToNumaNodes(edit));
   guest::WriteRecord(destination, edit.current, metadata);
   return guest::SerializeXml(document);

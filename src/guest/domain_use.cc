@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "domain_edit.h"
+#include "domain_placement.h"
 
 namespace gpupart {
 namespace {
@@ -32,11 +33,13 @@ absl::StatusOr<DomainUse> ReadDomainUse(absl::string_view domain_xml) {
           guest::DeviceName(absl::StripAsciiWhitespace(domain.child_value("uuid"))).value_or("")};
   if (const std::vector<pugi::xml_node> marks = guest::MarksOf(domain); !marks.empty()) {
     const pugi::xml_attribute created = marks.front().attribute("created");
+    const guest::MergeRecord record = guest::ReadRecord(domain);
     use.mark = {
         .id = marks.front().attribute("id").value(),
         .tenant = marks.front().attribute("tenant").value(),
         .created_unix_ms = created ? std::optional<int64_t>(created.as_llong()) : std::nullopt,
-        .devices = guest::ReadRecord(domain).devices};
+        .devices = record.devices,
+        .options = record.options};
   }
   std::set<int> ports = guest::HotPlugPorts(domain);
   for (const auto& [source, element] : guest::HostDevicesOf(domain)) {
@@ -46,6 +49,14 @@ absl::StatusOr<DomainUse> ReadDomainUse(absl::string_view domain_xml) {
     ports.erase(guest::ParentOf(device).value_or(-1));
   }
   use.free_hot_plug_ports = ports.size();
+  if (const auto placement = guest::DomainPlacement::Read(domain); placement.ok()) {
+    use.placement = placement->Summary();
+  }
+  if (const pugi::xml_node channel = guest::AgentChannelOf(domain)) {
+    const pugi::xml_node source = channel.child("source");
+    use.agent_socket =
+        guest::AttributeIs(source, "mode", "bind") ? source.attribute("path").value() : "";
+  }
   return use;
 }
 
@@ -62,18 +73,23 @@ absl::StatusOr<std::string> RemoveFromDomain(absl::string_view domain_xml,
     RETURN_IF_ERROR(guest::RemoveEarlierDevices(domain, earlier, {}));
     guest::RemoveNumaSettings(domain, earlier);
     guest::RemoveAddressSpace(domain, earlier);
+    guest::RemoveExtras(domain, earlier);
   }
   return guest::SerializeXml(document);
 }
 
 std::string RenderHostDevice(const Guest& guest, const std::string& device) {
   pugi::xml_document document;
-  return TextOf(guest::AddHostDevice(document, device, guest::EndpointName(guest, device)));
+  const pugi::xml_node element =
+      guest::AddHostDevice(document, device, guest::EndpointName(guest, device));
+  if (guest.options.iommufd) guest::UseIommufd(element);
+  return TextOf(element);
 }
 
 std::string RenderMark(const Guest& guest) {
   pugi::xml_document document;
-  return TextOf(guest::WriteRecord(guest, {.devices = PassedDevices(guest)}, document, ""));
+  return TextOf(guest::WriteRecord(
+      guest, {.devices = PassedDevices(guest), .options = guest.options}, document, ""));
 }
 
 }  // namespace gpupart

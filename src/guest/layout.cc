@@ -152,6 +152,21 @@ struct Placer {
   }
 };
 
+// One for each outermost switch of the host, as long as the driver's 16 numbers last.
+void NumberCliques(const Topology& topology, Layout& layout) {
+  constexpr size_t kCliques = 16;
+  std::map<PciAddress, int> of_switch;
+  for (Endpoint& endpoint : layout.endpoints) {
+    const Device& device = *endpoint.host;
+    if (device.kind != DeviceKind::kGpu || device.vendor_id != kVendorNvidia) continue;
+    const std::vector<const Device*> switches = topology.SwitchesAbove(device);
+    if (switches.empty()) continue;
+    const PciAddress& outermost = switches.front()->address;
+    if (of_switch.size() < kCliques) of_switch.emplace(outermost, of_switch.size());
+    if (of_switch.contains(outermost)) endpoint.clique = of_switch.at(outermost);
+  }
+}
+
 absl::Status CheckSlice(const Guest& guest) {
   if (guest.slice->plan.kind == Slice::Kind::kMig) {
     return Error(Reason::kWrongAllocationKind, "allocation ", Quote(guest.allocation_id),
@@ -183,6 +198,10 @@ std::string EndpointName(const Guest& guest, const std::string& source) {
 bool IsMediated(const std::string& source) { return !PciAddress::Parse(source).ok(); }
 
 absl::StatusOr<std::vector<const Device*>> DevicesOf(const Guest& guest) {
+  if (guest.for_containers) {
+    return Error(Reason::kWrongAllocationKind, "allocation ", Quote(guest.allocation_id),
+                 " is for containers, so its GPUs are not on VFIO; render it as CDI");
+  }
   std::set<PciAddress> functions(guest.functions.begin(), guest.functions.end());
   if (guest.slice) {
     RETURN_IF_ERROR(CheckSlice(guest));
@@ -243,6 +262,7 @@ absl::StatusOr<Layout> PlanLayout(const Guest& guest, const std::vector<const De
     placer.AddExpander(bus, cell == cell_of_node.end() ? std::nullopt : std::optional(cell->second),
                        roots_of_node[node]);
   }
+  if (guest.options.clique && !guest.slice) NumberCliques(topology, placer.layout);
   return std::move(placer.layout);
 }
 

@@ -12,6 +12,8 @@
 namespace gpupart::guest {
 
 inline constexpr int kBusCount = 256;
+// QEMU's name for Endpoint::clique.
+inline constexpr char kCliqueProperty[] = "x-nv-gpudirect-clique";
 
 // A PCIe link of the host. All zero if unknown.
 struct Link {
@@ -49,12 +51,16 @@ struct Endpoint {
   PciAddress address;
   bool multifunction = false;
   Link link;
+  // GPUs with the same number may talk to each other directly. Only on request.
+  std::optional<int> clique;
 };
 
 struct Layout {
   // Both are in depth-first order, so parents come first.
   std::vector<Bridge> bridges;
   std::vector<Endpoint> endpoints;
+  // The guest sees no bridge, and only NCCL's file tells of the switches.
+  bool flat = false;
 
   // The bridges above an endpoint, from its expander down.
   std::vector<size_t> PathTo(const Endpoint& endpoint) const;
@@ -85,8 +91,5 @@ std::vector<int> HostNodesOf(const std::vector<const Device*>& devices);
 // Fails with kDomainUnsuitable if bus numbers run out.
 absl::StatusOr<Layout> PlanLayout(const Guest& guest, const std::vector<const Device*>& devices,
                                   const std::map<int, int>& cell_of_node, BusesInUse buses);
-
-// The GPUs and NICs of the layout, in the format of NCCL_TOPO_FILE.
-std::string NcclTopology(const Layout& layout);
 
 }  // namespace gpupart::guest

@@ -1,9 +1,10 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_replace.h>
 
+#include <algorithm>
 #include <sstream>
 
-#include "domain_edit.h"
+#include "guest_files.h"
 #include "xml.h"
 
 namespace gpupart {
@@ -31,7 +32,12 @@ void SetLink(pugi::xml_node pci, Link link) {
 // devices, but an emulated switch reports 2.5 GT/s x1, so a switch always gets a link.
 std::string NcclTopology(const Layout& layout) {
   pugi::xml_document document;
-  pugi::xml_node system = SetAttributes(document.append_child("system"), {{"version", 1}});
+  // AMD's RCCL reads the same file, and each of the two refuses the other's version.
+  const bool for_rccl = std::ranges::any_of(layout.endpoints, [](const Endpoint& endpoint) {
+    return endpoint.host->kind == DeviceKind::kGpu && endpoint.host->vendor_id == kVendorAmd;
+  });
+  pugi::xml_node system =
+      SetAttributes(document.append_child("system"), {{"version", for_rccl ? 2 : 1}});
   std::map<int, pugi::xml_node> cpus;
   std::map<size_t, pugi::xml_node> switches;
   for (const Endpoint& endpoint : layout.endpoints) {
@@ -61,8 +67,8 @@ std::string NcclTopology(const Layout& layout) {
 }  // namespace guest
 
 absl::StatusOr<std::string> RenderNcclTopology(const Guest& guest, absl::string_view domain_xml) {
-  ASSIGN_OR_RETURN(const guest::MergedDomain merged, guest::MergeDomain(guest, domain_xml));
-  return guest::NcclTopology(merged.layout);
+  ASSIGN_OR_RETURN(const guest::Layout layout, guest::LayoutInGuest(guest, domain_xml));
+  return guest::NcclTopology(layout);
 }
 
 }  // namespace gpupart

@@ -215,7 +215,13 @@ pugi::xml_node InsertElementBefore(pugi::xml_node sibling, const std::string& na
 
 void RemoveElement(pugi::xml_node element) {
   pugi::xml_node parent = element.parent();
-  if (IsBlank(element.previous_sibling())) parent.remove_child(element.previous_sibling());
+  if (IsBlank(element.previous_sibling())) {
+    parent.remove_child(element.previous_sibling());
+  } else if (element.previous_sibling().type() == pugi::node_pcdata &&
+             IsBlank(element.next_sibling())) {
+    // It would become part of that text.
+    parent.remove_child(element.next_sibling());
+  }
   parent.remove_child(element);
 }
 

@@ -5,8 +5,14 @@ target_link_libraries(gpupart_guest_hosts PUBLIC
   gpupart_guest gpupart_resources gpupart_sim gpupart_test_support pugixml::pugixml)
 
 gpupart_test(guest LABEL guest
-  SOURCES domain_test.cc formats_test.cc in_guest_test.cc real_libvirt_test.cc slice_test.cc
+  SOURCES domain_test.cc formats_test.cc in_guest_test.cc owners_settings_test.cc
+    real_libvirt_test.cc shapes_test.cc slice_test.cc
   LIBRARIES gpupart_guest_hosts nlohmann_json::nlohmann_json)
+
+gpupart_test(rendering LABEL guest
+  SOURCES real_nccl_test.cc render_test.cc
+  LIBRARIES gpupart_guest_hosts gpupart_test_daemon
+  NEEDS gpupartctl)
 
 add_library(gpupart_test_libvirtd STATIC libvirtd_fixture.cc)
 target_link_libraries(gpupart_test_libvirtd PUBLIC gpupart_guest_hosts gpupart_test_daemon)

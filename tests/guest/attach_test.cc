@@ -4,6 +4,7 @@
 #include <absl/strings/str_replace.h>
 
 #include <csignal>
+#include <cstring>
 
 #include "hosts.h"
 #include "libvirtd_fixture.h"
@@ -99,13 +100,65 @@ TEST_F(Libvirtd, AStoppedDomainGetsTheDevicesOnceAndGivesThemBack) {
   EXPECT_THAT(Select(Stored("other"), "//hostdev | //metadata"), IsEmpty());
 }
 
-TEST_F(Libvirtd, AVgpusVfStaysGuardedWhileItWaitsAfterAReboot) {
-  const std::string host =
-      absl::StrReplaceAll(TwoGpus(absl::StrCat(kL40s, "vgpu=vendor")), {{"0000:", "7fff:"}});
-  Build(host);
+TEST_F(Libvirtd, ALibvirtBefore97IsNeverGivenAVfOnNvidiasDriver) {
+  if (strverscmp(Virsh({"--version"}).c_str(), "9.7") >= 0)
+    GTEST_SKIP() << "needs libvirt before 9.7";
+  Build(absl::StrReplaceAll(TwoGpus(absl::StrCat(kL40s, "vgpu=vendor")), {{"0000:", "7fff:"}}));
   SetLibvirtSettings("");
   Restart();
   ASSERT_OK(client().Allocate("a", "vgpu {type: 'L40S-12Q'}"));
+  Define(TinyDomain("vm"));
+  const std::string before = Stored("vm");
+  EXPECT_THAT(Attach("a", "vm"), Fails(Reason::kUnsupported, "on the driver nvidia; install 9.7"));
+  EXPECT_EQ(Stored("vm"), before);
+  EXPECT_THAT(client().Call("RenderGuest", "allocation_id: 'a' format: GUEST_FORMAT_LIBVIRT"),
+              Fails(Reason::kUnsupported, "install 9.7"));
+  EXPECT_OK(client().Call("RenderGuest", "allocation_id: 'a' format: GUEST_FORMAT_QEMU"));
+  EXPECT_EQ(client().Check("libvirt").result(), v1::CHECK_RESULT_WARN);
+}
+
+TEST_F(Libvirtd, AttachAndShowSayThatTheOwnersPinsAreFarFromTheGpus) {
+  Build("7fff:10:00.0 0302 10de:26b9 driver=nvidia numa=1\nnode 0 0-1\nnode 1 2-3\n");
+  SetLibvirtSettings("");
+  Restart();
+  ASSERT_OK(client().Allocate("a", 1));
+  Define(Edited(TinyDomain("vm"), "<os>",
+                "<numatune><memory mode='strict' nodeset='0'/></numatune><os>"));
+  for (const std::vector<std::string>& words :
+       {std::vector<std::string>{"attach", "a", "vm"}, {"show", "a"}}) {
+    std::vector<std::string> command = {BuildPath("bin/gpupartctl"), "--address",
+                                        daemon_->address()};
+    command.insert(command.end(), words.begin(), words.end());
+    EXPECT_THAT(RunProgram(command).out,
+                HasSubstr("its memory is bound to host node 0, far from 7fff:10:00.0"));
+  }
+  EXPECT_THAT(Stored("vm"), Not(HasSubstr("vcpupin")));
+  EXPECT_EQ(client().Check("libvirt").result(), v1::CHECK_RESULT_PASS);
+}
+
+TEST_F(Libvirtd, TheOptionsOfAnAttachLastThroughAResizeAndGoWithTheDetach) {
+  StartDaemon();
+  Define(TinyDomain("vm"));
+  ASSERT_OK(client().Allocate("a", kFirstGpu));
+  ASSERT_OK(Attach("a", "vm"));
+  EXPECT_THAT(Select(Stored("vm"), "//channel"), SizeIs(1));
+  ASSERT_OK(Attach("a", "vm", "options {no_agent: true}"));
+  ASSERT_OK(client().Call("Resize", "allocation_id: 'a' gpus {count: 2}"));
+  EXPECT_THAT(Select(Stored("vm"), "//hostdev"), SizeIs(2));
+  EXPECT_THAT(Select(Stored("vm"), "//channel"), IsEmpty());
+  ASSERT_OK(Attach("a", "vm"));
+  ASSERT_OK(Detach("a"));
+  EXPECT_THAT(Select(Stored("vm"), "//channel | //sysinfo | //controller[@type='virtio-serial']"),
+              IsEmpty());
+}
+
+TEST_F(Libvirtd, ASlicesVfStaysGuardedWhileItWaitsAfterAReboot) {
+  const std::string host =
+      absl::StrReplaceAll(TwoGpus("0380 8086:56c0 driver=i915 sriov=4"), {{"0000:", "7fff:"}});
+  Build(host);
+  SetLibvirtSettings("");
+  Restart();
+  ASSERT_OK(client().Allocate("a", "vgpu {type: 'VF'}"));
   Define(TinyDomain("vm"));
   ASSERT_OK(Attach("a", "vm"));
   const std::string attached = Stored("vm");
@@ -122,7 +175,7 @@ TEST_F(Libvirtd, AVgpusVfStaysGuardedWhileItWaitsAfterAReboot) {
       "by-hand", Edited(HostDeviceOnBus("10"), "function='0'",
                         absl::StrCat("function='",
                                      Pci(client().Get("a")->slice().vf_address()).function, "'"))));
-  daemon_->Reboot(absl::StrReplaceAll(host, {{"vgpu=vendor", ""}}));
+  daemon_->Reboot(absl::StrReplaceAll(host, {{"sriov=4", ""}}));
   ASSERT_TRUE(GetsConditions("a", "TYPE_NOT_OFFERED"));
   EXPECT_THAT(client().Release("a"), Fails(Reason::kDomainAttached, "by-hand"));
 }

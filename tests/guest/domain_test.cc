@@ -154,7 +154,7 @@ TEST_F(DomainTest, FitsBesideVelasExpanders) {
   const std::string xml = Merge(all_, vela);
   for (const std::string kept :
        {"//vcpupin/@*", "//numatune//@*", "//cell/@*", "//disk//@*", "//qemu:commandline//@*",
-        "//controller[@index<39]/address/@*", "//hostdev[not(alias)]/source//@*"}) {
+        "//controller[@index<39 and not(alias)]/address/@*", "//hostdev[not(alias)]/source//@*"}) {
     EXPECT_EQ(Select(xml, kept), Select(vela, kept)) << kept;
   }
   // Two of Vela's addresses are a GPU and a NIC of this guest.
@@ -218,6 +218,12 @@ TEST_F(DomainTest, RefusesWhatIsNotADomain) {
   for (const auto& [domain, text] : cases) {
     EXPECT_THAT(RenderLibvirt(all_, domain), Fails(Reason::kInvalidRequest, text)) << text;
   }
+}
+
+TEST_F(DomainTest, ANameKeepsItsMarksOfDirection) {
+  Guest guest = last_;
+  guest.tenant = "\u05d0\u200f1";
+  EXPECT_THAT(Select(Merge(guest, ""), "//gpupart:allocation/@tenant"), ElementsAre(guest.tenant));
 }
 
 TEST_F(DomainTest, TenantTextStaysText) {

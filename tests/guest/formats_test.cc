@@ -53,15 +53,18 @@ TEST(QemuTest, AssumesLargeBarsAndNoNodeWhereTheHostIsSilent) {
 
 TEST(CloudHypervisorTest, GivesEachNodeASegment) {
   const Topology host = SimulatedHost(kOddHost);
-  EXPECT_THAT(Lines(RenderCloudHypervisor(GuestWith(host, {"13:00.0", "14:00.0"})).value()),
-              ElementsAre("--cpus", HasSubstr("boot=8,max_phys_bits=41,affinity=[0@[8-15],1@"),
-                          "--memory", "size=0", "--memory-zone",
-                          "id=gpupart-memory0,size=32768M,host_numa_node=8", "--numa",
-                          "guest_numa_id=0,cpus=[0-7],memory_zones=[gpupart-memory0],"
-                          "pci_segments=[0,1]",
-                          "--platform", "num_pci_segments=2", "--device",
-                          "path=/sys/bus/pci/devices/0000:13:00.0/,pci_segment=1",
-                          "path=/sys/bus/pci/devices/0000:14:00.0/,pci_segment=1"));
+  EXPECT_THAT(
+      Lines(RenderCloudHypervisor(GuestWith(host, {"13:00.0", "14:00.0"})).value()),
+      ElementsAre(
+          "--cpus", HasSubstr("boot=8,topology=1:8:1:1,max_phys_bits=41,affinity=[0@[8-15],1@"),
+          "--memory", "size=0", "--memory-zone", "id=gpupart-memory0,size=32768M,host_numa_node=8",
+          "--numa",
+          "guest_numa_id=0,cpus=[0-7],memory_zones=[gpupart-memory0],"
+          "pci_segments=[0,1]",
+          "--platform", ::testing::StartsWith("num_pci_segments=2,oem_strings=["), "--pci-segment",
+          "pci_segment=0,mmio32_aperture_weight=18", "pci_segment=1,mmio32_aperture_weight=2",
+          "--device", "path=/sys/bus/pci/devices/0000:13:00.0/,pci_segment=1",
+          "path=/sys/bus/pci/devices/0000:14:00.0/,pci_segment=1"));
   const std::string flat = RenderCloudHypervisor(GuestWith(host, {"10000:00:1c.0"})).value();
   EXPECT_THAT(flat, HasSubstr("--memory\nsize=32768M\n--platform\n"));
 }

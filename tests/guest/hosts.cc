@@ -1,6 +1,7 @@
 #include "hosts.h"
 
 #include <absl/strings/match.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
@@ -162,6 +163,50 @@ std::vector<std::string> Select(const std::string& xml, const std::string& xpath
 
 std::vector<std::string> Lines(const std::string& text) {
   return absl::StrSplit(text, '\n', absl::SkipEmpty());
+}
+
+std::string Without(std::string text, const std::string& from, const std::string& to) {
+  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at)) {
+    text.erase(at, text.find(to, at) + to.size() - at);
+  }
+  return text;
+}
+
+std::vector<std::string> EmulatedArguments(const std::string& rendered,
+                                           const StandInMaker& stand_in) {
+  const std::vector<std::string> lines = Lines(rendered);
+  std::vector<std::string> arguments;
+  for (size_t i = 0; i < lines.size(); i += 2) {
+    std::string value = absl::StrReplaceAll(lines.at(i + 1), {{"accel=kvm", "accel=tcg"}});
+    if (lines[i] == "-cpu") value = "qemu64,pdpe1gb=on,phys-bits" + value.substr(value.rfind('='));
+    if (lines[i] == "-object") value = value.substr(0, value.find("host-nodes")) + "reserve=off";
+    const std::vector<std::string> words = absl::StrSplit(value, absl::ByAnyChar(",="));
+    std::ranges::copy(words[0] == "vfio-pci"
+                          ? stand_in(PciAddress::Parse(words.at(2)).value(), words.at(6))
+                          : std::vector{lines[i], value},
+                      std::back_inserter(arguments));
+  }
+  return arguments;
+}
+
+std::vector<std::string> UnpackCloudConfig(const std::string& config, const std::string& folder) {
+  constexpr char kUnpack[] = R"(
+import pathlib, sys, yaml
+config = yaml.safe_load(open(sys.argv[1]))
+for entry in config.pop('write_files'):
+    path = pathlib.Path(sys.argv[2] + entry['path'])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(entry['content'].encode())
+    path.chmod(int(entry.get('permissions', '0644'), 8))
+for key in sorted(config):
+    print(key, config[key])
+)";
+  const TempDir dir;
+  // Debian's own, which sees the python3-* packages.
+  const Finished run =
+      RunProgram({"/usr/bin/python3", "-c", kUnpack, dir.Write("user-data", config), folder});
+  if (run.exit_code != 0) throw std::runtime_error(run.err);
+  return Lines(run.out);
 }
 
 }  // namespace gpupart::testing

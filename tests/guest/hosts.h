@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -33,13 +34,26 @@ std::vector<std::string> Select(const std::string& xml, const std::string& xpath
 
 std::vector<std::string> Lines(const std::string& text);
 
+// `text` without any stretch that runs from `from` to the next `to`.
+std::string Without(std::string text, const std::string& from, const std::string& to);
+
+// RenderQemu's arguments for a machine with neither KVM nor the host's NUMA nodes. Each passed
+// function gives way to the arguments of `stand_in`, which is told the id of its port.
+using StandInMaker = std::function<std::vector<std::string>(const PciAddress&, const std::string&)>;
+std::vector<std::string> EmulatedArguments(const std::string& rendered,
+                                           const StandInMaker& stand_in);
+
+// Writes the files of a cloud-config below `folder`, and gives a line for each of its other keys.
+// Needs python3-yaml.
+std::vector<std::string> UnpackCloudConfig(const std::string& config, const std::string& folder);
+
 inline constexpr char kHostileText[] =
     "a'b\"c\\ <x/>&amp;]]>--> ,file=/x\n-device\r\nruncmd: [y] #{{z}} $(id) "
     "\x01\xff\xef\xbf\xbe\xe2\x80\xa8\xc3\xa9\xf0\x9f\x98\x80";
 // As it reads back from XML and YAML.
 inline constexpr char kHostileTextAsKept[] =
     R"(a'b"c\ <x/>&amp;]]>--> ,file=/x\x0a-device\x0d\x0aruncmd: [y] #{{z}} $(id) )"
-    R"(\x01\xff\xef\xbf\xbe)"
-    "\xe2\x80\xa8\xc3\xa9\xf0\x9f\x98\x80";
+    R"(\x01\xff\xef\xbf\xbe\xe2\x80\xa8)"
+    "\xc3\xa9\xf0\x9f\x98\x80";
 
 }  // namespace gpupart::testing

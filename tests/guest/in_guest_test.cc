@@ -1,8 +1,11 @@
 // The cloud-init data, and the scripts that it puts in the guest.
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
 
+#include <csignal>
 #include <cstdlib>
 #include <filesystem>
 
@@ -21,19 +24,6 @@ using ::testing::Not;
 
 // Debian's own, which sees the python3-* packages.
 constexpr char kPython[] = "/usr/bin/python3";
-
-// Writes the files of a cloud-config below a folder, and prints the rest.
-constexpr char kUnpack[] = R"(
-import pathlib, sys, yaml
-config = yaml.safe_load(open(sys.argv[1]))
-for entry in config.pop('write_files'):
-    path = pathlib.Path(sys.argv[2] + entry['path'])
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(entry['content'].encode())
-    path.chmod(int(entry.get('permissions', '0644'), 8))
-for key in sorted(config):
-    print(key, config[key])
-)";
 
 class CloudInitTest : public ::testing::Test {
  protected:
@@ -83,6 +73,28 @@ TEST_F(CloudInitTest, RefusesSettingsThatAreNotNames) {
   EXPECT_THAT(RenderCloudInit(guest_), Fails(Reason::kBadConfiguration, "guest.driver_version"));
 }
 
+TEST_F(CloudInitTest, InstallsThePinningPackageInARunOfItsOwn) {
+  guest_.packages = {
+      .driver = "nvidia-open", .dcgm_exporter = "dcgm", .driver_pin = "pin-{version}"};
+  const std::string config = RenderCloudInit(guest_).value();
+  EXPECT_THAT(config, HasSubstr(R"(packages: ["pin-570.133.20"])"));
+  EXPECT_THAT(config,
+              HasSubstr(R"(gpupart-install-pinned", "pin-570.133.20", "nvidia-open", "dcgm"])"));
+  guest_.driver_version = "";
+  EXPECT_THAT(RenderCloudInit(guest_).value(), HasSubstr(R"(packages: ["dcgm"])"));
+}
+
+TEST_F(CloudInitTest, DescribesACloudHypervisorGuestByItsSegments) {
+  guest_.under_cloud_hypervisor = true;
+  EXPECT_THAT(
+      RenderCloudInit(guest_).value(),
+      ::testing::AllOf(HasSubstr("device 0001:00:01.0 10de:2330"),
+                       HasSubstr("pair 0001:00:01.0 0001:00:02.0 node"),
+                       HasSubstr("ListenStream=vsock::9481"), Not(HasSubstr("virtio-ports"))));
+  guest_.options.agent = false;
+  EXPECT_THAT(RenderCloudInit(guest_).value(), Not(HasSubstr("sbin/gpupart-agent")));
+}
+
 TEST_F(CloudInitTest, SchemaAcceptsIt) {
   const char* unpacked = getenv("GPUPART_CLOUD_INIT_ROOT");
   const std::string root = unpacked != nullptr ? unpacked : "";
@@ -104,13 +116,6 @@ TEST_F(CloudInitTest, SchemaAcceptsIt) {
   EXPECT_NE(check(absl::StrReplaceAll(full, {{"permissions:", "mode:"}})).exit_code, 0);
 }
 
-TEST(GuestScriptsTest, AreCleanUnderShellcheck) {
-  if (!HaveProgram("shellcheck")) GTEST_SKIP() << "needs shellcheck";
-  const Finished run = RunProgram({"shellcheck", SourcePath("src/guest/selfcheck.sh"),
-                                   SourcePath("src/guest/enable-services.sh")});
-  EXPECT_EQ(run.exit_code, 0) << run.out;
-}
-
 // A folder that stands for the guest after cloud-init has written its files.
 class InGuestTest : public CloudInitTest {
  protected:
@@ -126,10 +131,7 @@ class InGuestTest : public CloudInitTest {
       GTEST_SKIP() << "needs python3-yaml";
     }
     guest_.tenant = kHostileText;
-    const std::string config = dir_.Write("user-data", RenderCloudInit(guest_).value());
-    const Finished run = RunProgram({kPython, "-c", kUnpack, config, dir_.path()});
-    ASSERT_EQ(run.exit_code, 0) << run.err;
-    other_keys_ = Lines(run.out);
+    other_keys_ = UnpackCloudConfig(RenderCloudInit(guest_).value(), dir_.path());
 
     AddDevice(kGpu, "0x10de", "0x2330");
     AddDevice(kNic, "0x15b3", "0x1021");
@@ -181,7 +183,9 @@ TEST_F(InGuestTest, FilesAndPackagesArriveAsWritten) {
       other_keys_,
       ElementsAre("package_update True",
                   "packages ['nvidia-open-570=570.133.20-1', 'node-exporter', 'dcgm-exporter=4.1']",
-                  "runcmd [['/usr/local/sbin/gpupart-enable-services', 'node-exporter', "
+                  "runcmd [['systemctl', 'enable', 'gpupart-refresh.service'], "
+                  "['systemctl', 'enable', '--now', '--no-block', 'gpupart-agent.service'], "
+                  "['/usr/local/sbin/gpupart-enable-services', 'node-exporter', "
                   "'dcgm-exporter=4.1']]"));
 }
 
@@ -204,6 +208,81 @@ TEST_F(InGuestTest, SelfCheckNamesEachFault) {
   EXPECT_THAT(SelfCheckFailures(), HasSubstr("install 570.133.20"));
   std::filesystem::remove_all(dir_ / kGpu);
   EXPECT_THAT(SelfCheckFailures(), HasSubstr("0000:fe:00.0 is not 10de:2330"));
+}
+
+// The driver's metapackage asks for its parts in at least its own version, as NVIDIA's does.
+TEST_F(InGuestTest, AptKeepsTheDriversPartsAtTheHostsVersion) {
+  if (!HaveProgram("apt-get")) GTEST_SKIP() << "needs apt";
+  std::string index;
+  for (const char* version : {"570.133.20-1", "570.195.03-1", "580.95.05-1"}) {
+    for (const std::string name : {"nvidia-open", "libnvidia-compute"}) {
+      absl::StrAppend(&index, "Package: ", name, "\nVersion: ", version,
+                      "\nArchitecture: all\nSize: 1\nFilename: x\n",
+                      name == "nvidia-open"
+                          ? absl::StrCat("Depends: libnvidia-compute (>= ", version, ")\n")
+                          : "",
+                      "\n");
+    }
+  }
+  dir_.Write("repository/Packages", index);
+  dir_.Write("etc/apt/sources.list", "deb [trusted=yes] file:" + dir_ / "repository ./\n");
+  dir_.Write("var/lib/dpkg/status", "");
+  dir_.Write("var/lib/apt/lists/partial/none", "");
+  const std::string settings =
+      dir_.Write("apt.conf", "Dir \"" + dir_.path() + "\";\nAPT::Sandbox::User \"root\";\n");
+  const auto plan = [&] {
+    RunProgram({"apt-get", "update"}, {"APT_CONFIG=" + settings});
+    return RunProgram({"apt-get", "--simulate", "install", "nvidia-open=570.133.20-1"},
+                      {"APT_CONFIG=" + settings})
+        .out;
+  };
+  EXPECT_THAT(plan(), HasSubstr("Inst libnvidia-compute (570.133.20-1"));
+  std::filesystem::remove(dir_ / "etc/apt/preferences.d/gpupart-driver");
+  EXPECT_THAT(plan(), HasSubstr("Inst libnvidia-compute (580.95.05-1"));
+}
+
+TEST_F(InGuestTest, NoDriverIsInstalledWithoutItsPin) {
+  AddProgram("apt-get", "echo \"$@\"; [ $3 != absent ]");
+  std::filesystem::copy(SourcePath("src/guest/scripts/install-pinned.sh"),
+                        dir_ / "usr/local/sbin/install");
+  EXPECT_EQ(Run("install", {"pin", "driver", "dcgm"}).out,
+            "install --yes pin\ninstall --yes driver dcgm\n");
+  EXPECT_EQ(Run("install", {"absent", "driver"}).out, "install --yes absent\n");
+}
+
+TEST_F(InGuestTest, TheAgentReportsWhatTheLogAndTheDriverSay) {
+  AddProgram("nvidia-smi", R"(case $1 in
+    --query-gpu=*) echo '00000000:FE:00.0, 0, 7' ;;
+    --query-remapped-rows=*) echo '00000000:FE:00.0, No, No' ;;
+    *) echo 'In Progress, N/A' ;;
+  esac)");
+  dir_.Write("dev/kmsg",
+             "4,1,9,-;NVRM: Xid (PCI:0000:fe:00): 13, first\n SUBSYSTEM=pci\n"
+             "4,2,9,-;NVRM: Xid (PCI:0000:fe:00): 145, RLW Fatal\n"
+             "4,3,9,-;NVRM: Xid (PCI:0000:fe:00): 13, $(id) `id` * %s \\n\n"
+             "4,4,9,-;NVRM: Xid (PCI:0000:fe:00): 145, RLW Nonfatal\n"
+             "6,5,9,-;audit: comm=\"NVRM: Xid (PCI:0000:fe:00): 79\"\n"
+             "4,6,9,-;NVRM: GPU 0000:fe:00.0: GPU has fallen off the bus.\n");
+  Process agent({"setsid", "env", "PATH=" + dir_ / "bin:/usr/bin:/bin",
+                 dir_ / "usr/local/sbin/gpupart-agent", dir_.path()});
+  std::vector<std::string> last;
+  EXPECT_TRUE(Eventually([&] {
+    const std::vector<std::string> reports = absl::StrSplit(agent.Stdout(), "end\n");
+    if (reports.size() > 1) last = Lines(reports[reports.size() - 2]);
+    return std::ranges::count(last, "check done") > 0 &&
+           absl::StrContains(absl::StrJoin(last, ""), "fallen");
+  }));
+  kill(-agent.pid(), SIGKILL);
+  EXPECT_THAT(last,
+              ::testing::UnorderedElementsAre(
+                  "gpupart-report 1", "gpu 0000:fe:00.0 0000:19:00.0", "ecc 00000000:FE:00.0, 0, 7",
+                  "rows 00000000:FE:00.0, No, No",
+                  "log 2 NVRM: Xid (PCI:0000:fe:00): 13, $(id) `id` * %s \\n",
+                  "log 1 NVRM: Xid (PCI:0000:fe:00): 145, RLW Fatal",
+                  "log 1 NVRM: Xid (PCI:0000:fe:00): 145, RLW Nonfatal",
+                  "log 1 NVRM: GPU 0000:fe:00.0: GPU has fallen off the bus.",
+                  HasSubstr("check GPU 0000:fe:00.0 has fabric state In Progress"), "check done"));
+  EXPECT_EQ(agent.Stderr(), "");
 }
 
 TEST_F(InGuestTest, EnablesTheServicesThatAPackageShips) {

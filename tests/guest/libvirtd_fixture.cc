@@ -57,8 +57,8 @@ void LibvirtdFixture::StartDaemon(const std::string& settings) {
   Restart();
 }
 
-void LibvirtdFixture::SetLibvirtSettings(const std::string& settings) {
-  daemon_->SetConfig(absl::StrCat(R"("libvirt": {"uri": ")", Uri(), "\"", settings, "}"));
+void LibvirtdFixture::SetLibvirtSettings(const std::string& settings, const std::string& others) {
+  daemon_->SetConfig(absl::StrCat(R"("libvirt": {"uri": ")", Uri(), "\"", settings, "}", others));
 }
 
 void LibvirtdFixture::StartLibvirtd() {

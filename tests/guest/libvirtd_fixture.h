@@ -16,8 +16,8 @@ class LibvirtdFixture : public DaemonFixture {
 
   // `settings` are more members of the config's libvirt section, each after a comma.
   void StartDaemon(const std::string& settings = "");
-  // For the next Restart.
-  void SetLibvirtSettings(const std::string& settings);
+  // For the next Restart. `others` are more members of the config itself, in the same way.
+  void SetLibvirtSettings(const std::string& settings, const std::string& others = "");
   // Returns once it answers.
   void StartLibvirtd();
   void StopLibvirtd();

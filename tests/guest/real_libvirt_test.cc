@@ -32,14 +32,6 @@ using ::testing::SizeIs;
 constexpr char kQemu[] = "qemu-system-x86_64";
 constexpr char kOvmf[] = "/usr/share/ovmf/OVMF.fd";
 
-// `text` without any stretch that runs from `from` to the next `to`.
-std::string Without(std::string text, const std::string& from, const std::string& to) {
-  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at)) {
-    text.erase(at, text.find(to, at) + to.size() - at);
-  }
-  return text;
-}
-
 class RealLibvirtTest : public ::testing::Test {
  protected:
   void SetUp() override {
@@ -125,6 +117,33 @@ TEST_F(RealLibvirtTest, AcceptsEveryCaptureAndSize) {
   ExpectAllDefined();
 }
 
+TEST_F(RealLibvirtTest, TakesTheCliquesAndALargeShape) {
+  const Topology host = SimulatedHost("hgx-a100");
+  Guest guest = GuestOf(host, 0, 8);
+  guest.options.clique = true;
+  guest.shape = {.vcpus = 288, .threads = 2, .huge_page = 1 << 30};
+  const std::string dumped = DefineAndDump(RenderLibvirt(guest).value());
+  EXPECT_THAT(Select(dumped, "//*[@name='x-nv-gpudirect-clique']"), SizeIs(8));
+  EXPECT_THAT(Select(dumped, "//iommu/driver[@eim='on']"), SizeIs(1));
+  guest.options.clique = false;
+  EXPECT_THAT(RenderLibvirt(guest, dumped).value(), ::testing::Not(HasSubstr("clique")));
+}
+
+TEST_F(RealLibvirtTest, TheSchemaOfANewerOneTakesIommufd) {
+  const char* root = getenv("GPUPART_NEW_LIBVIRT_ROOT");
+  if (root == nullptr) GTEST_SKIP() << "needs libvirt 12.1 in GPUPART_NEW_LIBVIRT_ROOT";
+  const Topology host = SimulatedHost("hgx-b200");
+  Guest guest = GuestOf(host, 0, 8);
+  guest.options.iommufd = true;
+  const std::string file = Save("domain", RenderLibvirt(guest).value());
+  const auto validate = [&](const std::string& prefix) {
+    return RunProgram({"xmllint", "--noout", "--relaxng",
+                       prefix + "/usr/share/libvirt/schemas/domain.rng", file});
+  };
+  EXPECT_EQ(validate(root).exit_code, 0) << validate(root).err;
+  EXPECT_THAT(validate("").err, HasSubstr("fails to validate"));
+}
+
 TEST_F(RealLibvirtTest, RejectsAWrongTopology) {
   const Topology host = SimulatedHost("hgx-h100");
   const std::string wrong = absl::StrReplaceAll(RenderLibvirt(GuestOf(host, 0, 1)).value(),
@@ -153,7 +172,7 @@ TEST_F(RealLibvirtTest, RendersAgainAfterADump) {
 
     const std::string fewer = DefineAndDump(RenderLibvirt(GuestOf(host, 7, 1), again).value());
     EXPECT_THAT(Select(fewer, "//hostdev[alias]"), SizeIs(2));
-    EXPECT_THAT(Select(fewer, "//controller[alias]"), SizeIs(5));
+    EXPECT_THAT(Select(fewer, "//controller[@type='pci'][alias]"), SizeIs(5));
     EXPECT_THAT(Select(fewer, "//pcihole64 | //maxphysaddr | //gpupart:allocation"), SizeIs(3));
   }
 }
@@ -245,7 +264,8 @@ class FirmwareTest : public RealLibvirtTest, public ::testing::WithParamInterfac
   void AddStandIn(std::vector<std::string>& arguments, const PciAddress& host_address,
                   const std::string& place) const {
     const bool gpu = host_.At(host_address).kind == DeviceKind::kGpu;
-    const std::string id = absl::StrFormat("stand-in-%s%d", gpu ? "gpu" : "nic", arguments.size());
+    const std::string id = absl::StrFormat("stand-in-%s%d.%d", gpu ? "gpu" : "nic",
+                                           host_address.bus, host_address.function);
     arguments.insert(
         arguments.end(),
         {"-object",
@@ -297,27 +317,19 @@ class FirmwareTest : public RealLibvirtTest, public ::testing::WithParamInterfac
 };
 
 TEST_P(FirmwareTest, MapsEveryBarOfTheQemuArguments) {
-  const std::vector<std::string> lines = Lines(RenderQemu(guest_).value());
-  std::vector<std::string> arguments;
-  int bits = 0;
-  for (size_t i = 0; i < lines.size(); i += 2) {
-    std::string value = absl::StrReplaceAll(lines.at(i + 1), {{"accel=kvm", "accel=tcg"}});
-    const std::vector<std::string> options = absl::StrSplit(value, absl::MaxSplits(',', 3));
-    if (lines[i] == "-cpu") {
-      bits = std::stoi(value.substr(value.rfind('=') + 1));
-      value = absl::StrCat("qemu64,pdpe1gb=on,phys-bits=", bits);
-    }
-    // Two CPUs and no reserved memory keep the emulator light.
-    if (lines[i] == "-smp") value = "2,sockets=2";
-    if (lines[i] == "-numa") value = absl::StrJoin({options[0], options[1], options[3]}, ",");
-    if (lines[i] == "-object") value = value.substr(0, value.find("host-nodes")) + "reserve=off";
-    if (options[0] == "vfio-pci") {
-      AddStandIn(arguments, PciAddress::Parse(options[1].substr(5)).value(), options[3]);
-      continue;
-    }
-    arguments.insert(arguments.end(), {lines[i], value});
-  }
-  ExpectMappedAsNcclSays(arguments, bits, RenderNcclTopology(guest_).value());
+  Guest guest = guest_;
+  // Two CPUs keep the emulator light.
+  guest.shape.vcpus = 2;
+  const std::string rendered = RenderQemu(guest).value();
+  const auto stand_in = [&](const PciAddress& source, const std::string& port) {
+    std::vector<std::string> arguments;
+    AddStandIn(arguments, source,
+               absl::StrCat("multifunction=on,addr=0.", source.function, ",bus=", port));
+    return arguments;
+  };
+  const int bits = std::stoi(rendered.substr(rendered.find("bits-limit=") + strlen("bits-limit=")));
+  ExpectMappedAsNcclSays(EmulatedArguments(rendered, stand_in), bits,
+                         RenderNcclTopology(guest).value());
 }
 
 TEST_P(FirmwareTest, MapsEveryBarOfAMergedDomain) {
@@ -354,7 +366,8 @@ TEST_P(FirmwareTest, MapsEveryBarOfAMergedDomain) {
         Select(xml, absl::StrCat("//controller[@index=", std::stoi(parents[i], nullptr, 0),
                                  "]/alias/@name"))
             .at(0);
-    const PciAddress source{.bus = static_cast<uint8_t>(std::stoi(sources[i], nullptr, 0))};
+    const PciAddress source{.bus = static_cast<uint8_t>(std::stoi(sources[i], nullptr, 0)),
+                            .function = static_cast<uint8_t>(std::stoi(functions[i], nullptr, 0))};
     AddStandIn(arguments, source,
                absl::StrCat("multifunction=on,addr=0.", functions[i].substr(2), ",bus=", port));
   }

@@ -92,8 +92,7 @@ TEST_F(SliceTest, ABareMigSliceIsForContainersOnly) {
   guest.allocation_id = "job-";
   EXPECT_THAT(RenderCdi(guest).value(), HasSubstr(R"("name": "MIG-1234")"));
 
-  EXPECT_THAT(RenderCdi(mdev_), Fails(Reason::kUnsupported, "MIG"));
-  EXPECT_THAT(RenderCdi(GuestOf(host_, 0, 1)), Fails(Reason::kUnsupported, "MIG"));
+  EXPECT_THAT(RenderCdi(mdev_), Fails(Reason::kAllocationWaiting, "wait until"));
 }
 
 TEST_F(SliceTest, AMoveChangesOnlyWhatTheHostSees) {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "gpupart/guest/guest.h"
+#include "gpupart/guest/placement.h"
 
 // What a libvirt domain has of the host, and the edits that give or take devices. No I/O. Devices
 // are spelt as by PassedDevices.
@@ -18,6 +19,7 @@ struct AllocationMark {
   std::optional<int64_t> created_unix_ms;
   // The devices that the allocation had then.
   std::set<std::string> devices;
+  PassOptions options;
 };
 
 struct HostDevice {
@@ -33,6 +35,13 @@ struct DomainUse {
   std::optional<AllocationMark> mark;
   std::map<std::string, HostDevice> devices;
   size_t free_hot_plug_ports = 0;
+  // As far as it can be read.
+  VmPlacement placement;
+  // Absent if it has no channel for the agent. libvirt fills in the path while the domain runs.
+  std::optional<std::string> agent_socket;
+
+  // Those that it was last rendered with.
+  PassOptions options() const { return mark ? mark->options : PassOptions(); }
 };
 
 // Takes any domain, also one past the limits of RenderLibvirt: it may be none of gpupart's

@@ -83,7 +83,11 @@ absl::StatusOr<Edits> PlanEdits(const Guest& guest, const Allocation& record,
     return missing;
   };
   Edits edits;
-  if (domain.stored && !(is_marked(*domain.stored) && lacking(*domain.stored).empty())) {
+  const auto is_complete = [&](const DomainUse& use) {
+    return is_marked(use) && lacking(use).empty() && use.options() == guest.options &&
+           (use.agent_socket || !guest.HasAgent());
+  };
+  if (domain.stored && !is_complete(*domain.stored)) {
     ASSIGN_OR_RETURN(edits.stored_xml, RenderLibvirt(guest, *domain.stored_xml));
   }
   if (!domain.live) return edits;
@@ -126,7 +130,8 @@ absl::Status Revert(DomainIndex& index, const Domain& before, const Edits& edits
 }  // namespace
 
 absl::StatusOr<Attached> Domains::Attach(const std::string& id, const std::string& domain,
-                                         bool release_on_undefine, const std::string& caller) {
+                                         bool release_on_undefine, const PassOptions& options,
+                                         const std::string& caller) {
   std::optional<Lease<Allocation>> lease = ledger.Acquire<Allocation>(id);
   if (!lease) return AllocationNotFound(id);
   Allocation& record = lease->record();
@@ -135,13 +140,16 @@ absl::StatusOr<Attached> Domains::Attach(const std::string& id, const std::strin
                  " is only a partition, and its GPUs are not on VFIO; use Allocate instead");
   }
   const std::shared_ptr<const Parts> parts = gpus.Latest();
-  ASSIGN_OR_RETURN(const Guest guest, GuestFor(record, *parts));
+  ASSIGN_OR_RETURN(Guest guest, GuestFor(record, *parts, options));
   // What no VM can take is refused whatever the domain.
-  RETURN_IF_ERROR(RenderLibvirt(guest).status());
+  RETURN_IF_ERROR(RenderQemu(guest).status());
 
   RETURN_IF_ERROR(RequireLibvirt(index, record));
   ASSIGN_OR_RETURN(const auto lock, index.LockForEdit());
   ASSIGN_OR_RETURN(const DomainObservationPtr listed, index.Observe());
+  // The same for what this libvirt cannot start, now that it has answered.
+  guest.libvirt_version = index.libvirt().Version();
+  RETURN_IF_ERROR(RenderLibvirt(guest).status());
   ASSIGN_OR_RETURN(const Domain* target, FindDomain(*listed, domain));
   RETURN_IF_ERROR(RefuseIfEitherIsTaken(ledger.Snapshot(), *listed, *target, record));
   ASSIGN_OR_RETURN(const Edits edits, PlanEdits(guest, record, *target));

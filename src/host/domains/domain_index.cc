@@ -5,12 +5,14 @@
 
 #include "gpupart/base/pci_address.h"
 #include "gpupart/base/status.h"
+#include "gpupart/host/terms.h"
 #include "gpupart/resources/slice/slices.h"
 
 namespace gpupart {
 
 std::set<std::string> VmDevicesOf(const Allocation& record) {
   std::set<std::string> devices;
+  if (RequestOf(record).container) return devices;
   if (const SliceRecord* slice = SliceOf(record)) {
     // The UUID is known before the slice exists, and after a reboot.
     if (!slice->plan.mdev_uuid.empty()) devices.insert(slice->plan.mdev_uuid);

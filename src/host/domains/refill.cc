@@ -10,9 +10,9 @@ namespace gpupart {
 namespace {
 
 // Null if no domain uses the allocation.
-absl::StatusOr<const Domain*> DomainThatMoves(const DomainObservation& listed,
-                                              const Allocation& record, const Allocation& planned,
-                                              const Parts& parts) {
+absl::StatusOr<const Domain*> DomainThatMoves(const Domains& domains,
+                                              const DomainObservation& listed,
+                                              const Allocation& record, const Allocation& planned) {
   const std::vector<const Domain*> users = listed.UsersOf(record);
   if (users.empty()) return static_cast<const Domain*>(nullptr);
   for (const Domain* user : users) {
@@ -26,7 +26,8 @@ absl::StatusOr<const Domain*> DomainThatMoves(const DomainObservation& listed,
                  " would go on naming the old devices; run \"gpupartctl detach ", record.id,
                  "\", resize, and then attach it");
   }
-  ASSIGN_OR_RETURN(const Guest guest, GuestFor(planned, parts));
+  const std::shared_ptr<const Parts> parts = domains.gpus.Latest();
+  ASSIGN_OR_RETURN(const Guest guest, domains.GuestFor(planned, *parts, domain->stored->options()));
   RETURN_IF_ERROR(RenderLibvirt(guest, *domain->stored_xml).status());
   return domain;
 }
@@ -36,7 +37,7 @@ absl::StatusOr<const Domain*> DomainThatMoves(const DomainObservation& listed,
 absl::Status Domains::CheckMove(const Allocation& record, const Allocation& planned) {
   if (!DomainsMayName(index.libvirt(), record)) return absl::OkStatus();
   ASSIGN_OR_RETURN(const DomainObservationPtr listed, AskLibvirt(index, record));
-  return DomainThatMoves(*listed, record, planned, *gpus.Latest()).status();
+  return DomainThatMoves(*this, *listed, record, planned).status();
 }
 
 absl::Status Domains::Vacate(Lease<Allocation>& lease, const Allocation& planned) {
@@ -44,7 +45,7 @@ absl::Status Domains::Vacate(Lease<Allocation>& lease, const Allocation& planned
   if (!DomainsMayName(index.libvirt(), record)) return absl::OkStatus();
   ASSIGN_OR_RETURN(const auto lock, index.LockForEdit());
   ASSIGN_OR_RETURN(const DomainObservationPtr listed, AskLibvirt(index, record));
-  ASSIGN_OR_RETURN(const Domain* domain, DomainThatMoves(*listed, record, planned, *gpus.Latest()));
+  ASSIGN_OR_RETURN(const Domain* domain, DomainThatMoves(*this, *listed, record, planned));
   if (domain == nullptr) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::string xml,
                    RemoveFromDomain(*domain->stored_xml, VmDevicesOf(record), /*unmark=*/false));
@@ -69,7 +70,7 @@ absl::Status Domains::Refill(Lease<Allocation>& lease) {
   const Domain* domain = listed->WithUuid(record.terms.Get<DomainToRefill>().uuid);
   if (domain != nullptr && domain->stored && IsMarkOf(domain->stored->mark, record)) {
     const std::shared_ptr<const Parts> parts = gpus.Latest();
-    ASSIGN_OR_RETURN(const Guest guest, GuestFor(record, *parts));
+    ASSIGN_OR_RETURN(const Guest guest, GuestFor(record, *parts, domain->stored->options()));
     ASSIGN_OR_RETURN(const std::string xml, RenderLibvirt(guest, *domain->stored_xml));
     RETURN_IF_ERROR(index.libvirt().Define(xml));
     index.Observe().IgnoreError();

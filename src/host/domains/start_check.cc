@@ -109,7 +109,9 @@ absl::StatusOr<std::string> CheckUnmarked(const LedgerSnapshot& ledger,
       const std::string named = absl::StrCat("names ", device, " of the allocation ", Quote(id));
       if (record->IsEnding()) return Stale(domain, named + ", which is being released");
       if (!VmDevicesOf(*record).contains(device)) {
-        return Stale(domain, named + ", which has only a slice of it");
+        return Stale(domain,
+                     named + (RequestOf(*record).container ? ", which is for containers"
+                                                           : ", which has only a slice of it"));
       }
       if (const std::optional<std::string> owner = OtherOwner(listed, *record, domain)) {
         return Stale(domain, named + ", which is for domain " + Quote(*owner));

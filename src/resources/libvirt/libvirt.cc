@@ -28,7 +28,7 @@ class Libvirt::State : public std::enable_shared_from_this<State> {
 
   const LibvirtOptions& options() const { return options_; }
   bool hurried() const { return hurried_; }
-  bool ever_connected() const { return ever_connected_; }
+  uint64_t version() const { return version_; }
 
   void Hurry() {
     const MutexLock lock(mutex_);
@@ -84,7 +84,7 @@ class Libvirt::State : public std::enable_shared_from_this<State> {
     if (!*session || !(*session)->Alive()) session = LibvirtSession::Open(options_);
     if (session.ok()) {
       session_ = *session;
-      ever_connected_ = true;
+      version_ = session_->version();
     }
 
     lock.Relock();
@@ -104,7 +104,8 @@ class Libvirt::State : public std::enable_shared_from_this<State> {
   }
 
   const LibvirtOptions options_;
-  std::atomic<bool> ever_connected_ = false;
+  // 0 until it has connected.
+  std::atomic<uint64_t> version_ = 0;
   // Belongs to the thread that set `connecting_`.
   std::shared_ptr<LibvirtSession> session_;
 
@@ -128,7 +129,12 @@ const LibvirtOptions& Libvirt::options() const { return state_->options(); }
 bool Libvirt::Present() const {
   const std::vector<std::string>& sockets = options().sockets;
   return !options().uri.empty() &&
-         (sockets.empty() || state_->ever_connected() || std::ranges::any_of(sockets, PathExists));
+         (sockets.empty() || Version() || std::ranges::any_of(sockets, PathExists));
+}
+
+std::optional<uint64_t> Libvirt::Version() const {
+  const uint64_t version = state_->version();
+  return version == 0 ? std::nullopt : std::optional(version);
 }
 
 uint64_t Libvirt::Changes() const { return LibvirtSession::Changes(); }

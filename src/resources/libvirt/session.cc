@@ -50,6 +50,7 @@ struct LibvirtSession::Api {
   GPUPART_LOAD(virConnectClose);
   GPUPART_LOAD(virConnectDomainEventDeregisterAny);
   GPUPART_LOAD(virConnectDomainEventRegisterAny);
+  GPUPART_LOAD(virConnectGetLibVersion);
   GPUPART_LOAD(virConnectIsAlive);
   GPUPART_LOAD(virConnectListAllDomains);
   GPUPART_LOAD(virConnectOpen);
@@ -87,6 +88,9 @@ absl::StatusOr<std::shared_ptr<LibvirtSession>> LibvirtSession::Open(
   virConnectPtr connection = api.virConnectOpen(options.uri.c_str());
   if (connection == nullptr) return LibvirtUnavailable(options, api.virGetLastErrorMessage());
   std::shared_ptr<LibvirtSession> session(new LibvirtSession(api, options, connection));
+  if (api.virConnectGetLibVersion(connection, &session->version_) < 0) {
+    return LibvirtUnavailable(options, api.virGetLastErrorMessage());
+  }
   RETURN_IF_ERROR(session->FollowEvents());
   return session;
 }

@@ -25,6 +25,7 @@ class LibvirtSession {
   // Counts for the whole process, as libvirt has one event loop.
   static uint64_t Changes();
 
+  uint64_t version() const { return version_; }
   bool Alive() const;
   absl::StatusOr<std::vector<LibvirtDomain>> List() const;
   absl::Status Define(const std::string& domain_xml) const;
@@ -51,6 +52,7 @@ class LibvirtSession {
   const LibvirtOptions options_;
   virConnect* const connection_;
   std::vector<int> callbacks_;
+  unsigned long version_ = 0;
 };
 
 }  // namespace gpupart

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -45,6 +46,8 @@ class Libvirt {
   const LibvirtOptions& options() const;
   // Whether this host has a libvirt, answering or not. Never waits for it.
   bool Present() const;
+  // Of the libvirt that answered last, as 9007000 for 9.7.0. Absent if none has. Never waits.
+  std::optional<uint64_t> Version() const;
   // Grows when a domain changes or the connection is lost.
   uint64_t Changes() const;
   // For the daemon's exit: from now on, calls wait only briefly.

@@ -2,12 +2,13 @@
 # Checks that this guest got what its host gave it. Exits with 1 if anything is wrong.
 # Usage: gpupart-selfcheck [ROOT], where ROOT prefixes /sys and /etc.
 #
-# Each line of /etc/gpupart/expected is one check:
+# Each line of /etc/gpupart/expected and expected-driver is one check:
 #   device ADDRESS VENDOR:DEVICE    the function is there
 #   pair GPU NIC switch|node|host   the nearest thing that the two share
 #   rdma ADDRESS                    the NIC's ports are active
 #   fabric ADDRESS                  the GPU has joined the NVLink fabric
 #   driver VERSION exact|any        the host's NVIDIA driver, and whether the guest's must match
+#   gpu ADDRESS HOST-ADDRESS        only for the agent
 set -u
 
 root=${1:-}
@@ -97,5 +98,7 @@ while read -r check first second third; do
     fabric) check_fabric "$first" ;;
     driver) check_driver "$first" "$second" ;;
   esac
-done <"$expected"
+done <<END
+$(cat "$expected" && value "$expected-driver")
+END
 exit "$status"
