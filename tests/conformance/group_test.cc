@@ -3,6 +3,7 @@
 #include <cerrno>
 
 #include "conformance/kernel_fixture.h"
+#include "gpupart/resources/kernel/sysfs.h"
 
 namespace gpupart::conformance {
 namespace {
@@ -28,7 +29,7 @@ TEST_F(Groups, TheNodeExistsOnlyWhileAMemberIsOnVfio) {
   EXPECT_TRUE(Exists(GroupNode(kGpu)));
   ASSERT_OK(Unbind(kGpu));
   EXPECT_THAT(kernel().OpenVfioGroup(Group(kGpu)), HasErrno(ENOENT));
-  EXPECT_THAT(kernel().GroupOwner(Group(kGpu)), HasErrno(ENOENT));
+  EXPECT_THAT(kernel().NodeOwner(VfioGroupNode(Group(kGpu))), HasErrno(ENOENT));
 }
 
 TEST_F(Groups, ASecondOpenIsBusy) {
@@ -104,11 +105,11 @@ TEST_F(Groups, ADescriptorDoesNotCarryOverToTheNextNode) {
 TEST_F(Groups, AnOwnerLastsAsLongAsTheNode) {
   using Owner = absl::StatusOr<uid_t>;
   ASSERT_OK(Rebind(kGpu, "vfio-pci"));
-  EXPECT_EQ(kernel().GroupOwner(Group(kGpu)), Owner(0));
-  ASSERT_OK(kernel().SetGroupOwner(Group(kGpu), 1234));
-  EXPECT_EQ(kernel().GroupOwner(Group(kGpu)), Owner(1234));
+  EXPECT_EQ(kernel().NodeOwner(VfioGroupNode(Group(kGpu))), Owner(0));
+  ASSERT_OK(kernel().SetNodeOwner(VfioGroupNode(Group(kGpu)), 1234));
+  EXPECT_EQ(kernel().NodeOwner(VfioGroupNode(Group(kGpu))), Owner(1234));
   ASSERT_OK(Rebind(kGpu, "vfio-pci"));
-  EXPECT_EQ(kernel().GroupOwner(Group(kGpu)), Owner(0));
+  EXPECT_EQ(kernel().NodeOwner(VfioGroupNode(Group(kGpu))), Owner(0));
 }
 
 class Holders : public KernelFixture {

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "gpupart/base/parallel.h"
+#include "gpupart/resources/kernel/sysfs.h"
 #include "support/daemon_fixture.h"
 
 namespace gpupart::testing {
@@ -179,11 +180,11 @@ TEST_F(AllocationTest, TheGroupNodeGoesToItsOwnerAndIsTakenBack) {
         R"("vfio": {"idle_gpus_are_free": true})");
   const auto kernel = machine().MakeKernel();
   ASSERT_OK(client().Allocate("vm", "gpus {addresses: '10:00.0'} owner_uid: 1234"));
-  EXPECT_EQ(kernel->GroupOwner(1).value(), 1234);
-  ASSERT_OK(kernel->SetGroupOwner(1, 0));
-  EXPECT_TRUE(Eventually([&] { return kernel->GroupOwner(1).value() == 1234; }));
+  EXPECT_EQ(kernel->NodeOwner(VfioGroupNode(1)).value(), 1234);
+  ASSERT_OK(kernel->SetNodeOwner(VfioGroupNode(1), 0));
+  EXPECT_TRUE(Eventually([&] { return kernel->NodeOwner(VfioGroupNode(1)).value() == 1234; }));
   ASSERT_OK(client().Release("vm"));
-  EXPECT_EQ(kernel->GroupOwner(1).value(), 0);
+  EXPECT_EQ(kernel->NodeOwner(VfioGroupNode(1)).value(), 0);
   EXPECT_EQ(machine().Driver(Pci("10")), "vfio-pci");
 }
 
@@ -232,7 +233,7 @@ TEST_F(AllocationTest, RenderGuestGivesEachFormatForTheAllocationsOwnDevices) {
   EXPECT_THAT(render("format: GUEST_FORMAT_NCCL").value(), HasSubstr("0x030200"));
   EXPECT_THAT(render("format: GUEST_FORMAT_CLOUD_INIT").value(), HasSubstr("nvidia-driver-595"));
   EXPECT_THAT(render(""), Fails(Reason::kInvalidRequest, "format"));
-  EXPECT_THAT(render("format: GUEST_FORMAT_CDI"), Fails(Reason::kUnsupported, ""));
+  EXPECT_THAT(render("format: GUEST_FORMAT_CDI").value(), HasSubstr("/dev/vfio/vfio"));
   EXPECT_THAT(render("format: GUEST_FORMAT_LIBVIRT domain_xml: '<domain'"),
               Fails(Reason::kInvalidRequest, ""));
 

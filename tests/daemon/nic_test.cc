@@ -122,6 +122,15 @@ TEST_F(Nics, VfsAreSpreadOverTheCardsWhichStayOnTheHost) {
   EXPECT_THAT(FailuresToCleanUp(client(), machine()), IsEmpty());
 }
 
+TEST_F(Nics, AVfGoesToItsVariantDriverOnlyIfTheConfigAsks) {
+  for (const auto& [asks, driver] : {std::pair{"false", "vfio-pci"}, {"true", "mlx5_vfio_pci"}}) {
+    Start(Edited(SwitchedHost(), "net=ib3", "sriov=4:2 vf_device=101e"),
+          absl::StrCat(R"("nics": {"hand_out": "vfs", "variant_drivers": )", asks, "}"));
+    EXPECT_EQ(machine().Driver(Pci(Take("23").value().nic_pairs(0).nic_address())), driver);
+    EXPECT_THAT(FailuresToCleanUp(client(), machine()), IsEmpty());
+  }
+}
+
 TEST_F(Nics, ABrokenOneIsQuarantinedAloneUntilItIsReset) {
   Start(SwitchedHost());
   Inject("reset", "25", sim::Effect::kFail, -1);

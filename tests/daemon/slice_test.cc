@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "gpupart/base/files.h"
+#include "gpupart/resources/kernel/sysfs.h"
 #include "support/daemon_fixture.h"
 
 namespace gpupart::testing {
@@ -230,7 +231,8 @@ TEST_F(Slices, PlainVfsGoToVfioAndAreResetBetweenTenants) {
         client().Allocate(tenant, "vgpu {type: 'VF'} owner_uid: 1234").value();
     EXPECT_EQ(GpusOf(vf), GpusOf(keeper));
     EXPECT_EQ(machine().Driver(Pci(vf.slice().vf_address())), "vfio-pci");
-    EXPECT_EQ(machine().MakeKernel()->GroupOwner(vf.slice().iommu_group()).value(), 1234);
+    EXPECT_EQ(machine().MakeKernel()->NodeOwner(VfioGroupNode(vf.slice().iommu_group())).value(),
+              1234);
     ASSERT_OK(StartUsing(machine(), vf, tenant));
     ASSERT_OK(client().Release(tenant));
   }

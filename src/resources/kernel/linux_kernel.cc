@@ -105,12 +105,13 @@ class LinuxKernel final : public Kernel {
   }
 
   absl::StatusOr<UniqueFd> OpenVfioGroup(int group) override {
-    return OpenFile(GroupNode(group), O_RDWR);
+    return OpenFile(root_ + VfioGroupNode(group), O_RDWR);
   }
 
   absl::StatusOr<bool> IsGroupViable(int group, int group_fd) override {
     vfio_group_status status{.argsz = sizeof status};
-    if (ioctl(group_fd, VFIO_GROUP_GET_STATUS, &status) != 0) return GroupError("query", group);
+    if (ioctl(group_fd, VFIO_GROUP_GET_STATUS, &status) != 0)
+      return NodeError("query", VfioGroupNode(group));
     return (status.flags & VFIO_GROUP_FLAGS_VIABLE) != 0;
   }
 
@@ -118,20 +119,20 @@ class LinuxKernel final : public Kernel {
     return OpenRegistersThroughVfio(root_, address, bytes);
   }
 
-  absl::StatusOr<uid_t> GroupOwner(int group) override {
+  absl::StatusOr<uid_t> NodeOwner(const std::string& node) override {
     struct stat info {};
-    if (stat(GroupNode(group).c_str(), &info) != 0) return GroupError("stat", group);
+    if (stat((root_ + node).c_str(), &info) != 0) return NodeError("stat", node);
     return info.st_uid;
   }
 
-  absl::Status SetGroupOwner(int group, uid_t owner) override {
+  absl::Status SetNodeOwner(const std::string& node, uid_t owner) override {
     // The last owner could have let others in by group, mode or ACL. Root takes the node first,
     // since only its owner may change those.
-    const std::string node = GroupNode(group);
-    if (chown(node.c_str(), 0, 0) != 0) return GroupError("chown", group);
-    removexattr(node.c_str(), "system.posix_acl_access");
-    if (chmod(node.c_str(), 0600) != 0 || chown(node.c_str(), owner, 0) != 0) {
-      return GroupError("chown", group);
+    const std::string path = root_ + node;
+    if (chown(path.c_str(), 0, 0) != 0) return NodeError("chown", node);
+    removexattr(path.c_str(), "system.posix_acl_access");
+    if (chmod(path.c_str(), 0600) != 0 || chown(path.c_str(), owner, 0) != 0) {
+      return NodeError("chown", node);
     }
     return absl::OkStatus();
   }
@@ -200,11 +201,9 @@ class LinuxKernel final : public Kernel {
   }
 
  private:
-  std::string GroupNode(int group) const { return absl::StrCat(root_, "/dev/vfio/", group); }
-
-  absl::Status GroupError(const char* operation, int group) const {
+  absl::Status NodeError(const char* operation, const std::string& node) const {
     const int error = errno;
-    return ErrnoError(error, absl::StrCat(operation, " ", GroupNode(group)));
+    return ErrnoError(error, absl::StrCat(operation, " ", root_, node));
   }
 
   const std::string root_;

@@ -86,12 +86,27 @@ bool VendorDriverIsNotReady(const std::string& root, const PciAddress& address) 
               "coming");
 }
 
+std::string VfioGroupNode(int group) { return absl::StrCat("/dev/vfio/", group); }
+
+std::vector<std::string> VfioDeviceNodes(const std::string& root, const std::string& folder) {
+  std::vector<std::string> nodes;
+  for (const std::string& name : ListDirectory(root + folder + "/vfio-dev")) {
+    std::string node = "/dev/vfio/devices/" + name;
+    if (PathExists(root + node)) nodes.push_back(std::move(node));
+  }
+  return nodes;
+}
+
+bool LacksVfioGroups(const std::string& root) {
+  return PathExists(root + "/sys/class/vfio-dev") && !PathExists(root + "/sys/class/vfio");
+}
+
 // Sysfs does not reuse inode numbers, but its times change whenever an inode leaves the cache.
 std::string BindingStamp(const std::string& root, const PciAddress& address, int group) {
   struct stat link {};
   struct stat node {};
   lstat((root + DevicePath(address) + "/driver").c_str(), &link);
-  stat(absl::StrCat(root, "/dev/vfio/", group).c_str(), &node);
+  stat((root + VfioGroupNode(group)).c_str(), &node);
   return absl::StrCat(link.st_ino, ":", node.st_ino, ":", node.st_ctim.tv_sec, ".",
                       node.st_ctim.tv_nsec, " ");
 }

@@ -15,6 +15,7 @@
 #include "gpupart/base/files.h"
 #include "gpupart/base/status.h"
 #include "gpupart/base/unique_fd.h"
+#include "gpupart/resources/kernel/iommufd.h"
 #include "gpupart/resources/kernel/sysfs.h"
 
 namespace gpupart {
@@ -57,29 +58,40 @@ struct OpenDevice {
   UniqueFd device;
 };
 
+absl::Status OpenThroughGroup(const std::string& root, const PciAddress& address,
+                              const std::string& doing, OpenDevice& open) {
+  const int group =
+      DescriptorOfNode(root + VfioGroupNode(IommuGroupOf(root, address).value_or(-1)));
+  if (group < 0) return ErrnoError(EBADF, doing);
+  ASSIGN_OR_RETURN(open.container, OpenFile(root + "/dev/vfio/vfio", O_RDWR));
+  // A helper that was killed may have left its own.
+  ioctl(group, VFIO_GROUP_UNSET_CONTAINER);
+  const int container = open.container.get();
+  if (ioctl(group, VFIO_GROUP_SET_CONTAINER, &container) != 0) return ErrnoError(errno, doing);
+  open.group = group;
+  if (ioctl(container, VFIO_SET_IOMMU, VFIO_TYPE1v2_IOMMU) != 0) return ErrnoError(errno, doing);
+  open.device.reset(ioctl(group, VFIO_GROUP_GET_DEVICE_FD, address.ToString().c_str()));
+  return open.device.valid() ? absl::OkStatus() : ErrnoError(errno, doing);
+}
+
 }  // namespace
 
 absl::StatusOr<RegisterReader> OpenRegistersThroughVfio(const std::string& root,
                                                         const PciAddress& address, uint64_t bytes) {
   const std::string name = address.ToString();
   const std::string doing = "open the registers of " + name + " through VFIO";
-  const int group =
-      DescriptorOfNode(absl::StrCat(root, "/dev/vfio/", IommuGroupOf(root, address).value_or(-1)));
-  if (group < 0) return ErrnoError(EBADF, doing);
   if (SizeOfBar0(root + DevicePath(address)) < bytes)
     return ErrnoError(ERANGE, absl::StrCat(name, " has no BAR0 of ", bytes, " bytes"));
 
   const auto open = std::make_shared<OpenDevice>();
-  ASSIGN_OR_RETURN(open->container, OpenFile(root + "/dev/vfio/vfio", O_RDWR));
-  // A helper that was killed may have left its own.
-  ioctl(group, VFIO_GROUP_UNSET_CONTAINER);
-  const int container = open->container.get();
-  if (ioctl(group, VFIO_GROUP_SET_CONTAINER, &container) != 0) return ErrnoError(errno, doing);
-  open->group = group;
-  if (ioctl(container, VFIO_SET_IOMMU, VFIO_TYPE1v2_IOMMU) != 0) return ErrnoError(errno, doing);
-  open->device.reset(ioctl(group, VFIO_GROUP_GET_DEVICE_FD, name.c_str()));
+  if (LacksVfioGroups(root)) {
+    ASSIGN_OR_RETURN(std::vector<UniqueFd> bound, BindToIommufd(root, {address}));
+    open->device = std::move(bound.front());
+  } else {
+    RETURN_IF_ERROR(OpenThroughGroup(root, address, doing, *open));
+  }
   vfio_region_info region{.argsz = sizeof region, .index = VFIO_PCI_BAR0_REGION_INDEX};
-  if (!open->device.valid() || ioctl(open->device.get(), VFIO_DEVICE_GET_REGION_INFO, &region) != 0)
+  if (ioctl(open->device.get(), VFIO_DEVICE_GET_REGION_INFO, &region) != 0)
     return ErrnoError(errno, doing);
 
   return [open, name, base = region.offset](uint32_t offset) -> absl::StatusOr<uint32_t> {

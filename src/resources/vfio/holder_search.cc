@@ -36,9 +36,10 @@ std::vector<DeviceNode> NodesOf(const std::string& root, const PciAddress& addre
   };
   if (IsVfioDriver(driver)) {
     if (const auto group = IommuGroupOf(root, address)) {
-      nodes.push_back({absl::StrCat("/dev/vfio/", *group)});
+      nodes.push_back({VfioGroupNode(*group)});
     }
-    add_each(device + "/vfio-dev", "/dev/vfio/devices/");
+    for (std::string& node : VfioDeviceNodes(root, DevicePath(address)))
+      nodes.push_back({std::move(node)});
     return nodes;
   }
   if (const auto minor = driver == "nvidia" ? NvidiaMinor(root, address) : std::nullopt) {
@@ -175,6 +176,12 @@ Mention MentionOf(const std::vector<Holder>& holders) {
   return {
       DescribeHolders(holders),
       {{"holder", first.command}, {"holder_pid", first.pid > 0 ? absl::StrCat(first.pid) : ""}}};
+}
+
+absl::Status HeldBy(const std::string& subject, const std::vector<Holder>& holders) {
+  return Error(Reason::kDeviceHeld, subject, " is held by ",
+               holders.empty() ? Mention{"a process that has it through VFIO"} : MentionOf(holders),
+               "; stop the VM first");
 }
 
 }  // namespace gpupart

@@ -36,13 +36,7 @@ absl::StatusOr<UniqueFd> OpenGroup(Kernel& kernel, int group, const std::string&
   absl::StatusOr<UniqueFd> fd = kernel.OpenVfioGroup(group);
   for (int retry = 0; ErrnoOf(fd.status()) == EBUSY; ++retry) {
     const std::vector<Holder> holders = find_holders();
-    if (!holders.empty() || retry == kAnonymousHolderRetries) {
-      return Error(Reason::kDeviceHeld, subject, " is held by ",
-                   holders.empty()
-                       ? Mention{absl::StrCat("a process with a device of VFIO group ", group)}
-                       : MentionOf(holders),
-                   "; stop the VM first");
-    }
+    if (!holders.empty() || retry == kAnonymousHolderRetries) return HeldBy(subject, holders);
     std::this_thread::sleep_for(kAnonymousHolderPause);
     fd = kernel.OpenVfioGroup(group);
   }

@@ -26,16 +26,6 @@ absl::Status BindWithPatience(Kernel& kernel, const std::vector<VfioFunction>& f
   return BindToVfio(kernel, functions, Milliseconds(patience_ms));
 }
 
-std::vector<VfioFunction> FunctionsOf(const UnitRecord& unit) {
-  std::vector<VfioFunction> functions;
-  functions.reserve(unit.functions.size());
-  for (const FunctionRecord& function : unit.functions) {
-    functions.push_back(
-        {function.address, function.kind == DeviceKind::kGpu, function.notes.Get<HostSetup>()});
-  }
-  return functions;
-}
-
 }  // namespace
 
 GPUPART_HELPER_CALL(ReadHostSetup, wire::ReadSetup, address);
@@ -43,6 +33,17 @@ GPUPART_HELPER_CALL(BindWithPatience, wire::VfioCall, functions, patience_ms);
 GPUPART_HELPER_CALL(RestoreHostSetup, wire::VfioCall, functions);
 GPUPART_HELPER_CALL(ResetFunctions, wire::VfioCall, functions, prefer_bus_reset);
 GPUPART_HELPER_CALL(SuppressResets, wire::VfioCall, functions);
+
+std::vector<VfioFunction> Vfio::FunctionsOf(const UnitRecord& unit) const {
+  std::vector<VfioFunction> functions;
+  functions.reserve(unit.functions.size());
+  for (const FunctionRecord& function : unit.functions) {
+    functions.push_back({function.address, function.kind == DeviceKind::kGpu,
+                         function.notes.Get<HostSetup>(),
+                         function.kind == DeviceKind::kNic && !options_.nic_variants});
+  }
+  return functions;
+}
 
 std::vector<std::unique_ptr<Step>> Vfio::MakeSteps() {
   // To vfio-pci or one of its variants. Undoing it gives the host's own set-up back.
@@ -52,7 +53,10 @@ std::vector<std::unique_ptr<Step>> Vfio::MakeSteps() {
   };
   bind.apply = [this](const Target& target) { return Bind(*target.unit); };
   bind.undo = [this](const Target& target) { return Restore(*target.unit, target.hold); };
-  bind.holds = [this](const Subject& subject) { return IsBound(*subject.unit); };
+  bind.holds = [this](const Subject& subject) {
+    return (subject.allocation != nullptr && subject.unit->Has(kBackToHostStep)) ||
+           IsBound(*subject.unit);
+  };
   bind.if_lost = [](const Subject& subject) {
     return Degraded(
         condition::kDriverChanged,
@@ -116,14 +120,34 @@ absl::Status Vfio::Exclude(const Subject& subject, Hold& hold) {
   }
   RETURN_IF_ERROR(helpers_.WaitUntilIdle(functions));
   ASSIGN_OR_RETURN(Hold groups, HoldGroups(*subject.unit));
+  RETURN_IF_ERROR(RefuseIfDeviceNodeIsOpen(functions));
+  // A crash can leave a container's card half on VFIO. A hold would keep the rest from being bound.
+  if (subject.unit->Has(kBackToHostStep) && !IsBound(*subject.unit)) return absl::OkStatus();
   std::ranges::move(groups, std::back_inserter(hold));
   return absl::OkStatus();
+}
+
+absl::Status Vfio::RefuseIfDeviceNodeIsOpen(const std::vector<PciAddress>& functions) {
+  const FailedLooks looks;
+  std::vector<PciAddress> with_nodes = functions;
+  std::erase_if(with_nodes, [&](const PciAddress& function) {
+    return VfioDeviceNodes(kernel_.root(), DevicePath(function)).empty();
+  });
+  ASSIGN_OR_RETURN(const HolderMap found, holders_.Find(with_nodes));
+  if (found.empty()) return looks.status();
+  return HeldBy(found.begin()->first.ToString(), found.begin()->second);
+}
+
+// Only a held group shows that nobody has used a unit since its reset.
+bool Vfio::MayStayWarm(const UnitRecord& /*unit*/) const {
+  return !LacksVfioGroups(kernel_.root());
 }
 
 // The tenant's data has then been with a host driver, so an operator should know.
 void Vfio::EndUse(Allocation& allocation) {
   if (allocation.extent != Record::Extent::kWhole) return;
   for (UnitRecord& unit : allocation.units) {
+    if (unit.Has(kBackToHostStep)) continue;
     for (const FunctionRecord& function : unit.functions) {
       const std::string driver = BoundDriver(kernel_.root(), function.address);
       if (function.kind != unit.Lead().kind || !IsHostDriver(driver)) continue;
@@ -149,6 +173,7 @@ bool Vfio::IsBound(const UnitRecord& unit) const {
 }
 
 absl::StatusOr<Hold> Vfio::HoldGroups(const UnitRecord& unit) {
+  if (LacksVfioGroups(kernel_.root())) return Hold();
   const FailedLooks looks;
   std::map<int, PciAddress> groups;
   for (const FunctionRecord& function : unit.functions) {

@@ -19,6 +19,7 @@ namespace {
 
 constexpr size_t kMaxAliasFileBytes = size_t{32} << 20;
 constexpr Milliseconds kHolderPause(25);
+constexpr char kPlainModule[] = "vfio_pci";
 
 std::string DriverPath(const std::string& driver) { return "/sys/bus/pci/drivers/" + driver; }
 
@@ -58,7 +59,7 @@ std::string VfioModuleFor(const std::string& root, const PciAddress& address) {
           .value_or("");
   const std::string modalias =
       "vfio_" + ReadAttribute(root + DevicePath(address) + "/modalias").value_or("");
-  std::string best = "vfio_pci";
+  std::string best = kPlainModule;
   auto fewest_wildcards = std::numeric_limits<ptrdiff_t>::max();
   constexpr char kMarker[] = "alias vfio_pci:";
   for (size_t at = aliases.find(kMarker); at != std::string::npos;
@@ -98,6 +99,21 @@ absl::Status RefuseIfHeld(Kernel& kernel, const std::vector<PciAddress>& address
   const auto& [address, processes] = *holders.begin();
   return Error(Reason::kDeviceHeld, address, " is held by ", processes,
                "; stop that and try again");
+}
+
+// Holding the group does not keep anyone from opening such a node, and the unbind would wait for
+// them.
+absl::Status RefuseIfDeviceNodeIsOpen(Kernel& kernel, const std::vector<VfioFunction>& functions) {
+  const FailedLooks looks;
+  std::vector<DeviceNode> nodes;
+  for (const VfioFunction& function : functions) {
+    for (std::string& node : VfioDeviceNodes(kernel.root(), DevicePath(function.address))) {
+      nodes.push_back({std::move(node)});
+    }
+  }
+  if (nodes.empty()) return looks.status();
+  const std::vector<Holder> holders = kernel.FindHolders(nodes);
+  return holders.empty() ? looks.status() : HeldBy(functions.front().address.ToString(), holders);
 }
 
 // A monitoring agent's visit, or the end of a helper that has used NVML, is soon over.
@@ -194,8 +210,10 @@ absl::Status BindToVfio(Kernel& kernel, const std::vector<VfioFunction>& functio
     if (!group) return DeviceFailure(address, "has left the PCI bus or its IOMMU group");
     groups.emplace(*group, address);
     if (IsVfioDriver(BoundDriver(kernel.root(), address))) continue;
-    ASSIGN_OR_RETURN(drivers[address],
-                     LoadVfioDriver(kernel, VfioModuleFor(kernel.root(), address)));
+    ASSIGN_OR_RETURN(
+        drivers[address],
+        LoadVfioDriver(kernel, function.shuns_variants ? kPlainModule
+                                                       : VfioModuleFor(kernel.root(), address)));
   }
   RETURN_IF_ERROR(WaitUntilNotHeld(kernel, addresses, patience));
 
@@ -209,11 +227,14 @@ absl::Status BindToVfio(Kernel& kernel, const std::vector<VfioFunction>& functio
       return DeviceFailure(address, "did not bind to " + driver, answer);
     }
   }
+  // Without group nodes only a bind would show it, and that resets the function.
+  if (LacksVfioGroups(kernel.root())) return absl::OkStatus();
   for (const auto& [group, member] : groups) RETURN_IF_ERROR(CheckViable(kernel, member, group));
   return absl::OkStatus();
 }
 
 absl::Status RestoreHostSetup(Kernel& kernel, const std::vector<VfioFunction>& functions) {
+  RETURN_IF_ERROR(RefuseIfDeviceNodeIsOpen(kernel, functions));
   for (const VfioFunction& function : functions) {
     if (!PathExists(kernel.root() + DevicePath(function.address))) {
       return DeviceFailure(function.address, "has left the PCI bus");

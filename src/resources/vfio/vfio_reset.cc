@@ -7,8 +7,10 @@
 #include <cerrno>
 
 #include "gpupart/base/files.h"
+#include "gpupart/resources/kernel/iommufd.h"
 #include "gpupart/resources/kernel/sysfs.h"
 #include "gpupart/resources/vfio/binding.h"
+#include "gpupart/resources/vfio/holder_search.h"
 #include "gpupart/topology/device.h"
 
 namespace gpupart {
@@ -98,6 +100,21 @@ absl::StatusOr<std::string> Reset(Kernel& kernel, VfioFunction function, bool pr
   return method;
 }
 
+absl::StatusOr<std::vector<UniqueFd>> HoldWithoutGroups(
+    Kernel& kernel, const std::vector<VfioFunction>& functions) {
+  std::vector<PciAddress> on_vfio;
+  for (const VfioFunction& function : functions) {
+    if (!IsVfioDriver(BoundDriver(kernel.root(), function.address))) continue;
+    RETURN_IF_ERROR(CheckAnswers(kernel, function.address));
+    on_vfio.push_back(function.address);
+  }
+  absl::StatusOr<std::vector<UniqueFd>> held = BindToIommufd(kernel.root(), on_vfio);
+  if (held.ok()) return held;
+  if (ErrnoOf(held.status()) == EBUSY) return HeldBy(on_vfio.front().ToString(), {});
+  return Error(Reason::kDriverUnavailable, "cannot keep VMs off ", on_vfio.front(), " (",
+               held.status(), "); the daemon needs access to /dev/iommu and /dev/vfio");
+}
+
 }  // namespace
 
 absl::Status CheckAnswers(Kernel& kernel, const PciAddress& address) {
@@ -128,6 +145,10 @@ absl::Status SetResetMethods(Kernel& kernel, const PciAddress& address,
 absl::StatusOr<std::vector<std::string>> ResetFunctions(Kernel& kernel,
                                                         const std::vector<VfioFunction>& functions,
                                                         bool prefer_bus_reset) {
+  std::vector<UniqueFd> held;
+  if (LacksVfioGroups(kernel.root())) {
+    ASSIGN_OR_RETURN(held, HoldWithoutGroups(kernel, functions));
+  }
   std::vector<std::string> methods;
   for (const VfioFunction& function : functions) {
     ASSIGN_OR_RETURN(methods.emplace_back(), Reset(kernel, function, prefer_bus_reset));

@@ -17,15 +17,15 @@
 
 namespace gpupart {
 
-// The term of an allocation whose VFIO group nodes go to a user other than root.
+// The term of an allocation whose VFIO nodes go to a user other than root.
 struct Owner {
   uint32_t uid = 0;
   GPUPART_FIELDS(uid)
   using Message = wire::Owner;
 };
 
-// The device files through which a tenant uses its units. The step "grant_access" gives the group
-// nodes to the owner, and undoing it gives them to root.
+// The device files through which a tenant uses its units. The step "grant_access" gives VFIO's
+// group and device nodes to the owner, and undoing it gives them to root.
 class DeviceNodes : public Resource {
  public:
   DeviceNodes(Kernel& kernel, Slices& slices) : kernel_(kernel), slices_(slices) {}

@@ -90,14 +90,15 @@ class Kernel {
   virtual absl::StatusOr<bool> IsGroupViable(int group, int group_fd) = 0;
 
   // Opens BAR0 through VFIO, which lockdown allows where it refuses sysfs's file. This process must
-  // have the function's group open. The kernel resets the function on opening and on closing,
-  // unless its BAR0 has less than `bytes`, which is ERANGE.
+  // have the function's group open, if the kernel has group nodes. The kernel resets the function
+  // on opening and on closing, unless its BAR0 has less than `bytes`, which is ERANGE.
   virtual absl::StatusOr<RegisterReader> OpenRegisters(const PciAddress& address,
                                                        uint64_t bytes) = 0;
 
-  // The owner of /dev/vfio/<group>. A new node belongs to root. Setting it shuts everyone else out.
-  virtual absl::StatusOr<uid_t> GroupOwner(int group) = 0;
-  virtual absl::Status SetGroupOwner(int group, uid_t owner) = 0;
+  // The owner of a VFIO group's or device's node. A new node belongs to root. Setting it shuts
+  // everyone else out.
+  virtual absl::StatusOr<uid_t> NodeOwner(const std::string& node) = 0;
+  virtual absl::Status SetNodeOwner(const std::string& node, uid_t owner) = 0;
 
   // Every process that has one of `nodes` open or mapped, in any mount namespace, once for each
   // node.

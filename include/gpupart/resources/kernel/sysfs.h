@@ -23,6 +23,16 @@ std::string BoundDriver(const std::string& root, const PciAddress& address);
 // Whether the driver of its maker's GPUs or NICs is not loaded, or is still taking its devices.
 bool VendorDriverIsNotReady(const std::string& root, const PciAddress& address);
 
+// /dev/vfio/<group>, whether or not it exists.
+std::string VfioGroupNode(int group);
+
+// The files in /dev/vfio/devices of the function or mediated device with this sysfs folder. A
+// kernel without iommufd has none.
+std::vector<std::string> VfioDeviceNodes(const std::string& root, const std::string& folder);
+
+// Whether the kernel was built without VFIO's group nodes. False until VFIO is loaded.
+bool LacksVfioGroups(const std::string& root);
+
 // Changes whenever the function is bound anew, or the node of its VFIO group is made or given away.
 std::string BindingStamp(const std::string& root, const PciAddress& address, int group);
 

@@ -36,7 +36,9 @@ struct VfioFunction {
   PciAddress address;
   bool is_gpu = false;
   HostSetup host;
-  GPUPART_FIELDS(address, is_gpu, host)
+  // It goes to vfio-pci itself, even if the kernel has a variant for it.
+  bool shuns_variants = false;
+  GPUPART_FIELDS(address, is_gpu, host, shuns_variants)
 };
 
 // Changes nothing.
@@ -48,11 +50,13 @@ absl::Status BindToVfio(Kernel& kernel, const std::vector<VfioFunction>& functio
                         Milliseconds patience = {});
 
 // Puts back the reset methods, the override and the driver. The caller holds the VFIO groups.
+// Refuses with kDeviceHeld, before any change, if a process has one of their device nodes open.
 absl::Status RestoreHostSetup(Kernel& kernel, const std::vector<VfioFunction>& functions);
 
 // Resets each function that is not on a host driver, and returns for each the method, or "" if it
 // was not reset. A GPU that cannot be is an error. The caller holds the VFIO groups, because the
-// kernel would reset a device under a running VM.
+// kernel would reset a device under a running VM. Where there are no group nodes, this holds the
+// functions itself, and refuses with kDeviceHeld if a VM has one.
 absl::StatusOr<std::vector<std::string>> ResetFunctions(Kernel& kernel,
                                                         const std::vector<VfioFunction>& functions,
                                                         bool prefer_bus_reset);

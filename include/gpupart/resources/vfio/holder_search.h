@@ -27,4 +27,7 @@ std::string DescribeHolders(const std::vector<Holder>& holders);
 // The same for Error, with the first as the details "holder" and "holder_pid".
 Mention MentionOf(const std::vector<Holder>& holders);
 
+// The kDeviceHeld for something that a VM has.
+absl::Status HeldBy(const std::string& subject, const std::vector<Holder>& holders);
+
 }  // namespace gpupart

@@ -15,6 +15,7 @@
 #include "gpupart/helper/helpers.h"
 #include "gpupart/resources/gpu/vendor.h"
 #include "gpupart/resources/kernel/kernel.h"
+#include "gpupart/resources/vfio/binding.h"
 #include "gpupart/resources/vfio/holders.h"
 
 namespace gpupart {
@@ -26,11 +27,15 @@ inline constexpr char kDriverChanged[] = "DRIVER_CHANGED";
 inline constexpr char kResetStep[] = "reset";
 // It stands in for that step on a board that must not be reset once it is connected.
 inline constexpr char kResetOnHostStep[] = "reset_on_host";
+// A unit with this step is meant to be off VFIO again once it is ready.
+inline constexpr char kBackToHostStep[] = "back_to_host_driver";
 
 struct VfioOptions {
   bool prefer_bus_reset = true;
   // Devices that are found on VFIO with no holder are free, and stay on VFIO when released.
   bool idle_is_free = false;
+  // A NIC gets the variant of vfio-pci that the kernel has for it, as a GPU always does.
+  bool nic_variants = false;
 };
 
 // Takes whole units from their host drivers, with the steps "bind" and "reset", and keeps VMs off
@@ -49,6 +54,7 @@ class Vfio : public Resource {
   void Inspect(Work& work) override;
   absl::Status Exclude(const Subject& subject, Hold& hold) override;
   void EndUse(Allocation& allocation) override;
+  bool MayStayWarm(const UnitRecord& unit) const override;
   std::string Stamp(const UnitRecord& unit) const override;
 
   absl::Status Bind(const UnitRecord& unit);
@@ -57,7 +63,7 @@ class Vfio : public Resource {
   absl::Status Reset(UnitRecord& unit, const Hold& hold);
   // Holds the groups and resets. It fails unless every GPU was reset.
   absl::StatusOr<Hold> ResetForHandOver(UnitRecord& unit);
-  // Opens the groups of those functions that are on VFIO.
+  // Opens the groups of those functions that are on VFIO, if the kernel has group nodes.
   absl::StatusOr<Hold> HoldGroups(const UnitRecord& unit);
   // For a step that works on the host's driver: binds the unit, calls `on_vfio`, resets it and
   // gives it back. The step's Undo must begin with PutBack, which ends a round trip that a crash
@@ -72,6 +78,9 @@ class Vfio : public Resource {
   HostCheck CheckSafety() const;
 
  private:
+  std::vector<VfioFunction> FunctionsOf(const UnitRecord& unit) const;
+  // A process that has a device node open has not bound it yet, and so does not block its group.
+  absl::Status RefuseIfDeviceNodeIsOpen(const std::vector<PciAddress>& functions);
   absl::Status InspectFunction(FunctionRecord& function, bool accept_vfio);
 
   Kernel& kernel_;
