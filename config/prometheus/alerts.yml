@@ -11,14 +11,14 @@ groups:
           description: "Running VMs do not need it. See: systemctl status gpupartd"
 
       - alert: GpupartDeviceFaulty
-        expr: gpupart_device_health{state="faulty"} == 1
+        expr: gpupart_device_health{state="faulty", reported_by=""} == 1
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.kind }} {{ $labels.address }} on {{ $labels.instance }} has a hardware fault."
           description: "Recommended action: {{ $labels.action }}. See: gpupartctl topology"
 
       - alert: GpupartDeviceWarning
-        expr: gpupart_device_health{state="warning"} == 1
+        expr: gpupart_device_health{state="warning", reported_by=""} == 1
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -32,6 +32,13 @@ groups:
         annotations:
           summary: "GPU {{ $labels.address }} on {{ $labels.instance }} is quarantined."
           description: "See: gpupartctl check"
+
+      - alert: GpupartMendingStopped
+        expr: gpupart_mending_state{state="stopped"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "Many devices on {{ $labels.instance }} failed at once, and are not being mended."
+          description: "Look for a common cause. See: gpupartctl events"
 
       - alert: GpupartXidsUnseen
         expr: gpupart_kernel_log_readable == 0
@@ -58,6 +65,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.allocation_id }} of tenant '{{ $labels.tenant }}' on {{ $labels.instance }} is degraded: {{ $labels.reason }}."
+          description: "See: gpupartctl show {{ $labels.allocation_id }}"
+
+      # A tenant can say what it likes, so its word pages nobody.
+      - alert: GpupartGuestReportsFault
+        expr: gpupart_allocation_condition{type="reported"} == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "The guest of {{ $labels.allocation_id }} on {{ $labels.instance }} reports a GPU fault."
           description: "See: gpupartctl show {{ $labels.allocation_id }}"
 
       - alert: GpupartAllocationWaiting

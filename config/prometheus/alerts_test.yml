@@ -20,6 +20,23 @@ tests:
               summary: "gpupartd on h cannot be scraped."
               description: "Running VMs do not need it. See: systemctl status gpupartd"
 
+  - name: a guest's word is a warning about its allocation, and no hardware fault
+    interval: 1m
+    input_series:
+      - series: gpupart_device_health{instance="h", kind="gpu", address="a", state="faulty", reported_by="guest"}
+        values: 1x5
+      - series: gpupart_allocation_condition{instance="h", allocation_id="vm", type="reported"}
+        values: 1x5
+    alert_rule_test:
+      - {eval_time: 2m, alertname: GpupartDeviceFaulty}
+      - eval_time: 2m
+        alertname: GpupartGuestReportsFault
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: h, allocation_id: vm, type: reported}
+            exp_annotations:
+              summary: "The guest of vm on h reports a GPU fault."
+              description: "See: gpupartctl show vm"
+
   - name: a fault fires at once, a warning and a quarantine if they last
     interval: 1m
     input_series:
@@ -217,3 +234,17 @@ tests:
             exp_annotations:
               summary: "gpupartd on h refused its new config, and keeps the old one."
               description: "See: gpupartctl check"
+
+  - interval: 1m
+    input_series:
+      - series: gpupart_mending_state{instance="h", state="stopped"}
+        values: 0 0 1
+    alert_rule_test:
+      - {eval_time: 1m, alertname: GpupartMendingStopped}
+      - eval_time: 2m
+        alertname: GpupartMendingStopped
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: h, state: stopped}
+            exp_annotations:
+              summary: "Many devices on h failed at once, and are not being mended."
+              description: "Look for a common cause. See: gpupartctl events"

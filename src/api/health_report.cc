@@ -6,6 +6,7 @@
 #include "gpupart/core/records.h"
 #include "gpupart/core/reports.h"
 #include "gpupart/host/faults.h"
+#include "gpupart/host/terms.h"
 #include "gpupart/resources/gpu/health_options.h"
 #include "gpupart/resources/slice/slices.h"
 #include "host_service.h"
@@ -35,10 +36,10 @@ absl::StatusOr<PciAddress> FindOwnGpu(const Allocation& record, const std::strin
 }
 
 absl::Status CheckReportable(const Allocation& record) {
-  if (SliceOf(record)) {
+  if (SliceOf(record) || RequestOf(record).container) {
     return Error(Reason::kWrongAllocationKind, "the allocation ", Quote(record.id),
-                 " is a slice, and the host sees the Xids of its GPU itself; report only for whole "
-                 "GPUs");
+                 SliceOf(record) ? " is a slice" : " is for containers",
+                 ", and the host sees its Xids itself; report only for a VM's whole GPUs");
   }
   if (record.IsEnding()) return BeingReleased(record.id);
   if (record.phase == Allocation::Phase::kReady) return absl::OkStatus();

@@ -141,7 +141,11 @@ class HostService final : public v1::HostService::Service {
   }
 
   GPUPART_RPC(GetTopology, kRead, kQuick) {
-    response = DescribeTopology(to_.observer.Status());
+    const HostStatus host = to_.observer.Status();
+    response = DescribeTopology(host);
+    if (!request.with_slice_menus()) return absl::OkStatus();
+    for (const SliceMenu& menu : SliceMenus(host.SliceSupplyWith()))
+      *response.add_slice_menus() = DescribeMenu(menu);
     return absl::OkStatus();
   }
 
@@ -207,18 +211,17 @@ class HostService final : public v1::HostService::Service {
 
   GPUPART_RPC(RenderGuest, kRead, kQuick) {
     ASSIGN_OR_RETURN(const AllocationPtr record, Find(request.allocation_id()));
-    ASSIGN_OR_RETURN(*response.mutable_content(),
-                     Render(*record, to_.observer, options_.guest, request));
-    return absl::OkStatus();
+    return Render(to_, *record, options_.guest, request, response);
   }
 
   GPUPART_RPC(AttachDomain, kChangeOnce, kSlow) {
     RETURN_IF_ERROR(ValidateId(request.allocation_id()));
     RETURN_IF_ERROR(ValidateText("domain", request.domain()));
     if (request.domain().empty()) return Invalid("domain is missing; give its name or UUID");
-    ASSIGN_OR_RETURN(const Attached result,
-                     to_.domains.Attach(request.allocation_id(), request.domain(),
-                                        request.release_on_undefine(), call.caller));
+    ASSIGN_OR_RETURN(
+        const Attached result,
+        to_.domains.Attach(request.allocation_id(), request.domain(), request.release_on_undefine(),
+                           ParseOptions(request.options()), call.caller));
     response.set_hot_plugged(result.hot_plugged);
     return AnswerWith(result.allocation, response);
   }
@@ -349,6 +352,7 @@ class HostService final : public v1::HostService::Service {
     RETURN_IF_ERROR(ValidateId(request.allocation_id()));
     ContainerStart start{.pid = request.pid(), .mig_uuid = request.mig_uuid()};
     if (request.has_create_unix_ms()) start.created_unix_ms = request.create_unix_ms();
+    if (request.has_prepare_unix_ms()) start.prepared_unix_ms = request.prepare_unix_ms();
     return gpupart::TrackContainer(to_.ledger, to_.containers, request.allocation_id(), start);
   }
 

@@ -36,9 +36,9 @@ absl::StatusOr<PciAddress> TakeHealthReport(const Services& to,
                                             const std::string& caller);
 
 // RenderGuest.
-absl::StatusOr<std::string> Render(const Allocation& record, const Observer& observer,
-                                   const GuestOptions& options,
-                                   const v1::RenderGuestRequest& request);
+absl::Status Render(const Services& to, const Allocation& record, const GuestOptions& options,
+                    const v1::RenderGuestRequest& request, v1::RenderGuestResponse& response);
+PassOptions ParseOptions(const v1::PassOptions& options);
 
 // WatchEvents, for a call that has been admitted.
 absl::Status StreamEvents(const Services& to, const Admission& admission,

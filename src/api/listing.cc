@@ -34,8 +34,12 @@ v1::Allocation DescribeInFull(const Services& to, const HostStatus& host,
                               const Neighbours& neighbours, const Allocation& record,
                               size_t most_ids) {
   v1::Allocation out = DescribeAllocation(host, record);
-  if (const std::optional<DomainStatus> domain = to.domains.DomainOf(record))
+  if (const std::optional<DomainStatus> domain = to.domains.DomainOf(record)) {
     *out.mutable_domain() = DescribeDomain(*domain);
+    for (const std::string& warning : to.domains.WarningsFor(record, host.topology())) {
+      out.mutable_domain()->add_warnings(warning);
+    }
+  }
   for (const SharedResource& resource : neighbours.Of(record, most_ids)) {
     v1::Shared& entry = *out.add_shared();
     entry.set_kind(

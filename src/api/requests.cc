@@ -35,7 +35,7 @@ absl::StatusOr<AllocationRequest> Begin(const Request& request, AllocationReques
 }
 
 absl::Status ValidateLabelKey(const std::string& key) {
-  if (!key.empty() && key.size() <= kMaxLabelKeyBytes && Printable(key) == key &&
+  if (!key.empty() && key.size() <= kMaxLabelKeyBytes && IsPlainText(key) &&
       key.find('=') == std::string::npos)
     return absl::OkStatus();
   return Invalid("the label ", Quote(key), " needs a key of 1 to ", kMaxLabelKeyBytes,
@@ -82,6 +82,13 @@ absl::StatusOr<SliceRequest> ParseNamedSlice(const v1::AllocateRequest& request)
       request.has_mig() ? SliceRequest::By::kMigProfile : SliceRequest::By::kVgpuType,
       std::string(absl::StripAsciiWhitespace(type))};
   if (parsed.type.empty()) return Invalid(field, " is empty; choose one of the offers of GetHost");
+  const std::string& gpu =
+      request.has_mig() ? request.mig().gpu_address() : request.vgpu().gpu_address();
+  if (!gpu.empty()) {
+    ASSIGN_OR_RETURN(parsed.gpu, PciAddress::Parse(gpu));
+  }
+  if (request.mig().has_mig_start()) parsed.mig_start = request.mig().mig_start();
+  if (request.vgpu().has_mig_start()) parsed.mig_start = request.vgpu().mig_start();
   if (request.vgpu().has_scheduler()) {
     ASSIGN_OR_RETURN(parsed.scheduler, ParseScheduler(request.vgpu().scheduler()));
   }
@@ -145,7 +152,7 @@ absl::Status ValidateId(const std::string& id) {
 }
 
 absl::Status ValidateText(const char* field, const std::string& text) {
-  if (text.size() <= kMaxTextBytes && Printable(text) == text) return absl::OkStatus();
+  if (text.size() <= kMaxTextBytes && IsPlainText(text)) return absl::OkStatus();
   return Invalid(field, " ", Quote(text), " must be at most ", kMaxTextBytes,
                  " bytes, with no control characters");
 }
@@ -211,6 +218,12 @@ absl::StatusOr<AllocationRequest> ParseRequest(const v1::AllocateRequest& reques
   ASSIGN_OR_RETURN(AllocationRequest parsed, Begin(request, AllocationRequest::Call::kAllocate));
   if (request.resource_case() == v1::AllocateRequest::RESOURCE_NOT_SET) {
     return Invalid("the request asks for nothing; add, for instance, gpus: {count: 1}");
+  }
+  parsed.container = request.container();
+  if (parsed.container &&
+      (!request.has_gpus() || request.nics().per_gpu() > 0 || request.has_owner_uid())) {
+    return Invalid(
+        "container goes only with gpus, and without nics and owner_uid; leave those out");
   }
   if (request.has_gpus()) {
     ASSIGN_OR_RETURN(parsed.gpus, ParseGpus(request.gpus()));
@@ -286,6 +299,7 @@ absl::StatusOr<Import> ParseImport(const v1::ImportAllocationRequest& request) {
   if (plan.has_vgpu()) *allocate.mutable_vgpu() = plan.vgpu();
   *allocate.mutable_nics() = plan.nics();
   allocate.set_exclusive_switches(plan.exclusive_switches());
+  allocate.set_container(plan.container());
   *allocate.mutable_network() = plan.network();
   if (request.has_generation()) allocate.set_generation(request.generation());
   if (request.has_owner_uid()) allocate.set_owner_uid(request.owner_uid());

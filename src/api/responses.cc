@@ -81,6 +81,7 @@ v1::DeviceHealth DescribeHealth(const DeviceHealth& health) {
   out.set_state(Translate(health.state, {v1::HEALTH_STATE_HEALTHY, v1::HEALTH_STATE_UNKNOWN,
                                          v1::HEALTH_STATE_WARNING, v1::HEALTH_STATE_FAULTY}));
   out.set_detail(Printable(health.detail));
+  out.set_reported_by_guest(health.reported_by_guest);
   if (health.action != HealthAction::kNone) {
     out.set_recommended_action(HealthActionName(health.action));
   }
@@ -90,6 +91,15 @@ v1::DeviceHealth DescribeHealth(const DeviceHealth& health) {
     entry.set_code(key.second);
     entry.set_count(count);
   }
+  return out;
+}
+
+v1::Agent DescribeAgent(const GuestWord& word) {
+  v1::Agent out;
+  *out.mutable_report_time() = Timestamp(word.report_unix_ms);
+  out.set_silent(word.silent);
+  out.set_self_checked(word.self_checked);
+  for (const std::string& failure : word.failed_checks) out.add_failed_checks(failure);
   return out;
 }
 
@@ -114,6 +124,7 @@ void AddUnitStatus(const HostStatus& host, size_t unit, const PciAddress& addres
   out.set_state(StateOf(host, unit));
   out.set_cordoned(!status.cordon.empty());
   out.set_warm(status.warm);
+  out.set_mending(host.observed().mending->under_way.contains(address));
   if (out.state() == v1::DEVICE_STATE_BLOCKED) {
     out.set_state_detail(host.topology().units()[unit].blockers.front().message);
   } else if (const std::optional<Obstacle> obstacle = host.ObstacleOf(unit)) {
@@ -141,6 +152,30 @@ void AddUnitStatus(const HostStatus& host, size_t unit, const PciAddress& addres
   }
 }
 
+v1::Device DescribeAbsent(const FunctionRecord& function) {
+  v1::Device out;
+  out.set_address(function.address.ToString());
+  out.set_kind(DescribeKind(function.kind));
+  out.set_numa_node(-1);
+  out.set_uuid(function.part.uuid);
+  if (function.module_id) out.set_module_id(*function.module_id);
+  out.set_state_detail("no longer at this address");
+  return out;
+}
+
+v1::Device DescribeLost(const HostStatus& host, const LostDevice& lost) {
+  v1::Device out = DescribeAbsent(lost.function);
+  *out.mutable_health() =
+      DescribeHealth({DeviceHealth::State::kFaulty, lost.fault.message, lost.fault.action});
+  out.set_state(v1::DEVICE_STATE_QUARANTINED);
+  for (const auto& [id, record] : host.ledger().allocations) {
+    if (!std::ranges::binary_search(record->Functions(), lost.function.address)) continue;
+    out.set_state(v1::DEVICE_STATE_ALLOCATED);
+    SliceOf(*record) != nullptr ? out.add_slice_allocation_ids(id) : out.set_allocation_id(id);
+  }
+  return out;
+}
+
 // A part that has left its address is described from the record, never as the part that is there.
 v1::Device DescribeMember(const HostStatus& host, const Allocation& record,
                           const FunctionRecord& function) {
@@ -149,13 +184,11 @@ v1::Device DescribeMember(const HostStatus& host, const Allocation& record,
   if (device != nullptr &&
       ComparePart(function.part, host.observed().PartAt(*device)) != PartMatch::kDifferent) {
     out = DescribeDevice(host, function.address);
+  } else if (const auto lost = LostDevices(host); lost.contains(function.address)) {
+    out = DescribeLost(host, lost.at(function.address));
   } else {
-    out.set_address(function.address.ToString());
-    out.set_kind(DescribeKind(function.kind));
-    out.set_numa_node(-1);
-    out.set_uuid(function.part.uuid);
+    out = DescribeAbsent(function);
     out.set_state(v1::DEVICE_STATE_ALLOCATED);
-    out.set_state_detail("no longer at this address");
     out.set_allocation_id(record.id);
   }
   AddRecorded(function, out);
@@ -227,6 +260,9 @@ v1::GpuCounts CountGpus(const HostStatus& host) {
     gpus[StateOf(host, unit)] += count;
     counts.set_total(counts.total() + count);
   }
+  for (const auto& [address, lost] : LostDevices(host))
+    counts.set_lost(counts.lost() + (lost.function.kind == DeviceKind::kGpu ? 1 : 0));
+  counts.set_total(counts.total() + counts.lost());
   counts.set_free(gpus[v1::DEVICE_STATE_FREE]);
   counts.set_allocated(gpus[v1::DEVICE_STATE_ALLOCATED]);
   counts.set_cleaning(gpus[v1::DEVICE_STATE_CLEANING]);
@@ -304,8 +340,9 @@ v1::Allocation DescribeAllocation(const HostStatus& host, const Allocation& reco
                                v1::ALLOCATION_STATE_RELEASING, v1::ALLOCATION_STATE_RELEASING}));
   for (const Condition& condition : record.conditions) {
     v1::Condition& entry = *out.add_conditions();
-    entry.set_type(
-        Translate(condition.type, {v1::CONDITION_TYPE_DEGRADED, v1::CONDITION_TYPE_WAITING}));
+    entry.set_type(Translate(
+        condition.type,
+        {v1::CONDITION_TYPE_DEGRADED, v1::CONDITION_TYPE_WAITING, v1::CONDITION_TYPE_REPORTED}));
     entry.set_reason(condition.reason);
     entry.set_message(Printable(condition.message));
     *entry.mutable_since() = Timestamp(condition.since_unix_ms);
@@ -321,6 +358,7 @@ v1::Allocation DescribeAllocation(const HostStatus& host, const Allocation& reco
   out.set_kind(
       Translate(record.extent, {v1::ALLOCATION_KIND_PASSTHROUGH, v1::ALLOCATION_KIND_FABRIC_ONLY,
                                 v1::ALLOCATION_KIND_SLICE}));
+  if (RequestOf(record).container) out.set_kind(v1::ALLOCATION_KIND_CONTAINER);
   if (RequestOf(record).generation) out.set_generation(*RequestOf(record).generation);
   if (RequestOf(record).owner_uid) out.set_owner_uid(*RequestOf(record).owner_uid);
   *out.mutable_create_time() = Timestamp(record.created_unix_ms);
@@ -332,6 +370,7 @@ v1::Allocation DescribeAllocation(const HostStatus& host, const Allocation& reco
   out.mutable_labels()->insert(RequestOf(record).labels.begin(), RequestOf(record).labels.end());
   AddSurroundings(host, record, out);
   AddNetwork(record, out);
+  if (const GuestWord* word = host.WordOn(record)) *out.mutable_agent() = DescribeAgent(*word);
   const SliceRecord* slice = SliceOf(record);
   out.set_isolation(DescribeIsolation(slice != nullptr ? IsolationOf(slice->plan.kind)
                                                        : Isolation::kDedicatedGpu));
@@ -372,7 +411,13 @@ v1::Host DescribeHost(const HostStatus& host) {
     out.set_cordoned(true);
     out.set_cordon_reason(cordon->reason);
   }
-  for (const PciAddress& lost : LostDevices(host)) out.add_lost_addresses(lost.ToString());
+  for (const auto& [address, lost] : LostDevices(host)) {
+    out.add_lost_addresses(address.ToString());
+    *out.add_lost_devices() = DescribeLost(host, lost);
+  }
+  out.set_mending(!host.options().mending.enabled    ? v1::MENDING_STATE_OFF
+                  : host.observed().mending->stopped ? v1::MENDING_STATE_STOPPED
+                                                     : v1::MENDING_STATE_ON);
   out.set_kernel_log_problem(Printable(host.observed().health->log_problem));
   return out;
 }
@@ -452,6 +497,7 @@ v1::MigrationPlan DescribePlan(const Allocation& record, const MigrationTerms& t
     plan.mutable_gpus()->set_count(record.Gpus().size());
     plan.mutable_nics()->set_per_gpu(NicsPerGpu(record));
     plan.set_exclusive_switches(RequestOf(record).exclusive_switches);
+    plan.set_container(RequestOf(record).container);
   } else if (const Slice& slice = SliceOf(record)->plan; slice.kind == Slice::Kind::kMig) {
     plan.mutable_mig()->set_profile(slice.type);
   } else {

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 
+#include "gpupart/allocator/slice_menu.h"
 #include "gpupart/allocator/slices.h"
 #include "gpupart/base/pci_address.h"
 #include "gpupart/core/records.h"
@@ -56,6 +57,7 @@ v1::Scheduler DescribeScheduler(const Scheduler& scheduler);
 v1::Offer DescribeOffer(const SliceOffer& offer);
 
 // The record must have a slice.
+v1::SliceMenu DescribeMenu(const SliceMenu& menu);
 v1::Slice DescribeSlice(const Allocation& record);
 
 }  // namespace gpupart

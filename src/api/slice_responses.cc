@@ -52,6 +52,25 @@ v1::Offer DescribeOffer(const SliceOffer& offer) {
   return out;
 }
 
+v1::SliceMenu DescribeMenu(const SliceMenu& menu) {
+  v1::SliceMenu out;
+  out.set_gpu_address(menu.gpu.ToString());
+  out.set_obstacle(Printable(menu.obstacle));
+  for (const auto& [name, amount] : menu.budget) (*out.mutable_budget())[Printable(name)] = amount;
+  for (const SlicePlace& place : menu.places) {
+    v1::SlicePlace& added = *out.add_places();
+    added.set_kind(SliceKindOf(place.kind));
+    added.set_type(Printable(place.type));
+    added.set_memory_mib(place.memory_mib);
+    added.set_family(Printable(place.family));
+    if (place.mig_start) added.set_mig_start(*place.mig_start);
+    added.set_most(place.most);
+    for (const auto& [name, amount] : place.takes)
+      (*added.mutable_takes())[Printable(name)] = amount;
+  }
+  return out;
+}
+
 v1::Slice DescribeSlice(const Allocation& record) {
   const auto& [slice, host, access] = *SliceOf(record);
   v1::Slice out;

@@ -6,6 +6,8 @@
 #include <utf8cpp/utf8.h>
 
 #include <algorithm>
+#include <clocale>
+#include <cwchar>
 #include <limits>
 #include <numeric>
 
@@ -29,7 +31,35 @@ size_t EditDistance(absl::string_view a, absl::string_view b) {
   return row.back();
 }
 
+bool IsControl(uint32_t code) { return code < 0x20 || (code >= 0x7f && code < 0xa0); }
+
+// These break the line, or change the order in which the text around them is shown.
+bool MovesText(uint32_t code) {
+  return code == 0x61c || code == 0x200e || code == 0x200f || (code >= 0x2028 && code <= 0x202e) ||
+         (code >= 0x2066 && code <= 0x2069);
+}
+
 }  // namespace
+
+bool IsPlainText(absl::string_view text) {
+  if (!utf8::is_valid(text.begin(), text.end())) return false;
+  for (const char* next = text.begin(); next != text.end();) {
+    if (IsControl(utf8::unchecked::next(next))) return false;
+  }
+  return true;
+}
+
+size_t TerminalWidth(absl::string_view printable) {
+  static const auto kUnicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  const auto before = uselocale(kUnicode);
+  size_t width = 0;
+  for (const char* next = printable.begin(); next != printable.end();) {
+    const int columns = wcwidth(static_cast<wchar_t>(utf8::unchecked::next(next)));
+    width += columns < 0 ? 1 : columns;
+  }
+  uselocale(before);
+  return width;
+}
 
 std::string Printable(absl::string_view text) {
   std::string out;
@@ -38,7 +68,7 @@ std::string Printable(absl::string_view text) {
     if (next > invalid) invalid = utf8::find_invalid(next, text.end());
     const char* const start = next;
     const uint32_t code = next == invalid ? (++next, 0) : utf8::unchecked::next(next);
-    if (code >= 0x20 && (code < 0x7f || code >= 0xa0)) {
+    if (!IsControl(code) && !MovesText(code)) {
       out.append(start, next);
       continue;
     }

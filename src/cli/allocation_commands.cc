@@ -50,18 +50,6 @@ absl::StatusOr<std::string> Obstacle(const v1::Allocation& allocation) {
                           : absl::StrJoin(messages, "; ");
 }
 
-absl::StatusOr<v1::GuestFormat> ParseFormat(const std::string& name) {
-  v1::GuestFormat format = v1::GUEST_FORMAT_UNSPECIFIED;
-  if (v1::GuestFormat_Parse(
-          "GUEST_FORMAT_" + absl::StrReplaceAll(absl::AsciiStrToUpper(name), {{"-", "_"}}),
-          &format)) {
-    return format;
-  }
-  return UsageError(
-      Quote(name) +
-      " is not a format; use libvirt, qemu, cloud-hypervisor, nccl, cloud-init or cdi");
-}
-
 }  // namespace
 
 Outcome RunAllocate(const Arguments& arguments, Session& session) {
@@ -194,11 +182,11 @@ Outcome RunWait(const Arguments& arguments, Session& session) {
 }
 
 Outcome RunRender(const Arguments& arguments, Session& session) {
-  auto request = About<v1::RenderGuestRequest>(arguments.allocation_id);
-  ASSIGN_OR_RETURN(const v1::GuestFormat format, ParseFormat(arguments.format));
-  request.set_format(format);
-  ASSIGN_OR_RETURN(*request.mutable_domain_xml(), ReadDomain(arguments.domain_file));
+  ASSIGN_OR_RETURN(const auto request, MakeRenderRequest(arguments));
   ASSIGN_OR_RETURN(const auto response, session.Read(request));
+  for (const std::string& warning : response.warnings()) {
+    session.console().Note("warning about the VM: " + warning);
+  }
   return session.Reply(response, response.content());
 }
 

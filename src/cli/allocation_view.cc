@@ -90,7 +90,17 @@ std::string SharedWords(const v1::Shared& shared) {
                           : absl::StrJoin(shared.allocation_ids(), ", "));
 }
 
-// Its labels, its domain, its slice, its network, and what it has in common with others.
+void AddAgentFields(const v1::Agent& agent, Table& fields) {
+  fields.AddField("Guest agent:", (agent.silent() ? "silent since " : "reported at ") +
+                                      TimeWords(agent.report_time()));
+  if (agent.self_checked() && agent.failed_checks().empty())
+    fields.AddField("Guest self-check:", "passed");
+  for (const std::string& failure : agent.failed_checks()) {
+    fields.AddField("Guest self-check:", "failed: " + failure);
+  }
+}
+
+// Its labels, its domain, its agent, its slice, its network, and what it has in common with others.
 void AddUseFields(const v1::Allocation& allocation, Table& fields) {
   fields.AddField("Labels:", LabelWords(allocation.labels()));
   if (allocation.has_domain()) {
@@ -98,7 +108,10 @@ void AddUseFields(const v1::Allocation& allocation, Table& fields) {
     fields.AddField("Domain:",
                     DomainWords(domain) +
                         (domain.release_on_undefine() ? "; released when it is undefined" : ""));
+    for (const std::string& warning : domain.warnings())
+      fields.AddField("Domain warning:", warning);
   }
+  if (allocation.has_agent()) AddAgentFields(allocation.agent(), fields);
   if (allocation.has_slice()) AddSliceFields(allocation.slice(), fields);
   fields.AddField("Network:", NetworkWords(allocation.network()));
   if (allocation.exclusive_switches()) fields.AddField("PCIe switches:", "exclusive");
@@ -150,7 +163,8 @@ std::string RenderDevices(const google::protobuf::RepeatedPtrField<v1::Device>& 
                   OrDash(device.driver()), NumberIf(device.has_iommu_group(), device.iommu_group()),
                   NumberIf(device.has_numa_node() && device.numa_node() >= 0, device.numa_node()),
                   NumberIf(device.has_module_id(), device.module_id()), device.reset_method(),
-                  Words(device.health().state())});
+                  Words(device.health().state()) +
+                      (device.health().reported_by_guest() ? " (guest's word)" : "")});
     if (NeedsAttention(device.health())) {
       const bool named = absl::StrContains(device.health().detail(), device.address());
       troubles += Printable((named ? "" : device.address() + ": ") + HealthWords(device.health()));

@@ -138,7 +138,7 @@ absl::StatusOr<std::string> ReadDomain(const std::string& path) {
     return UsageError(path + " is empty; export the domain with \"virsh dumpxml --inactive NAME\"");
   }
   const std::string flat = absl::StrReplaceAll(xml, {{"\n", " "}, {"\r", " "}, {"\t", " "}});
-  if (Printable(flat) != flat) {
+  if (!IsPlainText(flat)) {
     return UsageError(path + " has control characters or is not UTF-8; save it as UTF-8");
   }
   return xml;

@@ -16,6 +16,7 @@
 #include "gpupart/cli/manual.h"
 #include "gpupart/dashboard/dashboard.h"
 #include "option_values.h"
+#include "vm_options.h"
 
 namespace gpupart::cli {
 namespace {
@@ -178,7 +179,8 @@ void AddSliceOptions(CLI::App& allocate, Arguments& arguments) {
             "The smallest thing with this much GPU memory, such as 10G");
   AddChoice(allocate, "--isolation", "dedicated|hardware|time-shared", arguments.isolation,
             "With --memory: the least isolation that will do");
-  allocate.add_flag("--container", arguments.container, "With --memory: for a container, not a VM");
+  allocate.add_flag("--container", arguments.container,
+                    "With whole GPUs or --memory: for a container, not a VM");
 }
 
 void DefineAllocate(CommandGroup& group, Arguments& arguments) {
@@ -253,6 +255,8 @@ void DefineAllocationCommands(CommandGroup group, Arguments& arguments) {
             "libvirt (the default), qemu, cloud-hypervisor, nccl, cloud-init or cdi");
   AddOption(render, "--domain", "FILE", Path(arguments.domain_file),
             "The libvirt domain to add the devices to; - for standard input");
+  AddShapeOptions(render, arguments);
+  AddPassOptions(render, arguments);
 
   CLI::App& activate = group.AddWithId("activate", RunActivate,
                                        "Activate an NVSwitch partition, leaving drivers alone");
@@ -287,6 +291,8 @@ void DefineContainerHook(CommandGroup& group, Arguments& arguments) {
                                    "Reads the container's OCI state on standard input.");
   AddOption(hook, "--created", "MS", Number<int64_t>(arguments.created_unix_ms),
             "Refuse unless the allocation was made at this Unix time");
+  AddOption(hook, "--prepared", "MS", Number<int64_t>(arguments.prepared_unix_ms),
+            "Refuse unless it last became ready at this Unix time");
   AddOption(hook, "--mig-uuid", "UUID", Name(arguments.mig_uuid),
             "Refuse unless this is its slice");
 }
@@ -298,6 +304,7 @@ void DefineDomainCommands(CommandGroup group, Arguments& arguments) {
   AddPositional(attach, "DOMAIN", Name(arguments.domain), "The domain's name or UUID");
   attach.add_flag("--release-on-undefine", arguments.release_on_undefine,
                   "Release the allocation once the domain is undefined and has stopped");
+  AddPassOptions(attach, arguments);
   group.AddWithId("detach", RunDetach, "Take an allocation's devices out of its domain",
                   "The allocation stays.");
 

@@ -16,11 +16,16 @@ Outcome RunAttach(const Arguments& arguments, Session& session) {
   auto request = About<v1::AttachDomainRequest>(id);
   request.set_domain(arguments.domain);
   request.set_release_on_undefine(arguments.release_on_undefine);
+  *request.mutable_options() = MakePassOptions(arguments);
   ASSIGN_OR_RETURN(const auto response, session.Change(request, "Attaching " + id));
   const std::string line =
       absl::StrCat("Attached ", id, " to ", response.allocation().domain().name(),
                    response.hot_plugged() ? ", which is running and has the devices now." : ".");
-  return session.Reply(response, Printable(line) + "\n");
+  std::string text = Printable(line) + "\n";
+  for (const std::string& warning : response.allocation().domain().warnings()) {
+    text += Printable("Warning: " + warning) + "\n";
+  }
+  return session.Reply(response, text);
 }
 
 Outcome RunDetach(const Arguments& arguments, Session& session) {

@@ -62,6 +62,7 @@ Outcome RunContainerHook(const Arguments& arguments, Session& session) {
   request.set_pid(state["pid"].get<uint32_t>());
   request.set_mig_uuid(arguments.mig_uuid);
   if (arguments.created_unix_ms) request.set_create_unix_ms(*arguments.created_unix_ms);
+  if (arguments.prepared_unix_ms) request.set_prepare_unix_ms(*arguments.prepared_unix_ms);
   RETURN_IF_ERROR(session.Change(request, "Recording the container").status());
   return ExitCode::kOk;
 }

@@ -39,7 +39,8 @@ std::string GpuCountWords(const v1::GpuCounts& gpus) {
                                      {gpus.foreign(), "foreign"},
                                      {gpus.cordoned(), "cordoned"},
                                      {gpus.held(), "held"},
-                                     {gpus.blocked(), "blocked"}}) {
+                                     {gpus.blocked(), "blocked"},
+                                     {gpus.lost(), "off the bus"}}) {
     if (count > 0) absl::StrAppend(&words, ", ", count, " ", state);
   }
   return words + ")";
@@ -92,6 +93,10 @@ std::string RenderHost(const v1::Host& host) {
     fields.AddRow({"Subnet manager:", SubnetManagerWords(host.subnet_manager())});
   }
   fields.AddRow({"GPUs:", GpuCountWords(host.gpus())});
+  if (!host.lost_addresses().empty())
+    fields.AddRow({"Off the bus:", absl::StrJoin(host.lost_addresses(), ", ")});
+  if (host.mending() == v1::MENDING_STATE_STOPPED)
+    fields.AddRow({"Mending:", "stopped, since many devices failed at once"});
   if (host.cordoned()) {
     fields.AddRow({"Cordoned:", host.cordon_reason().empty() ? "yes" : host.cordon_reason()});
   }

@@ -31,7 +31,7 @@ inline Store Path(std::string& target) {
 inline Store Text(std::string& target) {
   return [&target](const std::string& value) {
     target = value;
-    if (Printable(value) == value) return absl::OkStatus();
+    if (IsPlainText(value)) return absl::OkStatus();
     return UsageError(Quote(value) + " has control characters or is not UTF-8");
   };
 }
@@ -68,6 +68,16 @@ inline Store Devices(std::vector<std::string>& target) {
   return [&target](const std::string& value) -> absl::Status {
     for (const absl::string_view part : absl::StrSplit(value, ',')) {
       RETURN_IF_ERROR(Device(target.emplace_back())(std::string(absl::StripAsciiWhitespace(part))));
+    }
+    return absl::OkStatus();
+  };
+}
+
+inline Store Numbers(std::vector<uint32_t>& target) {
+  return [&target](const std::string& value) -> absl::Status {
+    for (const absl::string_view part : absl::StrSplit(value, ',')) {
+      ASSIGN_OR_RETURN(target.emplace_back(),
+                       ParseNumber(absl::StripAsciiWhitespace(part), 0, INT32_MAX));
     }
     return absl::OkStatus();
   };

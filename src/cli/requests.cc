@@ -1,9 +1,11 @@
 #include "gpupart/cli/requests.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_replace.h>
 
 #include <map>
 
+#include "gpupart/base/text.h"
 #include "gpupart/cli/arguments.h"
 #include "gpupart/cli/json.h"
 #include "gpupart/client/connection.h"
@@ -66,8 +68,9 @@ absl::Status CheckOptionsGoTogether(const Arguments& arguments) {
   if (arguments.time_slice && arguments.scheduler.empty()) {
     return UsageError("--time-slice needs --scheduler");
   }
-  if (!need && (arguments.container || !arguments.isolation.empty())) {
-    return UsageError("--isolation and --container need --memory");
+  if (!need && !arguments.isolation.empty()) return UsageError("--isolation needs --memory");
+  if (arguments.container && !need && !whole) {
+    return UsageError("--container needs --memory, --gpus, --device or --partition");
   }
   return absl::OkStatus();
 }
@@ -86,6 +89,7 @@ void SetWholeGpus(const Arguments& arguments, v1::AllocateRequest& request) {
   if (arguments.nics_per_gpu > 0U)
     request.mutable_nics()->set_per_gpu(arguments.nics_per_gpu.value_or(0));
   request.set_exclusive_switches(arguments.exclusive_switches);
+  request.set_container(arguments.container);
 }
 
 void SetVgpu(const Arguments& arguments, v1::VgpuRequest& vgpu) {
@@ -132,6 +136,18 @@ absl::StatusOr<v1::MigrationPlan> ReadPlan(const std::string& path) {
                                  "); make one with `gpupartctl export` on the source"));
 }
 
+absl::StatusOr<v1::GuestFormat> ParseFormat(const std::string& name) {
+  v1::GuestFormat format = v1::GUEST_FORMAT_UNSPECIFIED;
+  if (v1::GuestFormat_Parse(
+          "GUEST_FORMAT_" + absl::StrReplaceAll(absl::AsciiStrToUpper(name), {{"-", "_"}}),
+          &format)) {
+    return format;
+  }
+  return UsageError(
+      Quote(name) +
+      " is not a format; use libvirt, qemu, cloud-hypervisor, nccl, cloud-init or cdi");
+}
+
 }  // namespace
 
 void SetDuration(absl::Duration duration, google::protobuf::Duration& target) {
@@ -166,6 +182,33 @@ absl::StatusOr<v1::ImportAllocationRequest> MakeImportRequest(const Arguments& a
   request.set_cold(arguments.cold);
   ASSIGN_OR_RETURN(*request.mutable_plan(), ReadPlan(arguments.plan_file));
   ASSIGN_OR_RETURN(*request.mutable_domain_xml(), ReadDomain(arguments.domain_file));
+  return request;
+}
+
+v1::PassOptions MakePassOptions(const Arguments& arguments) {
+  v1::PassOptions options;
+  options.set_iommufd(arguments.iommufd);
+  options.set_peer_to_peer_clique(arguments.clique);
+  options.set_no_agent(arguments.no_agent);
+  return options;
+}
+
+absl::StatusOr<v1::RenderGuestRequest> MakeRenderRequest(const Arguments& arguments) {
+  v1::RenderGuestRequest request;
+  request.set_allocation_id(arguments.allocation_id);
+  ASSIGN_OR_RETURN(const v1::GuestFormat format, ParseFormat(arguments.format));
+  request.set_format(format);
+  ASSIGN_OR_RETURN(*request.mutable_domain_xml(), ReadDomain(arguments.domain_file));
+  v1::VmShape& shape = *request.mutable_shape();
+  shape.set_vcpus(arguments.vcpus.value_or(0));
+  shape.set_sockets(arguments.sockets.value_or(0));
+  shape.set_threads_per_core(arguments.threads.value_or(0));
+  shape.set_memory_mib(arguments.memory_mib.value_or(0));
+  shape.set_huge_page_mib(arguments.huge_page_mib.value_or(0));
+  shape.set_devices_only(arguments.devices_only);
+  for (const uint32_t node : arguments.host_nodes) shape.add_host_nodes(node);
+  *request.mutable_options() = MakePassOptions(arguments);
+  request.set_for_cloud_hypervisor(arguments.hypervisor == "cloud-hypervisor");
   return request;
 }
 

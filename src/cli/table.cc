@@ -11,10 +11,6 @@ namespace {
 
 constexpr size_t kGap = 2;
 
-size_t CodePoints(const std::string& text) {
-  return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
-}
-
 }  // namespace
 
 Table::Table(std::vector<std::string> headings) : has_headings_(true) {
@@ -37,7 +33,7 @@ std::string Table::Render() const {
     for (size_t index = 0; index < row.size(); ++index) {
       Column& column = columns[index];
       if (!row[index].empty()) ++column.filled_cells;
-      if (index + 1 < row.size()) column.width = std::max(column.width, CodePoints(row[index]));
+      if (index + 1 < row.size()) column.width = std::max(column.width, TerminalWidth(row[index]));
     }
   }
 
@@ -48,7 +44,7 @@ std::string Table::Render() const {
       if (has_headings_ && columns[index].filled_cells <= 1) continue;
       line += row[index];
       if (index + 1 < row.size()) {
-        line.append(columns[index].width - CodePoints(row[index]) + kGap, ' ');
+        line.append(columns[index].width - TerminalWidth(row[index]) + kGap, ' ');
       }
     }
     absl::StripTrailingAsciiWhitespace(&line);

@@ -80,7 +80,7 @@ void Value::Each(const Reader& reader) const {
 std::string Value::Text() const {
   if (!json_.is_string()) Expected("text in quotes");
   std::string text = json_.get<std::string>();
-  if (text.empty() || Printable(text) != text || text.front() == ' ' || text.back() == ' ') {
+  if (text.empty() || !IsPlainText(text) || text.front() == ' ' || text.back() == ' ') {
     Expected("text with no control characters and no spaces around it");
   }
   return text;

@@ -1,9 +1,21 @@
 #include "gpupart/core/pollers.h"
 
+#include <random>
+
 namespace gpupart {
 
 void Pollers::Add(std::function<void()> pass, int intervals) {
-  threads_.emplace_back([this, pass = std::move(pass), intervals] {
+  Start(std::move(pass), [pause = interval_ * intervals] { return pause; });
+}
+
+void Pollers::AddWithJitter(std::function<void()> pass, Milliseconds pause) {
+  Start(std::move(pass), [pause, random = std::mt19937(std::random_device()())]() mutable {
+    return pause * std::uniform_int_distribution(750, 1250)(random) / 1000;
+  });
+}
+
+void Pollers::Start(std::function<void()> pass, std::function<Milliseconds()> pause) {
+  threads_.emplace_back([this, pass = std::move(pass), pause = std::move(pause)] {
     for (bool first = true;; first = false) {
       pass();
       MutexLock lock(mutex_);
@@ -11,7 +23,7 @@ void Pollers::Add(std::function<void()> pass, int intervals) {
         ++first_passes_;
         changed_.notify_all();
       }
-      const Instant next = Clock::now() + interval_ * intervals;
+      const Instant next = Clock::now() + pause();
       while (!stopping_ && lock.WaitUntil(changed_, next)) continue;
       if (stopping_) return;
     }

@@ -147,7 +147,11 @@ Event QuarantineEvent(const Quarantine& quarantine, std::string requested_by) {
   Event event = EventAbout(quarantine, event::kQuarantined, quarantine.cause.message,
                            std::move(requested_by));
   event.severity = quarantine.IsWaiting() ? Event::Severity::kWarning : Event::Severity::kError;
-  event.recommended_action = quarantine.IsWaiting() ? "watch" : "reset_device";
+  event.recommended_action =
+      quarantine.IsWaiting()                                    ? "watch"
+      : quarantine.cause.reason == condition::kNeedsInspection  ? "inspect_hardware"
+      : quarantine.cause.reason == condition::kNeedsHostRestart ? "restart_host"
+                                                                : "reset_device";
   return event;
 }
 

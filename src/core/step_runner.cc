@@ -14,14 +14,6 @@ namespace {
 
 const Hold kNoHold;
 
-void NoteFaults(Work& work) {
-  for (UnitRecord& unit : work.record.units) {
-    for (const absl::Status& status : {work.unit_results[work.IndexOf(unit)], work.record_result}) {
-      if (IsHardwareFault(status) && !unit.fault) unit.fault = ConditionFor(status);
-    }
-  }
-}
-
 // Each unit that has the step, or the record itself if it has.
 std::vector<Subject> SubjectsOf(const Step& step, const Record& record,
                                 const Allocation* allocation) {
@@ -94,6 +86,17 @@ std::unique_lock<std::mutex> StepRunner::LockSharedDevice(const Record& record) 
     device = &device_mutexes_[record.units.front().Lead().address];
   }
   return std::unique_lock(*device);
+}
+
+void StepRunner::NoteFaults(Work& work) const {
+  for (UnitRecord& unit : work.record.units) {
+    for (const absl::Status& status : {work.unit_results[work.IndexOf(unit)], work.record_result}) {
+      if (!IsHardwareFault(status) || unit.fault) continue;
+      unit.fault = ConditionFor(status);
+      if (HasOwnCondition(status) || ReasonOf(status) == Reason::kHardwareHung) continue;
+      for (const auto& resource : registry_.resources()) resource->Diagnose(unit, *unit.fault);
+    }
+  }
 }
 
 absl::Status StepRunner::Inspect(Work& work) {
@@ -283,6 +286,8 @@ void StepRunner::Undo(Work& work, Exclusion& exclusion,
       std::erase(unit != nullptr ? unit->steps : work.record.steps, step->traits().name);
       // The groups that it holds have gone with the step.
       if (step->traits().stage == Stage::kTake) hold.clear();
+      if (step->traits().undo_takes && hold.empty())
+        return ExcludeFrom({work.record, work.allocation, unit}, hold);
       if (!cleans) return absl::OkStatus();
       // A unit with a fault may not have been reset, but only a whole reset will free it.
       unit->dirty = false;

@@ -117,8 +117,10 @@ void Assembly::StartWatching() {
   pollers.Add([this] { health.CatchUp(); });
   pollers.Add([this] { health.Poll(); });
   pollers.Add([this] { nics.Observe(); }, kIntervalsBetweenNetworkPasses);
-  pollers.Add([this] { pkeys.Observe([this] { return IdleNics(observer.Status()); }); },
-              kIntervalsBetweenNetworkPasses);
+  const SubnetManager* manager = foundation.subnet_manager.get();
+  pollers.AddWithJitter([this] { pkeys.Observe([this] { return IdleNics(observer.Status()); }); },
+                        (manager != nullptr ? manager->ListingInterval() : std::nullopt)
+                            .value_or(options.monitor_interval * kIntervalsBetweenNetworkPasses));
   pollers.WaitForFirstPasses(deadline);
 
   // These act on what the others have observed.
@@ -135,6 +137,9 @@ void Assembly::StartWatching() {
     });
   });
   pollers.WaitForFirstPasses(deadline);
+  pollers.Add([this] { agents.Poll(); });
+  pollers.Add([this] { health.FindDeadNvlinks(); });
+  pollers.Add([this] { mender.Poll(); });
   pollers.Add([this] { operator_checks.CheckIdle(); });
   pollers.Add([this] { known_parts.Trim(options.history); }, kIntervalsBetweenTrims);
   // At boot, systemd starts libvirtd only after this daemon is ready; its socket would not answer.

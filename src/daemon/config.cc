@@ -121,6 +121,20 @@ Reader HealthSection(HealthOptions& health) {
                   {"guest_limit", action(health.guest_limit)}});
 }
 
+Reader MendingSection(MendingOptions& mending) {
+  const auto days = [&](const Value& value) {
+    mending.memory = std::chrono::days(value.WholeNumber(1, 3650));
+  };
+  const auto devices = [&](const Value& value) {
+    mending.breaker_devices = value.WholeNumber(2, 1000);
+  };
+  return Section({{"enabled", Flag(mending.enabled)},
+                  {"delay_seconds", Seconds(mending.delay, 0)},
+                  {"memory_days", days},
+                  {"breaker_devices", devices},
+                  {"breaker_seconds", Seconds(mending.breaker_window)}});
+}
+
 Reader WholeConfig(Config& target) {
   HostOptions& host = target.host;
   HardwareOptions& hardware = target.hardware;
@@ -146,12 +160,14 @@ Reader WholeConfig(Config& target) {
       {"reserved", Addresses(host.policy.reserved)},
       {"fabric", FabricSection(host, hardware.fabric.endpoint)},
       {"health", HealthSection(host.health)},
+      {"mending", MendingSection(host.mending)},
       {"hand_over", HandOverSection(host.hand_over)},
       {"history", HistorySection(target.host.history)},
       {"network", NetworkSection(target)},
       {"nvml", Section({{"library", Text(hardware.nvidia.library)}})},
       {"guest", Section({{"driver_version", Text(guest.driver_version)},
                          {"driver_package", Text(guest.packages.driver)},
+                         {"driver_pin_package", Text(guest.packages.driver_pin)},
                          {"node_exporter_package", Text(guest.packages.node_exporter)},
                          {"dcgm_exporter_package", Text(guest.packages.dcgm_exporter)}})},
       {"libvirt", Section({{"enabled", Flag(target.libvirt_enabled)},
@@ -159,6 +175,7 @@ Reader WholeConfig(Config& target) {
                            {"timeout_seconds", Seconds(target.libvirt.limit)}})},
       {"nics", Section({{"hand_out", Word(host.policy.nic_vfs, {"cards", "vfs"})},
                         {"models", nic_models},
+                        {"variant_drivers", Flag(host.vfio.nic_variants)},
                         {"direct_translation", Flag(host.direct_translation)}})},
       {"sharing", Section({{"sriov_manage", Path(hardware.sriov_manage)},
                            {"mixed_vgpu_sizes", Flag(host.sharing.mixed_vgpu_sizes)},
@@ -169,6 +186,7 @@ Reader WholeConfig(Config& target) {
       {"timeouts", Section({{"device_seconds", Seconds(hardware.device_limit)},
                             {"nvml_seconds", Seconds(hardware.nvidia.limit)},
                             {"fabric_seconds", Seconds(hardware.fabric.limit)},
+                            {"agent_seconds", Seconds(host.agent_patience)},
                             {"ready_seconds", Seconds(host.ready_wait, 0)}})},
   });
 }

@@ -52,7 +52,8 @@ void ReadUfm(const Value& section, UfmOptions& ufm) {
                   {"certificate", SecretPath(ufm.tls.certificate)},
                   {"key", SecretPath(ufm.tls.key)},
                   {"ca", SecretPath(ufm.tls.ca)},
-                  {"ip_over_ib", Flag(ufm.ip_over_ib)}});
+                  {"ip_over_ib", Flag(ufm.ip_over_ib)},
+                  {"poll_seconds", config::Seconds(ufm.poll_interval, 0.1)}});
   section.Require(!ufm.url.empty(), "give UFM's url, such as https://ufm.example.org");
   const int logins =
       !ufm.password_file.empty() + !ufm.token_file.empty() + !ufm.tls.certificate.empty();

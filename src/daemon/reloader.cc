@@ -14,7 +14,8 @@ namespace {
 bool IsReloaded(const std::string& key) {
   if (key.starts_with("network."))
     return key != "network.subnet_manager" && key != "network.port_guids";
-  return key.starts_with("tls.") || key.starts_with("health.") || key == "log_level";
+  return key.starts_with("tls.") || key.starts_with("health.") || key.starts_with("mending.") ||
+         key == "log_level";
 }
 
 std::vector<std::string> RestartKeys(const Settings& running, const Settings& fresh) {
@@ -45,6 +46,7 @@ void Reloader::Apply(const Settings& fresh) {
 
   HostOptions host = parts_.settings.host;
   host.health = fresh.host.health;
+  host.mending = fresh.host.mending;
   host.network = fresh.host.network;
   host.network.port_guids = parts_.settings.host.network.port_guids;
   parts_.health.SetOptions(host.health);

@@ -25,6 +25,7 @@ namespace {
 
 constexpr char kDefaultStateDir[] = "/var/lib/gpupart";
 constexpr char kDefaultSocket[] = "/run/gpupart/gpupart.sock";
+constexpr char kAgentFolder[] = "/run/gpupart/agents";
 constexpr char kDefaultFabricAddress[] = "127.0.0.1:6666";
 constexpr char kDefaultLibvirtUri[] = "qemu:///system";
 
@@ -180,6 +181,7 @@ absl::StatusOr<Settings> ResolveSettings(const Flags& flags) {
                      real ? kDefaultStateDir : UserStateDir(flags.simulate + settings.root));
   }
   settings.state_dir = Absolute(settings.state_dir);
+  settings.agent_folder = real ? kAgentFolder : settings.state_dir + "/agents";
   // A misspelt path would otherwise quarantine every device.
   for (const CheckProgram& check : config.host.hand_over.checks) {
     if (access(check.command[0].c_str(), X_OK) == 0) continue;

@@ -13,9 +13,11 @@ absl::Status RefuseIfOutdated(const Allocation& record, const ContainerStart& st
   if (record.IsEnding()) return BeingReleased(record.id);
   if (record.phase != Allocation::Phase::kReady) return NotReadyYet(record.id);
   const std::string mig_uuid = SliceOf(record) ? SliceOf(record)->access.mig_uuid : "";
-  // A spec does not say at which size it was made.
-  const bool resized = start.created_unix_ms && record.terms.Get<Amended>().resizes > 0;
-  if (!resized &&
+  // When it was made does not say at which size.
+  const bool outdated = start.prepared_unix_ms
+                            ? start.prepared_unix_ms != PreparedAt(record)
+                            : start.created_unix_ms && record.terms.Get<Amended>().resizes > 0;
+  if (!outdated &&
       start.created_unix_ms.value_or(record.created_unix_ms) == record.created_unix_ms &&
       (start.mig_uuid.empty() || start.mig_uuid == mig_uuid)) {
     return absl::OkStatus();

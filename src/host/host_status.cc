@@ -325,6 +325,13 @@ HostStatus HostStatus::Avoiding(const std::set<PciAddress>& gpus) const {
   return narrowed;
 }
 
+const GuestWord* HostStatus::WordOn(const Allocation& allocation) const {
+  const auto found = observed_.guests->find(allocation.id);
+  if (found == observed_.guests->end() || allocation.phase != Allocation::Phase::kReady)
+    return nullptr;
+  return found->second.created_unix_ms == allocation.created_unix_ms ? &found->second : nullptr;
+}
+
 bool HostStatus::ModuleMapComplete() const {
   return observed_.modules.ids.size() == topology().board_gpus().size();
 }

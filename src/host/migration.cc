@@ -50,15 +50,17 @@ absl::Status CheckLive(SliceDriver& slices, const Allocation& planned,
                verdict.limit.empty() ? "" : " because of " + verdict.limit, kMoveCold);
 }
 
-absl::StatusOr<std::string> DomainFor(const Parts& parts, const Allocation& record,
+absl::StatusOr<std::string> DomainFor(const Domains& domains, const Allocation& record,
                                       const Import& import) {
-  ASSIGN_OR_RETURN(const Guest guest, GuestFor(record, parts));
+  const std::shared_ptr<const Parts> parts = domains.gpus.Latest();
+  const PassOptions options = ReadDomainUse(import.domain_xml).value_or(DomainUse()).options();
+  ASSIGN_OR_RETURN(const Guest guest, domains.GuestFor(record, *parts, options));
   return import.cold ? RenderLibvirt(guest, import.domain_xml)
                      : RetargetDomain(guest, import.domain_xml, import.terms.source_device);
 }
 
 // As far as that can be told before the slice exists.
-absl::Status CheckImportedDomain(const Parts& parts, Allocation planned, const Import& import) {
+absl::Status CheckImportedDomain(const Domains& domains, Allocation planned, const Import& import) {
   if (!import.cold) {
     ASSIGN_OR_RETURN(const DomainUse use, ReadDomainUse(import.domain_xml));
     if (use.devices.contains(import.terms.source_device)) return absl::OkStatus();
@@ -69,13 +71,14 @@ absl::Status CheckImportedDomain(const Parts& parts, Allocation planned, const I
     planned.phase = Allocation::Phase::kReady;
     planned.units.front().notes.Edit<SliceRecord>().access = {.mediated = true};
   }
-  return DomainFor(parts, planned, import).status();
+  return DomainFor(domains, planned, import).status();
 }
 
 }  // namespace
 
 std::string ColdReason(const Allocation& record) {
   if (record.extent == Record::Extent::kReservation) return "it is only a partition";
+  if (RequestOf(record).container) return "a container's GPUs have no state that can be saved";
   if (SliceOf(record) == nullptr) return "vfio-pci cannot save the state of a whole GPU";
   switch (SliceOf(record)->plan.kind) {
     case Slice::Kind::kMig:
@@ -120,14 +123,13 @@ absl::StatusOr<Imported> Migrations::ImportAllocation(Import import, const std::
   ASSIGN_OR_RETURN(const Previewed preview, allocations.Preview(import.id, import.request));
   const Allocation& planned = preview.allocation;
   if (!import.cold) RETURN_IF_ERROR(CheckLive(slices, planned, import.terms));
-  if (!import.domain_xml.empty())
-    RETURN_IF_ERROR(CheckImportedDomain(*gpus.Latest(), planned, import));
+  if (!import.domain_xml.empty()) RETURN_IF_ERROR(CheckImportedDomain(domains, planned, import));
   if (import.validate_only) return Imported{planned};
 
   ASSIGN_OR_RETURN(const Allocation record,
                    allocations.Allocate(import.id, import.request, caller, caller_gone));
   if (import.domain_xml.empty()) return Imported{record};
-  absl::StatusOr<std::string> domain = DomainFor(*gpus.Latest(), record, import);
+  absl::StatusOr<std::string> domain = DomainFor(domains, record, import);
   if (domain.ok()) return Imported{record, *std::move(domain)};
   if (!existed)
     RETURN_IF_ERROR(allocations.Release(import.id, {.leave_tombstone = false}, caller).status());

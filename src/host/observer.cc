@@ -8,6 +8,8 @@ Observation Observer::Latest() const {
   observed.holders = holders_.Latest();
   observed.slices = slices_.Latest();
   observed.health = health_.Get();
+  observed.guests = guests_.Get();
+  observed.mending = mending_.Get();
   observed.silent_gpus = gpu_watch_.Silent();
   observed.drivers = bus_.DriversOf(*observed.topology);
   return observed;

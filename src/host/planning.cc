@@ -14,6 +14,7 @@
 #include "gpupart/base/clock.h"
 #include "gpupart/base/status.h"
 #include "gpupart/base/text.h"
+#include "gpupart/resources/access/container_gpus.h"
 #include "gpupart/resources/access/device_nodes.h"
 #include "gpupart/resources/nic/nics.h"
 #include "gpupart/resources/nvswitch/fabric.h"
@@ -260,6 +261,7 @@ absl::StatusOr<Allocation> PlanAllocation(const HostStatus& host, const std::str
   allocation.created_unix_ms = UnixMilliseconds();
   allocation.terms.Edit<AllocationRequest>() = request;
   if (request.owner_uid) allocation.terms.Edit<Owner>().uid = *request.owner_uid;
+  if (request.container) allocation.terms.Edit<ForContainers>().on = true;
   if (request.ttl_ms) allocation.terms.Edit<Ttl>().length_ms = *request.ttl_ms;
 
   ASSIGN_OR_RETURN(const std::optional<Network> network, ChooseNetwork(host, request));

@@ -42,6 +42,10 @@ void AnnounceUse(const Allocation& allocation) {
   if (const auto& watch = allocation.terms.Get<Ttl>().watch) watch->announced = true;
 }
 
+int64_t PreparedAt(const Allocation& allocation) {
+  return allocation.units.front().hand_over.value_or(HandOverId()).unix_ms;
+}
+
 uint32_t NicsPerGpu(const Allocation& allocation) {
   const size_t gpus = std::max<size_t>(allocation.Gpus().size(), 1);
   return std::max<uint32_t>(RequestOf(allocation).nics_per_gpu,

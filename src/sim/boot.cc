@@ -33,6 +33,7 @@ constexpr char kDeviceMajors[] = R"(Character devices:
 195 nvidia-modeset
 195 nvidiactl
 237 nvidia-caps
+238 kfd
 508 nvidia-uvm
 
 Block devices:
@@ -144,6 +145,7 @@ void AddKernelFiles(Transaction& files, const HostDescription& host) {
                 host.unsafe_interrupts ? "Y" : "N");
   files.Put("root/sys/bus/pci/drivers_probe", "");
   files.Put("root/dev/vfio/vfio", "");
+  if (host.iommufd) files.Put(layout::kIommufd, "");
   files.Put(layout::kKernelLog, "");
   files.MakeFolder(layout::kGroups);
   AddDriver(files, kVfioDriver);

@@ -22,6 +22,7 @@ std::string FormatDirectives(const HostDescription& host) {
     absl::StrAppend(&text, "driver ", module, " ", version, "\n");
   }
   if (host.mode_setting) text += "modeset on\n";
+  if (host.iommufd) text += "iommufd on\n";
   if (host.unsafe_noiommu_mode) text += "unsafe noiommu\n";
   if (host.unsafe_interrupts) text += "unsafe interrupts\n";
   for (const auto& [node, cpus] : host.numa_cpus) {

@@ -106,9 +106,10 @@ class Parser {
       return expect(values.size() == 1 && IsPlainName(values[0]),
                     "NAME\", with up to 80 letters, digits, dots and dashes");
     }
-    if (name == "modeset") {
-      host_.mode_setting = values == Words{"on"};
-      return expect(host_.mode_setting || values == Words{"off"}, "on\" or \"modeset off\"");
+    if (name == "modeset" || name == "iommufd") {
+      const bool on = values == Words{"on"};
+      (name == "modeset" ? host_.mode_setting : host_.iommufd) = on;
+      return expect(on || values == Words{"off"}, "on\" or \"" + name + " off\"");
     }
     if (name == "cmdline") {
       host_.kernel_command_line = absl::StrJoin(values, " ");
@@ -124,7 +125,7 @@ class Parser {
     return Fail(Quote(words[0]), " is neither a PCI address such as 0000:3b:00.0 nor a directive; ",
                 "the nearest directive is \"",
                 Nearest(name.substr(0, 32), {"host", "kernel", "cmdline", "driver", "modeset",
-                                             "unsafe", "node", "fabric", "partition"}),
+                                             "iommufd", "unsafe", "node", "fabric", "partition"}),
                 "\"");
   }
 

@@ -11,6 +11,7 @@
 #include "description_keys.h"
 #include "fabric.h"
 #include "file_locks.h"
+#include "gpupart/sim/health.h"
 #include "hook.h"
 #include "lasting.h"
 #include "layout.h"
@@ -114,7 +115,9 @@ bool UnbindVfs(Transaction& files, const Device& physical) {
 }
 
 bool TryFinishUnbind(Transaction& files, const Device& device, const std::string& driver) {
-  if (IsVfioDriver(driver) && IsUsedByVm(files, device.name)) return false;
+  if (IsVfioDriver(driver) &&
+      (IsUsedByVm(files, device.name) || IsDeviceNodeOpen(files, device.path)))
+    return false;
   if (driver == kNvidiaDriver) {
     if ((IsGpu(device.spec) && HasNvidiaUsers(files, device)) || HasSliceInUse(files, device)) {
       return false;
@@ -223,6 +226,9 @@ int Reset(Transaction& files, const Device& device, const std::string& value) {
   CheckHiveForReset(files, device);
   files.Remove(layout::kTenantData + device.name);
   files.Remove(layout::kStaleSession + device.name);
+  if (files.ReadLine(layout::kNvlinkFaults + device.name) ==
+      absl::StrCat(static_cast<int>(NvlinkFault::kUntilReset)))
+    files.Remove(layout::kNvlinkFaults + device.name);
   ActivateSettings(files, device);
   ForgetSharing(files, device);
   const std::string untrained = layout::kLinksUntrained + device.name;

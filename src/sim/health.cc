@@ -2,6 +2,7 @@
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_split.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -156,6 +157,34 @@ absl::Status SetRowRemap(const Machine& machine, const PciAddress& gpu, RowRemap
     RETURN_IF_ERROR(RequireNvidiaGpu(device));
     files.PutLine(layout::kRowRemaps + device.name, static_cast<int>(state));
     if (state != RowRemap::kNone) StoreSetting(files, device, "remapped_rows", "1");
+    return absl::OkStatus();
+  });
+}
+
+absl::Status SetNvlinkFault(const Machine& machine, const PciAddress& gpu, NvlinkFault fault) {
+  return WithDevice(machine.dir(), gpu, [&](Transaction& files, const Device& device) {
+    if (!device.spec.module_id)
+      return Error(Reason::kInvalidRequest, device.name, " is not a GPU of an NVSwitch board");
+    files.PutLine(layout::kNvlinkFaults + device.name, static_cast<int>(fault));
+    return absl::OkStatus();
+  });
+}
+
+absl::Status InjectRas(const Machine& machine, const PciAddress& gpu, const std::string& kind,
+                       uint64_t count) {
+  return WithDevice(machine.dir(), gpu, [&](Transaction& files, const Device& device) {
+    const std::string path = device.Attribute("ras/umc_err_count");
+    if (!files.Exists(path))
+      return Error(Reason::kInvalidRequest, device.name, " is not on amdgpu");
+    const std::string before = files.ReadLine(path);
+    std::string text;
+    for (const absl::string_view line : absl::StrSplit(before, '\n')) {
+      uint64_t total = 0;
+      if (!absl::SimpleAtoi(line.substr(line.find(' ') + 1), &total)) continue;
+      absl::StrAppend(&text, line.substr(0, 2), ": ",
+                      total + (line.substr(0, 2) == kind ? count : 0), "\n");
+    }
+    files.Put(path, text);
     return absl::OkStatus();
   });
 }

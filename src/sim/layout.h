@@ -31,6 +31,9 @@ inline constexpr char kPciDevices[] = "root/sys/bus/pci/devices/";
 inline constexpr char kDrivers[] = "root/sys/bus/pci/drivers/";
 inline constexpr char kGroups[] = "root/sys/kernel/iommu_groups/";
 inline constexpr char kGroupNodes[] = "root/dev/vfio/";
+inline constexpr char kDeviceNodes[] = "root/dev/vfio/devices/";
+// Exists if the kernel has iommufd.
+inline constexpr char kIommufd[] = "root/dev/iommu";
 inline constexpr char kNvidiaProcFiles[] = "root/proc/driver/nvidia/gpus/";
 inline constexpr char kKernelLog[] = "root/dev/kmsg";
 inline constexpr char kModeSetting[] = "root/sys/module/nvidia_drm/parameters/modeset";
@@ -48,8 +51,8 @@ inline constexpr char kPersistenceDaemon[] = "state/persistenced";
 inline constexpr char kPersistenceDaemonList[] = "state/persistenced_sees";
 // By driver name: those that LoadModule can load.
 inline constexpr char kModules[] = "state/modules/";
-// By group number.
-inline constexpr char kGroupOwners[] = "state/group_owner/";
+// By the name of a VFIO node, which for a group is its number.
+inline constexpr char kNodeOwners[] = "state/group_owner/";
 // By name: the network interfaces that have an IPv4 address.
 inline constexpr char kAddressed[] = "state/addressed/";
 
@@ -72,6 +75,8 @@ inline constexpr char kEmbeddedSwitches[] = "state/embedded_switch/";
 inline constexpr char kSettingsInEffect[] = "state/settings_in_effect/";
 // The number of a RowRemap.
 inline constexpr char kRowRemaps[] = "state/row_remap/";
+// The number of an NvlinkFault.
+inline constexpr char kNvlinkFaults[] = "state/nvlink_fault/";
 // Whose data it holds.
 inline constexpr char kTenantData[] = "state/tenant_data/";
 // Keeps the configuration space that it had.

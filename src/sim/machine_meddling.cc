@@ -66,7 +66,7 @@ std::map<uint32_t, uid_t> Machine::GroupOwners() const {
     std::map<uint32_t, uid_t> owners;
     for (const std::string& name : files.List(layout::kGroupNodes)) {
       const std::optional<uint64_t> group = ParseDecimal(name, UINT32_MAX);
-      if (group) owners[*group] = files.ReadNumber(layout::kGroupOwners + name);
+      if (group) owners[*group] = files.ReadNumber(layout::kNodeOwners + name);
     }
     return owners;
   });

@@ -38,6 +38,9 @@ const std::map<std::string, AerSeverity> kSeverities = {{"correctable", AerSever
                                                         {"nonfatal", AerSeverity::kNonFatal},
                                                         {"fatal", AerSeverity::kFatal}};
 
+const std::map<std::string, NvlinkFault> kNvlinkStates = {{"up", NvlinkFault::kNone},
+                                                          {"down", NvlinkFault::kUntilReset},
+                                                          {"broken", NvlinkFault::kLasting}};
 const std::map<std::string, RowRemap> kRemaps = {
     {"none", RowRemap::kNone}, {"pending", RowRemap::kPending}, {"failed", RowRemap::kFailed}};
 
@@ -271,6 +274,20 @@ class Program {
                              });
     aer->add_option("severity", choice_)->required()->check(CLI::IsMember(kSeverities));
     aer->add_option("count", number_, "1 by default")->check(CLI::Range(1, 1000000000));
+
+    CLI::App* ras = OnDevice("ras", "Count errors of an AMD GPU's memory",
+                             [this](const Machine& machine, const PciAddress& address) {
+                               return InjectRas(machine, address, choice_, number_);
+                             });
+    ras->add_option("kind", choice_)->required()->check(CLI::IsMember({"ce", "de", "ue"}));
+    ras->add_option("count", number_, "1 by default")->check(CLI::Range(1, 1000000000));
+    OnDevice("nvlink", "Take one NVLink of a board's GPU down, or bring it up",
+             [this](const Machine& machine, const PciAddress& address) {
+               return SetNvlinkFault(machine, address, kNvlinkStates.at(choice_));
+             })
+        ->add_option("state", choice_)
+        ->required()
+        ->check(CLI::IsMember(kNvlinkStates));
 
     AddDeviceSetting("link-width", "Retrain a device's link to a number of lanes", "lanes", number_,
                      SetLinkWidth);

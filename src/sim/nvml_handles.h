@@ -25,6 +25,7 @@ struct OpaqueDevice {
   // Until it is looked up again.
   bool expired = false;
   std::vector<PciAddress> nvlink_peers;
+  uint32_t active_nvlinks = 0;
 };
 
 struct OpaqueGpuInstance {

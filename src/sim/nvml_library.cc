@@ -104,6 +104,8 @@ Code CopyText(const std::string& text, char* buffer, uint32_t size) {
   return kSuccess;
 }
 
+constexpr uint32_t kNvlinks = 18;
+
 Code nvmlInitWithFlags(uint32_t flags) {
   if ((flags & ~(kInitTolerateNoGpus | kInitNoAttach)) != 0) return kInvalidArgument;
   const char* dir = getenv(sim::kMachineVariable);
@@ -130,6 +132,11 @@ Code nvmlInitWithFlags(uint32_t flags) {
         if (std::ranges::count(gpus, peer.ToString(), &sim::Device::name) == 0) continue;
         library.devices.back().nvlink_peers.push_back(peer);
       }
+      // The file has the number of an NvlinkFault.
+      const bool has_fault = files.ReadLine(sim::layout::kNvlinkFaults + gpu.name) > "0";
+      library.devices.back().active_nvlinks = gpu.spec.module_id
+                                                  ? kNvlinks - (has_fault ? 1 : 0)
+                                                  : library.devices.back().nvlink_peers.size();
     }
     return absl::OkStatus();
   };
@@ -172,9 +179,16 @@ Code nvmlDeviceGetHandleByPciBusId_v2(const char* bus_id, Device* device) {
   return kNotFound;
 }
 
+Code nvmlDeviceGetNvLinkState(Device device, uint32_t link, uint32_t* active) {
+  const bool valid = IsKept(library.devices, device) && link < kNvlinks && active != nullptr;
+  if (const Code code = CheckSession(valid)) return code;
+  if (device->active_nvlinks == 0) return kNotSupported;
+  *active = link < device->active_nvlinks ? 1 : 0;
+  return kSuccess;
+}
+
 Code nvmlDeviceGetNvLinkRemotePciInfo_v2(Device device, uint32_t link, PciInfo* remote) {
-  constexpr uint32_t kLinks = 18;
-  const bool valid = IsKept(library.devices, device) && link < kLinks && remote != nullptr;
+  const bool valid = IsKept(library.devices, device) && link < kNvlinks && remote != nullptr;
   if (const Code code = CheckSession(valid)) return code;
   if (link >= device->nvlink_peers.size()) return kNotSupported;
   const PciAddress& peer = device->nvlink_peers[link];

@@ -96,6 +96,8 @@ absl::Status ErrnoStatus(const absl::StatusOr<int>& error, const std::string& wh
   return error.ok() && *error != 0 ? ErrnoError(*error, what) : error.status();
 }
 
+std::string NodeName(const std::string& node) { return node.substr(node.rfind('/') + 1); }
+
 std::string GroupNode(int group) { return absl::StrCat(layout::kGroupNodes, group); }
 
 // Simulated nodes are plain files, so a number stands for the node that the driver makes for it.
@@ -216,28 +218,25 @@ class SimulatedKernel final : public Kernel {
     };
   }
 
-  absl::StatusOr<uid_t> GroupOwner(int group) override {
+  absl::StatusOr<uid_t> NodeOwner(const std::string& node) override {
     return FromHardware(dir_, [&](Transaction& files) -> absl::StatusOr<uid_t> {
-      if (!files.Exists(GroupNode(group))) {
-        return ErrnoError(ENOENT, absl::StrCat("stat /dev/vfio/", group));
-      }
-      return static_cast<uid_t>(files.ReadNumber(absl::StrCat(layout::kGroupOwners, group)));
+      if (!files.Exists(layout::kRoot + node)) return ErrnoError(ENOENT, "stat " + node);
+      return static_cast<uid_t>(files.ReadNumber(layout::kNodeOwners + NodeName(node)));
     });
   }
 
-  absl::Status SetGroupOwner(int group, uid_t owner) override {
-    return Change({"chown", absl::StrCat(group)}, absl::StrCat("chown /dev/vfio/", group),
-                  [&](Transaction& files) {
-                    if (!files.Exists(GroupNode(group))) return ENOENT;
-                    const std::string path = absl::StrCat(layout::kGroupOwners, group);
-                    const uid_t before = files.ReadNumber(path);
-                    if (before != 0 && owner != 0 && owner != before) {
-                      RecordViolation(files, absl::StrCat("/dev/vfio/", group, " went from user ",
-                                                          before, " straight to user ", owner));
-                    }
-                    files.PutLine(path, owner);
-                    return 0;
-                  });
+  absl::Status SetNodeOwner(const std::string& node, uid_t owner) override {
+    return Change({"chown", NodeName(node)}, "chown " + node, [&](Transaction& files) {
+      if (!files.Exists(layout::kRoot + node)) return ENOENT;
+      const std::string path = layout::kNodeOwners + NodeName(node);
+      const uid_t before = files.ReadNumber(path);
+      if (before != 0 && owner != 0 && owner != before) {
+        RecordViolation(
+            files, absl::StrCat(node, " went from user ", before, " straight to user ", owner));
+      }
+      files.PutLine(path, owner);
+      return 0;
+    });
   }
 
   std::vector<Holder> FindHolders(const std::vector<DeviceNode>& nodes) override {

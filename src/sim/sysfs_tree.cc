@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "file_locks.h"
 #include "lasting.h"
 #include "layout.h"
 #include "nic.h"
@@ -39,8 +40,11 @@ void AddGpuNodes(Transaction& files, const Device& device, const std::string& dr
     if (!ModeSettingIsOn(files)) return;
     files.PutLine(RenderNode(device), device.name);
   }
-  if (driver == "amdgpu")
+  if (driver == "amdgpu") {
     files.PutLine(device.Attribute("vbios_version"), ActiveSetting(files, device, "vbios"));
+    files.PutLine(device.Attribute("ras/umc_err_count"), "ue: 0\nce: 0\nde: 0");
+    files.PutLine(device.Attribute("ras/gfx_err_count"), "ue: 0\nce: 0");
+  }
   if (driver == "amdgpu" && !device.spec.hive.empty()) {
     files.PutLine(device.Attribute("xgmi_hive_info/xgmi_hive_id"), device.spec.hive);
   }
@@ -154,6 +158,7 @@ void AttachDriver(Transaction& files, const Device& device, const std::string& d
   } else if (IsVfioDriver(driver) && device.spec.iommu_group) {
     const std::string node = absl::StrCat(layout::kGroupNodes, *device.spec.iommu_group);
     if (!files.Exists(node)) files.Put(node, "");
+    AddDeviceNode(files, device.path);
   }
   files.Link(absl::StrCat(layout::kDrivers, driver, "/", device.name), device.path);
   files.Link(device.Attribute("driver"), layout::kDrivers + driver);
@@ -172,6 +177,7 @@ void RemoveDriverFiles(Transaction& files, const Device& device, const std::stri
              IsVfioDriver(files.ReadLine(layout::kUnbinding + member.name));
     });
     if (last) RemoveGroupNode(files, absl::StrCat(group));
+    RemoveDeviceNode(files, device.path);
   }
   if (!IsHostDriver(driver)) return;
   if (const std::string node = HostNode(device, driver); !node.empty()) {
@@ -185,7 +191,7 @@ void RemoveDriverFiles(Transaction& files, const Device& device, const std::stri
   }
   files.Remove(layout::kEmbeddedSwitches + device.name);
   files.Remove(kMdevParents + device.name);
-  for (const char* folder : {"drm", "net", "infiniband", "mdev_supported_types", "nvidia",
+  for (const char* folder : {"drm", "net", "infiniband", "mdev_supported_types", "nvidia", "ras",
                              "vbios_version", "xgmi_hive_info"}) {
     files.Remove(device.Attribute(folder));
   }
@@ -215,7 +221,29 @@ void LeaveGroup(Transaction& files, const Device& device) {
 
 void RemoveGroupNode(Transaction& files, const std::string& group) {
   files.Remove(layout::kGroupNodes + group);
-  files.Remove(layout::kGroupOwners + group);
+  files.Remove(layout::kNodeOwners + group);
+}
+
+void AddDeviceNode(Transaction& files, const std::string& path) {
+  if (!files.Exists(layout::kIommufd)) return;
+  int number = 0;
+  while (files.Exists(absl::StrCat(layout::kDeviceNodes, "vfio", number))) ++number;
+  files.Put(absl::StrCat(layout::kDeviceNodes, "vfio", number), "");
+  files.MakeFolder(absl::StrCat(path, "/vfio-dev/vfio", number));
+}
+
+bool IsDeviceNodeOpen(const Transaction& files, const std::string& path) {
+  return std::ranges::any_of(files.List(path + "/vfio-dev"), [&](const std::string& name) {
+    return IsLocked(files, layout::kDeviceNodes + name);
+  });
+}
+
+void RemoveDeviceNode(Transaction& files, const std::string& path) {
+  for (const std::string& name : files.List(path + "/vfio-dev")) {
+    files.Remove(layout::kDeviceNodes + name);
+    files.Remove(layout::kNodeOwners + name);
+    files.Remove(path + "/vfio-dev");
+  }
 }
 
 }  // namespace gpupart::sim

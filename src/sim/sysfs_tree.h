@@ -35,4 +35,10 @@ void JoinGroup(Transaction& files, const std::string& name, const std::string& p
 void LeaveGroup(Transaction& files, const Device& device);
 void RemoveGroupNode(Transaction& files, const std::string& group);
 
+// The node in /dev/vfio/devices of the function or mediated device at `path`, if the kernel has
+// iommufd. It gets the lowest free number.
+void AddDeviceNode(Transaction& files, const std::string& path);
+bool IsDeviceNodeOpen(const Transaction& files, const std::string& path);
+void RemoveDeviceNode(Transaction& files, const std::string& path);
+
 }  // namespace gpupart::sim

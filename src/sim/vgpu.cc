@@ -109,6 +109,7 @@ void DropVgpus(Transaction& files, GpuState& state,
     files.Remove(parent->Attribute("nvidia/placement_id"));
     files.Remove(parent->Attribute("nvidia/gpu_instance_id"));
     if (parent->spec.iommu_group) RemoveGroupNode(files, absl::StrCat(*parent->spec.iommu_group));
+    RemoveDeviceNode(files, parent->path);
   }
   std::erase_if(state.vgpus, chosen);
 }
@@ -186,6 +187,7 @@ int SetVgpuType(Transaction& files, const Device& vf, const std::string& value) 
     return EINVAL;
   if (Room(model, state, *type) == 0) return EIO;
   if (vf.spec.iommu_group) files.Put(absl::StrCat(layout::kGroupNodes, *vf.spec.iommu_group), "");
+  AddDeviceNode(files, vf.path);
   files.PutLine(vf.Attribute("nvidia/current_vgpu_type"), *id);
   AddVgpu(files, *gpu, std::move(state), *type, {.parent = vf.name, .name = vf.name}, vf.path);
   return 0;

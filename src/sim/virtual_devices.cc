@@ -140,6 +140,7 @@ int CreateMdev(Transaction& files, const Device& parent, const std::string& type
   files.Link(absl::StrCat(type_folder, "/devices/", name), path);
   JoinGroup(files, name, path, group);
   files.Put(absl::StrCat(layout::kGroupNodes, group), "");
+  AddDeviceNode(files, path);
   files.Link(kMdevDevices + name, path);
   return 0;
 }
@@ -152,6 +153,7 @@ int RemoveMdev(Transaction& files, const Device& parent, const std::string& uuid
   files.Remove(kMdevDevices + uuid);
   files.Remove(absl::StrCat(type_folder, "/devices/", uuid));
   RemoveGroupNode(files, group);
+  RemoveDeviceNode(files, path);
   files.Remove(layout::kGroups + group);
   files.Remove(path);
   const std::string available = type_folder + "/available_instances";

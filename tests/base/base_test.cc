@@ -67,6 +67,19 @@ TEST(PciAddress, FuzzedTextIsRefusedOrRoundTrips) {
   EXPECT_GT(accepted, 1000);
 }
 
+TEST(Text, ADirectionOverrideMayBeInANameAndIsEscapedWhereverItIsShown) {
+  const std::string name = {'a', '\xe2', '\x80', '\xae', 'b'};
+  EXPECT_TRUE(IsPlainText(name));
+  EXPECT_EQ(Printable(name), R"(a\xe2\x80\xaeb)");
+  EXPECT_FALSE(IsPlainText("a\nb"));
+  EXPECT_FALSE(IsPlainText("\xe2\x82"));
+}
+
+TEST(Text, WideCharactersTakeTwoColumnsAndCombiningOnesNone) {
+  EXPECT_EQ(TerminalWidth("租户🙂"), 6);
+  EXPECT_EQ(TerminalWidth("Zoe\u0308"), 3);
+}
+
 TEST(Text, PrintableKeepsUnicodeAndEscapesControlAndInvalidBytes) {
   EXPECT_EQ(Printable("Zoë 租户 🙂"), "Zoë 租户 🙂");
   EXPECT_EQ(Printable("a\nb\x1b[0m"), "a\\x0ab\\x1b[0m");

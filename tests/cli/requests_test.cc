@@ -249,9 +249,9 @@ TEST_F(RequestsTest, SendsWhatTheOptionsSay) {
       {{"report-health", "a", "--xid", "79", "--gpu", "GPU-1", "--message", "fell"},
        R"(gpu: "GPU-1" xid: 79 message: "fell")"},
       {{"release", "a", "--detach"}, "detach_domains: true"},
-      {{"render", "a", "--format", "cdi"}, "format: GUEST_FORMAT_CDI"},
+      {{"render", "a", "--format", "cdi"}, "format: GUEST_FORMAT_CDI shape { } options { }"},
       {{"attach", "a", "guest", "--release-on-undefine"},
-       R"(domain: "guest" release_on_undefine: true)"},
+       R"(domain: "guest" release_on_undefine: true options { })"},
   };
   for (const auto& [arguments, request] : cases) {
     EXPECT_THAT(Sent(arguments), ElementsAre(R"(allocation_id: "a" )" + request));

@@ -69,7 +69,7 @@ TEST_F(UsageTest, RefusesBadUsageBeforeItConnects) {
       {{"allocate", "a", "--mig", "1g.10gb", "--scheduler", "best-effort"}, "needs --vgpu"},
       {{"allocate", "a", "--vgpu", "VF", "--scheduler", "fair"}, "not one of best-effort, "},
       {{"allocate", "a", "--vgpu", "VF", "--time-slice", "2ms"}, "needs --scheduler"},
-      {{"allocate", "a", "--vgpu", "VF", "--container"}, "need --memory"},
+      {{"allocate", "a", "--vgpu", "VF", "--container"}, "needs --memory"},
       {{"allocate", "a", "--memory", "10"}, "not a size with a unit"},
       {{"allocate", "a", "--memory", "0G"}, "more than 0"},
       {{"allocate", "a", "--memory", "99999999999999999999T"}, "at most"},

@@ -31,7 +31,8 @@ static_assert(CountsFromZero({Isolation::kTimeShared, Isolation::kHardwareSlice,
 static_assert(CountsFromZero({AllocationRequest::Call::kAllocate,
                               AllocationRequest::Call::kActivatePartition,
                               AllocationRequest::Call::kAdopt}));
-static_assert(CountsFromZero({Condition::Type::kDegraded, Condition::Type::kWaiting}));
+static_assert(CountsFromZero({Condition::Type::kDegraded, Condition::Type::kWaiting,
+                              Condition::Type::kReported}));
 static_assert(CountsFromZero({DeviceKind::kGpu, DeviceKind::kNic, DeviceKind::kNvSwitch,
                               DeviceKind::kBridge, DeviceKind::kStorage,
                               DeviceKind::kNvlinkManagement, DeviceKind::kOther}));

@@ -1,5 +1,6 @@
 // Reboots, after which parts may be gone, replaced or renumbered.
 
+#include "gpupart/resources/kernel/sysfs.h"
 #include "support/daemon_fixture.h"
 
 namespace gpupart::testing {
@@ -37,7 +38,7 @@ TEST_F(RebootFault, AllocationsArePreparedAgain) {
     EXPECT_THAT(machine().ActivePartitions(), ElementsAre(1, 5));
     EXPECT_EQ(machine().Driver(Pci("10")), "nvidia");
     const int group = static_cast<int>(client().Device("20").iommu_group());
-    EXPECT_EQ(machine().MakeKernel()->GroupOwner(group).value(), 1234);
+    EXPECT_EQ(machine().MakeKernel()->NodeOwner(VfioGroupNode(group)).value(), 1234);
     ASSERT_OK(machine().StartVm("acme", Pcis("20 40")));
     EXPECT_THAT(FailuresToCleanUp(client(), machine()), IsEmpty());
   }

@@ -1,5 +1,6 @@
 // A full disk, and state files that are damaged, newer or from an earlier release.
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_replace.h>
 #include <sys/resource.h>
 
@@ -156,7 +157,7 @@ TEST_F(StateFault, TheStateFileOfFormatVersion2OpensWhole) {
                                      &v1::Event::recommended_action, "inspect_hardware")));
   // Only the file knows that its link was once wider.
   EXPECT_TRUE(Eventually(
-      [&] { return client().Device("50").health().recommended_action() == "inspect_hardware"; }));
+      [&] { return absl::StrContains(client().Device("50").health().detail(), "and was x16"); }));
   // The machine has booted since, which empties the pool.
   EXPECT_FALSE(client().Device("30").warm());
 }

@@ -53,6 +53,8 @@ std::vector<Scenario> Scenarios() {
        "activate"},
       {"restore", SmallPcieHost(), second_gpu, first_gpu,
        R"("hand_over": {"wanted": {"ecc": "on"}})", "lasting_mode"},
+      {"container", SmallBoard("hopper"), "gpus {partition_id: 3} container: true",
+       other_half + " container: true", "", "activate"},
       {"ampere", SmallBoard("ampere"), kRequest, other_half, "", "activate"},
       {"nic", SwitchedHost(), "gpus {addresses: '23:00.0'} nics {per_gpu: 1}",
        "gpus {addresses: '24:00.0'} nics {per_gpu: 1}", R"("nics": {"direct_translation": true})",

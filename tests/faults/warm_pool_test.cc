@@ -1,5 +1,6 @@
 #include <absl/strings/str_join.h>
 
+#include "gpupart/resources/kernel/sysfs.h"
 #include "support/daemon_fixture.h"
 
 namespace gpupart::testing {
@@ -63,9 +64,11 @@ TEST_F(WarmPool, AnAllocationOnlyActivatesItsPartitionEvenAfterAKill) {
   const v1::Allocation vm =
       client().Allocate("vm", absl::StrCat(kPair, " owner_uid: 1234")).value();
   EXPECT_EQ(vm.devices(0).host_driver(), "nvidia");
-  EXPECT_EQ(
-      machine().MakeKernel()->GroupOwner(static_cast<int>(vm.devices(0).iommu_group())).value(),
-      1234);
+  EXPECT_EQ(machine()
+                .MakeKernel()
+                ->NodeOwner(VfioGroupNode(static_cast<int>(vm.devices(0).iommu_group())))
+                .value(),
+            1234);
 }
 
 TEST_F(WarmPool, NobodyCanUseAGpuWhileItWaits) {

@@ -21,7 +21,7 @@ using ::testing::IsEmpty;
 using enum HealthAction;
 
 std::string Words(const LoggedFault& fault) {
-  constexpr const char* kKinds[] = {"xid", "sxid", "lost", "aer"};
+  constexpr const char* kKinds[] = {"xid", "sxid", "lost", "aer", "driver"};
   return absl::StrCat(kKinds[static_cast<size_t>(fault.kind)], " ", fault.address.ToString(), " ",
                       fault.code, fault.text.empty() ? "" : " ", fault.text.substr(0, 11));
 }

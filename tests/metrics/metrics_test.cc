@@ -2,6 +2,7 @@
 
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <arpa/inet.h>
 #include <httplib.h>
@@ -299,6 +300,35 @@ TEST_F(PrometheusTest, Xid79FiresTheAlertAndTakesTheGpuOffOffer) {
   ASSERT_OK(client().Call("ReportHealth", "allocation_id: 'vm' xid: 79"));
   alert = Await(R"(ALERTS{alertname="GpupartAllocationDegraded", alertstate="firing"})");
   EXPECT_EQ(alert["metric"]["tenant"], kTenant);
+}
+
+TEST_F(PrometheusTest, EachQueryOfTheGrafanaDashboardHasAnAnswer) {
+  Start("hgx-h100", absl::StrCat(kAnyPort, R"(, "mending": {"delay_seconds": 0})"));
+  const Exporter exporter("");
+  ASSERT_NO_FATAL_FAILURE(StartPrometheus(exporter.port()));
+  ASSERT_OK(client().Allocate("vm", OnGpu(ForTenant())));
+  ASSERT_OK(client().Call("ReportHealth", "allocation_id: 'vm' xid: 79"));
+  ASSERT_OK(sim::InjectXid(machine(), Pci("3b"), 48));
+  Await(R"(gpupart_mending_actions_total{action="mended"} == 1)");
+
+  const json dashboard = json::parse(Source("config/prometheus/grafana-dashboard.json"));
+  const std::string host = Await("gpupart_host_info")["metric"]["instance"];
+  std::map<std::string, json> first_values;
+  for (const json& panel : dashboard.at("panels")) {
+    for (const json& target : panel.at("targets")) {
+      const auto on = [&](const std::string& hosts) {
+        return absl::StrReplaceAll(target.at("expr").get<std::string>(),
+                                   {{"$host", hosts}, {"$__rate_interval", "1m"}});
+      };
+      first_values[panel.at("title")] = Await(on(host))["value"][1];
+      EXPECT_THAT(Query(on("another")), IsEmpty()) << target;
+    }
+  }
+  EXPECT_THAT(
+      first_values,
+      ::testing::IsSupersetOf(
+          {::testing::Pair("Hosts down", "0"), ::testing::Pair("Allocated GPUs", "1"),
+           ::testing::Pair("Faulty devices", "1"), ::testing::Pair("Whole GPUs by tenant", "1")}));
 }
 
 TEST_F(PrometheusTest, EveryMetricIsCleanAndIsTheOneThatTheDocsAndRulesName) {

@@ -22,7 +22,7 @@ class NvidiaParts : public ::testing::Test {
   void SetUp() override {
     const char* parts = getenv("GPUPART_NVIDIA_PARTS");
     if (parts == nullptr) {
-      GTEST_SKIP() << "set GPUPART_NVIDIA_PARTS to a folder made by scripts/fetch-nvidia-parts";
+      GTEST_SKIP() << "needs NVIDIA's packages in GPUPART_NVIDIA_PARTS, as in .ci/run";
     }
     nvml_ = absl::StrCat(parts, "/usr/lib/x86_64-linux-gnu/nvidia/current/libnvidia-ml.so.1");
     daemon_ = absl::StrCat(parts, "/usr/bin/nvidia-persistenced");

@@ -7,6 +7,7 @@ extern "C" {
 }
 
 #include "file_locks.h"
+#include "gpupart/resources/kernel/sysfs.h"
 #include "machine_fixture.h"
 
 namespace gpupart::sim {
@@ -189,14 +190,14 @@ TEST_F(SimKernel, AGroupHasOneHolderAndMustBeViable) {
   EXPECT_FALSE(kernel_->IsGroupViable(1, group.get()).value());
   ASSERT_EQ(Write(Sys(kAudio, "driver/unbind"), kAudio), 0);
   EXPECT_TRUE(kernel_->IsGroupViable(1, group.get()).value());
-  ASSERT_OK(kernel_->SetGroupOwner(1, 1000));
-  EXPECT_EQ(kernel_->GroupOwner(1).value(), 1000U);
+  ASSERT_OK(kernel_->SetNodeOwner(VfioGroupNode(1), 1000));
+  EXPECT_EQ(kernel_->NodeOwner(VfioGroupNode(1)).value(), 1000U);
 
   // Holding the group is not a VM.
   EXPECT_EQ(Write(Sys(kGpu, "reset"), "1"), 0);
   ToVfio(kGpu);
   EXPECT_THAT(machine_->Violations(), IsEmpty());
-  EXPECT_EQ(kernel_->GroupOwner(1).value(), 0U);
+  EXPECT_EQ(kernel_->NodeOwner(VfioGroupNode(1)).value(), 0U);
   EXPECT_EQ(ErrnoOf(kernel_->IsGroupViable(1, group.get()).status()), ENODEV);
 }
 

@@ -7,5 +7,5 @@ set_source_files_properties(test_files.cc PROPERTIES COMPILE_DEFINITIONS
 # For tests that run the built daemon.
 add_library(gpupart_test_daemon STATIC client.cc daemon.cc invariants.cc)
 target_link_libraries(gpupart_test_daemon
-  PUBLIC gpupart_test_support gpupart_sim gpupart_proto PRIVATE gpupart_helper)
+  PUBLIC gpupart_test_support gpupart_kernel gpupart_sim gpupart_proto PRIVATE gpupart_helper)
 add_dependencies(gpupart_test_daemon gpupartd)

@@ -45,6 +45,10 @@ std::vector<std::string> Daemon::CommandLine() const {
   if (!absl::StrContains(config_, R"("network")")) {
     members.emplace_back(R"("network": {"isolated_elsewhere": true})");
   }
+  // Most tests of faults look at a quarantine for as long as they like.
+  if (!absl::StrContains(config_, R"("mending")")) {
+    members.emplace_back(R"("mending": {"enabled": false})");
+  }
   const std::string config = "{" + absl::StrJoin(members, ",") + "}";
   std::vector<std::string> command = {
       BuildPath(program_), host_[0],    host_[1],   "--config", dir_.Write("config.json", config),

@@ -52,8 +52,10 @@ void CheckAllocation(const v1::Allocation& allocation, const sim::Machine& machi
   const std::string& id = allocation.allocation_id();
   for (const v1::Device& device : allocation.devices()) {
     if (allocation.has_slice()) break;
-    if (!IsVfioDriver(machine.Driver(Pci(device.address())))) {
-      problems.push_back(absl::StrCat(id, " is ready, but ", device.address(), " is not on VFIO"));
+    if (IsVfioDriver(machine.Driver(Pci(device.address()))) ==
+        (allocation.kind() == v1::ALLOCATION_KIND_CONTAINER)) {
+      problems.push_back(
+          absl::StrCat(id, " is ready, but ", device.address(), " is on the wrong driver"));
     }
     if (device.kind() == v1::DEVICE_KIND_GPU && device.reset_method().empty()) {
       problems.push_back(absl::StrCat(id, " is ready, but ", device.address(), " was not reset"));
@@ -157,6 +159,13 @@ absl::StatusOr<std::vector<UniqueFd>> StartUsing(const sim::Machine& machine,
                                                  const v1::Allocation& allocation,
                                                  const std::string& tenant) {
   const v1::Slice& slice = allocation.slice();
+  if (allocation.kind() == v1::ALLOCATION_KIND_CONTAINER) {
+    std::vector<UniqueFd> opened;
+    for (const PciAddress& gpu : GpusOf(allocation)) {
+      ASSIGN_OR_RETURN(opened.emplace_back(), machine.OpenOnHost(gpu));
+    }
+    return opened;
+  }
   if (!allocation.has_slice()) {
     std::vector<PciAddress> devices = GpusOf(allocation);
     for (const v1::NicPair& pair : allocation.nic_pairs())

@@ -19,6 +19,7 @@
 #include "gpupart/core/reports.h"
 #include "gpupart/core/step_runner.h"
 #include "gpupart/guest/guest.h"
+#include "gpupart/host/agents.h"
 #include "gpupart/host/allocations.h"
 #include "gpupart/host/checks.h"
 #include "gpupart/host/domains.h"
@@ -118,6 +119,7 @@ struct Services {
   Ledger& ledger;
   Store& store;
   const KnownParts& parts;
+  const Agents& agents;
 };
 
 // HostService over gRPC, with reflection and the health service, and the metrics over HTTP.

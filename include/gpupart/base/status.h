@@ -23,6 +23,7 @@ namespace gpupart {
   ROW(kLabelsDiffer, "LABELS_DIFFER", kAborted)                               \
   ROW(kNoCapacity, "NO_CAPACITY", kResourceExhausted)                         \
   ROW(kDeviceAllocated, "DEVICE_ALLOCATED", kResourceExhausted)               \
+  ROW(kTooFewHugePages, "TOO_FEW_HUGE_PAGES", kResourceExhausted)             \
   ROW(kHostCordoned, "HOST_CORDONED", kResourceExhausted)                     \
   ROW(kSizeNotOffered, "SIZE_NOT_OFFERED", kFailedPrecondition)               \
   ROW(kNoMatchingGpu, "NO_MATCHING_GPU", kFailedPrecondition)                 \

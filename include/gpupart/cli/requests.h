@@ -15,6 +15,8 @@ absl::StatusOr<v1::AllocateRequest> MakeAllocateRequest(const Arguments& argumen
 absl::StatusOr<v1::ImportAllocationRequest> MakeImportRequest(const Arguments& arguments,
                                                               const Endpoint& endpoint);
 
+v1::PassOptions MakePassOptions(const Arguments& arguments);
+absl::StatusOr<v1::RenderGuestRequest> MakeRenderRequest(const Arguments& arguments);
 absl::StatusOr<v1::AdoptRequest> MakeAdoptRequest(const Arguments& arguments);
 absl::StatusOr<v1::ResizeRequest> MakeResizeRequest(const Arguments& arguments);
 absl::StatusOr<v1::UpdateAllocationRequest> MakeUpdateRequest(const Arguments& arguments);

@@ -21,12 +21,17 @@ class Pollers {
 
   // Runs `pass` now, and again after each pause of `intervals`.
   void Add(std::function<void()> pass, int intervals = 1);
+  // The same with pauses of about `pause`, each up to a quarter longer or shorter, so that hosts
+  // which started together do not stay in step.
+  void AddWithJitter(std::function<void()> pass, Milliseconds pause);
   // Returns when each has ended its first pass, or at the deadline.
   void WaitForFirstPasses(Instant deadline);
   // Starts no more passes.
   void Stop();
 
  private:
+  void Start(std::function<void()> pass, std::function<Milliseconds()> pause);
+
   const Milliseconds interval_;
   Mutex mutex_;
   std::condition_variable changed_;

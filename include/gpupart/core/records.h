@@ -31,8 +31,9 @@ struct PartIdentity {
 };
 
 struct Condition {
-  // The daemon keeps trying while something is waiting. What is degraded needs an operator.
-  enum class Type { kDegraded, kWaiting };
+  // The daemon keeps trying while something is waiting. What is degraded needs an operator. What is
+  // only reported is a tenant's own word, on which nothing depends.
+  enum class Type { kDegraded, kWaiting, kReported };
 
   Type type = Type::kDegraded;
   std::string reason;

@@ -34,6 +34,13 @@ inline constexpr char kDeviceReset[] = "DEVICE_RESET";
 inline constexpr char kNoLongerClean[] = "NO_LONGER_CLEAN";
 }  // namespace event
 
+// The causes of a quarantine that say what would cure it.
+namespace condition {
+inline constexpr char kNeedsReset[] = "DEVICE_NEEDS_RESET";
+inline constexpr char kNeedsInspection[] = "DEVICE_NEEDS_INSPECTION";
+inline constexpr char kNeedsHostRestart[] = "HOST_NEEDS_RESTART";
+}  // namespace condition
+
 Condition Degraded(std::string reason, std::string message);
 Condition Waiting(std::string reason, std::string message);
 inline Condition Cleaning() {

@@ -71,6 +71,8 @@ class Resource {
   virtual bool InspectsInDryRun() const { return false; }
   // Steps are about to run. What it returns is called when they have ended.
   virtual std::function<void()> BeginSteps(const Work& /*work*/) { return nullptr; }
+  // The hardware has failed on the unit. A resource that can see the cause may name it in `fault`.
+  virtual void Diagnose(const UnitRecord& /*unit*/, Condition& /*fault*/) {}
   // The last word before units whose steps are all applied go to a tenant or into the warm pool.
   virtual absl::Status Confirm(const Record& /*record*/) { return absl::OkStatus(); }
   // The allocation is about to be stored as ready. It is not acknowledged yet if that is the first

@@ -45,6 +45,8 @@ struct StepTraits {
   bool stays_warm = false;
   // Undoing it wipes what a tenant has left in the unit.
   bool cleans = false;
+  // Undoing it takes the unit from the host once more, so VMs must be kept off it afresh.
+  bool undo_takes = false;
 };
 
 // What a step is asked about.

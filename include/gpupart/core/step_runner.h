@@ -79,6 +79,7 @@ class StepRunner {
   absl::Status PassGate(const Work& work, const UnitRecord& unit) const;
 
  private:
+  void NoteFaults(Work& work) const;
   std::unique_lock<std::mutex> LockSharedDevice(const Record& record);
   absl::Status ExcludeFrom(const Subject& subject, Hold& hold) const;
   absl::Status Timed(Step& step, const Target& target, bool undo);

@@ -19,6 +19,7 @@
 #include "gpupart/core/warm_pool.h"
 #include "gpupart/daemon/settings.h"
 #include "gpupart/helper/helpers.h"
+#include "gpupart/host/agents.h"
 #include "gpupart/host/allocations.h"
 #include "gpupart/host/checks.h"
 #include "gpupart/host/domain_index.h"
@@ -30,6 +31,7 @@
 #include "gpupart/host/gpu_watch.h"
 #include "gpupart/host/health.h"
 #include "gpupart/host/maintenance.h"
+#include "gpupart/host/mender.h"
 #include "gpupart/host/migration.h"
 #include "gpupart/host/observer.h"
 #include "gpupart/host/operator_checks.h"
@@ -38,6 +40,7 @@
 #include "gpupart/host/ttls.h"
 #include "gpupart/host/usage.h"
 #include "gpupart/host/warm_watch.h"
+#include "gpupart/resources/access/container_gpus.h"
 #include "gpupart/resources/access/containers.h"
 #include "gpupart/resources/access/device_nodes.h"
 #include "gpupart/resources/acs/direct_translation.h"
@@ -113,6 +116,7 @@ struct Assembly {
   Pkeys& pkeys =
       registry.Add<Pkeys>(foundation.subnet_manager, nics, bus, ledger, store, options.network);
   DeviceNodes& nodes = registry.Add<DeviceNodes>(kernel, slices);
+  ContainerGpus& container_gpus = registry.Add<ContainerGpus>(helpers, bus, holders, vfio, nvidia);
 
   KnownParts known_parts{gpus, ledger, store, foundation.known_parts};
   Verification& verification =
@@ -134,15 +138,17 @@ struct Assembly {
   Maintenance maintenance{ledger, quarantines, observer, bus, slices, known_parts, verification};
   // Those that `operator_checks` starts. They must end before what they use.
   DueChecks due_checks;
+  Mender mender{ledger, store, observer, known_parts, maintenance};
   WarmWatch warm_watch{warm_pool, ledger, observer, bus, maintenance};
   DomainIndex domain_index{settings.libvirt};
-  Domains domains{domain_index, ledger, store, gpus};
+  Domains domains{domain_index, ledger, store, gpus, kernel.root()};
+  Agents& agents = registry.Add<Agents>(settings.agent_folder, ledger, domain_index, observer);
   Allocations allocations{ledger, store,      lifecycle, observer,
                           health, warm_watch, domains,   options.ready_wait};
   Ttls& ttls = registry.Add<Ttls>(nodes, holders, slice_driver, allocations, store);
-  Migrations migrations{allocations, ledger, gpus, slice_driver};
-  Checks checks{observer, health, bus, vfio, pkeys, store, known_parts};
-
+  Migrations migrations{allocations, ledger, gpus, slice_driver, domains};
+  Checks checks{observer,     health, bus, vfio, pkeys, store, known_parts, domain_index.libvirt(),
+                kernel.root()};
   FabricWatch fabric_watch{fabric, observer, store, foundation.foreign_partitions};
   DomainWatch domain_watch{domain_index, ledger, store, allocations};
   Reconciler reconciler{
@@ -155,9 +161,9 @@ struct Assembly {
        {Domains::AwaitsRefill, std::bind_front(&Domains::Refill, &domains)},
        {std::bind_front(&Ttls::IsDue, &ttls), std::bind_front(&Ttls::Settle, &ttls)}},
       {options.monitor_interval, options.ready_wait}};
-  const Services services{allocations, maintenance, domains,    migrations, checks,
-                          health,      containers,  observer,   reconciler, runner,
-                          ledger,      store,       known_parts};
+  const Services services{allocations, maintenance, domains,     migrations, checks,
+                          health,      containers,  observer,    reconciler, runner,
+                          ledger,      store,       known_parts, agents};
   Pollers pollers{options.monitor_interval};
 };
 

@@ -42,6 +42,8 @@ struct Settings {
   HostOptions host;
   HardwareOptions hardware;
   LibvirtOptions libvirt;
+  // Holds a folder for each allocation, for the socket of its guest's agent.
+  std::string agent_folder;
   // Null if the config names none. A simulated host then has its own.
   std::shared_ptr<SubnetManager> subnet_manager;
   ServerOptions server;

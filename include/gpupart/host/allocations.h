@@ -174,6 +174,7 @@ struct ContainerStart {
   // What its CDI spec was made for, where the spec says.
   std::optional<int64_t> created_unix_ms;
   std::string mig_uuid;
+  std::optional<int64_t> prepared_unix_ms;
 };
 
 // Stores the control group of the process with the allocation, which must be ready.

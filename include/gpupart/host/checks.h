@@ -9,6 +9,7 @@
 #include "gpupart/host/known_parts.h"
 #include "gpupart/host/observer.h"
 #include "gpupart/resources/gpu/gpus.h"
+#include "gpupart/resources/libvirt/libvirt.h"
 #include "gpupart/resources/pci/pci_bus.h"
 #include "gpupart/resources/pkey/pkeys.h"
 #include "gpupart/resources/slice/slices.h"
@@ -33,6 +34,9 @@ struct Checks {
   Pkeys& pkeys;
   Store& store;
   const KnownParts& parts;
+  const Libvirt& libvirt;
+  // The prefix of /sys.
+  const std::string root;
 };
 
 // Makes every read-only call that an allocation depends on, and says what each gave. Then come
@@ -46,6 +50,10 @@ std::vector<PciAddress> GpuDirectFunctions(const Topology& topology);
 // One check for each GPU with the NIC that it has, or would get on an empty host: whether
 // GPUDirect RDMA in a VM crosses their switch directly, and what is missing.
 std::vector<HostCheck> CheckGpuDirect(const HostStatus& host);
+
+// Whether this libvirt, if there is one, can start a domain on what the host hands out.
+HostCheck CheckLibvirtVersion(const HostStatus& host, std::optional<uint64_t> version,
+                              const std::string& root);
 
 // Whether tenants' NICs are kept apart. Asks the subnet manager, if there is one.
 std::vector<HostCheck> CheckNetworks(Pkeys& pkeys, const HostStatus& host);

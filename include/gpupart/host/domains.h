@@ -37,7 +37,8 @@ struct Detached {
 struct Domains {
   // `domain` is a name or a UUID. If libvirt refuses any part, the rest is taken back.
   absl::StatusOr<Attached> Attach(const std::string& id, const std::string& domain,
-                                  bool release_on_undefine, const std::string& caller);
+                                  bool release_on_undefine, const PassOptions& options,
+                                  const std::string& caller);
   // A running domain is asked to give the devices up, if they are on ports that allow it.
   absl::StatusOr<Detached> Detach(const std::string& id, const std::string& caller);
 
@@ -65,20 +66,29 @@ struct Domains {
   std::optional<DomainStatus> DomainOf(const Allocation& allocation) const {
     return index.Latest()->DomainOf(allocation);
   }
+  // What makes the allocation's domain slow, or will keep it from starting.
+  std::vector<std::string> WarningsFor(const Allocation& allocation,
+                                       const Topology& topology) const;
+  std::vector<std::string> WarningsOn(const VmPlacement& placement, bool runs,
+                                      const Allocation& allocation, const Topology& topology) const;
+
+  // The allocation as the guest module takes it, without a driver version or packages. It refers to
+  // the topology of `parts`, which must outlive it. An allocation that is ending or no longer fits
+  // the host is refused, since its addresses may now be another tenant's, and so is a slice that is
+  // not ready, and iommufd on a kernel without it.
+  absl::StatusOr<Guest> GuestFor(const Allocation& record, const Parts& parts,
+                                 const PassOptions& options) const;
+  FreeHugePages ReadFreeHugePages() const;
 
   DomainIndex& index;
   Ledger& ledger;
   Store& store;
   const Gpus& gpus;
+  // The prefix of /sys, /proc and /dev.
+  const std::string root;
 };
 
 // Fails unless a VM can take the allocation's devices now.
 absl::Status RefuseUnlessUsable(const Allocation& record);
-
-// The allocation as the guest module takes it, without a driver version or packages. It refers to
-// the topology of `parts`, which must outlive it. An allocation that is ending or no longer fits
-// the host is refused, since its addresses may now be another tenant's, and so is a slice that is
-// not ready.
-absl::StatusOr<Guest> GuestFor(const Allocation& record, const Parts& parts);
 
 }  // namespace gpupart

@@ -34,6 +34,11 @@ inline constexpr char kErrorsCounted[] = "ERRORS_COUNTED";
 inline constexpr char kHistoryDropped[] = "HISTORY_DROPPED";
 inline constexpr char kDeviceFault[] = "DEVICE_FAULT";
 inline constexpr char kDeviceWarning[] = "DEVICE_WARNING";
+inline constexpr char kMending[] = "MENDING";
+inline constexpr char kMended[] = "MENDED";
+inline constexpr char kMendPostponed[] = "MEND_POSTPONED";
+inline constexpr char kMendEscalated[] = "MEND_ESCALATED";
+inline constexpr char kMendingStopped[] = "MENDING_STOPPED";
 inline constexpr char kKernelLogOverrun[] = "KERNEL_LOG_OVERRUN";
 }  // namespace event
 

@@ -2,6 +2,7 @@
 
 #include <absl/strings/string_view.h>
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,6 +13,7 @@
 #include "gpupart/core/reports.h"
 #include "gpupart/host/host_status.h"
 #include "gpupart/resources/gpu/health_options.h"
+#include "gpupart/resources/nvidia/xid_rules.h"
 #include "gpupart/topology/device.h"
 #include "gpupart/topology/topology.h"
 
@@ -30,10 +32,18 @@ std::vector<PciAddress> WatchedAmong(const Topology& topology,
 // A concern whose message is the device's address and then `what`.
 Concern About(const PciAddress& device, HealthAction action, absl::string_view what);
 
+// As: Xid 79 (fallen off the bus)
+std::string DescribeCode(const char* name, uint32_t code, const Verdict& verdict);
+// The start of the log's text, to follow that; empty if there is none.
+std::string QuoteLogged(absl::string_view text);
+
 // The cause of a quarantine for a concern that calls for one.
 Condition CauseFor(const Concern& concern);
 // The reverse; nothing if the health watch did not make the quarantine.
 std::optional<Concern> ConcernOf(const Quarantine& quarantine);
+
+// The same in the boot `boot_id`, and also of a quarantine for a step that the hardware failed.
+std::optional<Concern> FaultIn(const Quarantine& record, const std::string& boot_id);
 
 // The gravest of those quarantines on any of `functions`, other than the record `except`.
 std::optional<Concern> GravestFault(const LedgerSnapshot& ledger, const std::string& boot_id,
@@ -47,13 +57,20 @@ struct DeviceHealth {
   std::string detail;
   HealthAction action = HealthAction::kNone;
   ErrorCounts errors;
+  bool reported_by_guest = false;
 };
 
 // Nothing unless the device is a GPU, an NVSwitch or a NIC that can be handed out.
 std::optional<DeviceHealth> HealthOf(const HostStatus& host, const Device& device);
 
+struct LostDevice {
+  // As it was last seen.
+  FunctionRecord function;
+  Concern fault;
+};
+
 // The devices that have left the topology in this boot, and are quarantined for their return.
-std::vector<PciAddress> LostDevices(const HostStatus& host);
+std::map<PciAddress, LostDevice> LostDevices(const HostStatus& host);
 
 // The row "health" of CheckHost, without its name.
 HostCheck CheckHealth(const HostStatus& host);

@@ -25,7 +25,7 @@
 
 namespace gpupart {
 
-// The uncorrectable AER errors of a device and the port above it that have been dealt with.
+// The uncorrectable AER errors that have been dealt with.
 struct AerNote {
   uint64_t nonfatal = 0;
   uint64_t fatal = 0;
@@ -42,12 +42,32 @@ struct HealthNotes {
   std::map<std::string, AerNote> aer;
   // The NVSwitches that only a restart of the host can mend, and why.
   std::map<std::string, std::string> failed_switches;
-  // The most lanes that each device's link has been seen with.
+  // The most lanes that each link has been seen with, by its lower end.
   std::map<std::string, int> widest_links;
-  GPUPART_FIELDS(boot_id, next_log_record, aer, failed_switches, widest_links)
+  // The most NVLinks that a GPU of the board has been seen with.
+  int most_nvlinks = 0;
+  // The rest hold only in that boot too. These two have been dealt with.
+  std::map<std::string, AerNote> far_aer;
+  std::map<std::string, DriverCounts> driver_counts;
+  // How many SXids have been fatal to a port.
+  uint32_t port_faults = 0;
+  GPUPART_FIELDS(boot_id, next_log_record, aer, failed_switches, widest_links, most_nvlinks,
+                 far_aer, driver_counts, port_faults)
   using Message = wire::HealthNotes;
 
   friend bool operator==(const HealthNotes&, const HealthNotes&) = default;
+};
+
+// The note on a quarantine that the health watch has made.
+struct FaultOrigin {
+  // As Concern::kind.
+  std::string kind;
+  // The tenant that had the device, if one did and could have caused such a fault.
+  std::optional<std::string> suspect;
+  GPUPART_FIELDS(kind, suspect)
+  using Message = wire::FaultOrigin;
+
+  friend bool operator==(const FaultOrigin&, const FaultOrigin&) = default;
 };
 
 // Allows `burst` things at once, and one more for each `pause` that passes.
@@ -81,6 +101,7 @@ class Findings {
   // How the device's link is now, with kNone if nothing is wrong. Only a change gets an event.
   void LinkIs(const PciAddress& device, const Concern& concern);
   void LogOverran(uint64_t records);
+  void SetHasCounters(const PciAddress& device, bool has);
   void SetLogProblem(const std::string& problem);
   // A quarantine for a unit that is no longer in the topology.
   void Vanished(const UnitRecord& unit, const Concern& concern);
@@ -123,6 +144,7 @@ class Findings {
   HealthNotes notes_;
   std::map<PciAddress, History> devices_;
   std::string log_problem_;
+  std::set<PciAddress> with_counters_;
   // For the devices' histories: the latest minute of each device, source and code.
   using CountKey = std::tuple<PciAddress, std::string, std::string>;
   std::map<CountKey, Event> counts_;

@@ -2,6 +2,7 @@
 
 #include <absl/status/status.h>
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -48,11 +49,17 @@ class Health : public Resource {
   void Poll();
   // Reads only what is new in the kernel's log. Quick.
   void CatchUp();
+  // After an SXid that was fatal to a port, looks for the dead NVLink on the idle GPUs. It can wait
+  // long for their driver.
+  void FindDeadNvlinks();
   // Takes an Xid that a guest saw on `gpu`, which the caller has found to be that guest's.
   // kTooManyCalls if the guest reports too often.
   absl::Status TakeGuestXid(const PciAddress& gpu, uint32_t xid, const std::string& text,
                             const std::string& caller);
 
+  void Inspect(Work& work) override;
+  void Diagnose(const UnitRecord& unit, Condition& fault) override;
+  std::string Stamp(const UnitRecord& unit) const override;
   std::function<void()> BeginSteps(const Work& work) override;
   absl::Status Confirm(const Record& record) override;
   void AddConditions(const Allocation& allocation,
@@ -82,7 +89,13 @@ class Health : public Resource {
   // The GPU remembers what a guest's driver saw of its memory.
   Concern AskDriver(const PciAddress& gpu);
 
-  // These two are in watch_log.cc.
+  // In watch_nvlinks.cc. The facts are those of the GPU's driver.
+  Concern JudgeNvlinks(const PciAddress& gpu, const Facts& facts)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  // These three are in watch_log.cc.
+  void TakeDriverLine(const PciAddress& device, const LoggedFault& fault)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void ReadLog() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void TakeLogged(const Topology& topology, const PciAddress& device, const LoggedFault& fault)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -91,6 +104,9 @@ class Health : public Resource {
   HealthAction ForLinkOf(const PciAddress& address, HealthAction action) const;
   void TakeAer(const PciAddress& device, const char* severity, uint64_t count, HealthAction action)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void TakeFarAer(const PciAddress& device, const AerCounts& counts)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void TakeDriverCounts(const LinkReading& reading) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Errors from before a device was first seen in a boot are most likely those of its enumeration.
   void ReadAer(const PciAddress& device) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // The watched devices, with those that have left the topology and are not yet known to be lost.
@@ -98,8 +114,11 @@ class Health : public Resource {
   // One device that blocks must not hide the others.
   std::vector<LinkReading> ReadLinks(const std::vector<PciAddress>& devices);
   // Returns whether something was seen that counts only if it is seen a second time.
-  bool ObserveLinks(std::vector<PciAddress> devices);
-  Concern JudgeLink(const LinkReading& reading) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool ObserveLinks(std::vector<PciAddress> devices, bool just_reset = false);
+  Concern JudgeLinks(const LinkReading& reading, bool just_reset)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // A GPU may narrow its own link to save power, but not while it works or has just been reset.
+  bool MaySavePower(const PcieLink& link, bool just_reset) const;
   // Its units are quarantined for when it comes back. An NVSwitch has none.
   void NoteIfVanished(const PciAddress& device, const Concern& concern)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -112,6 +131,9 @@ class Health : public Resource {
   // Only Poll uses these two.
   unsigned passes_ = 0;
   bool in_doubt_ = false;
+  // HealthNotes::port_faults, and its value when FindDeadNvlinks last looked.
+  std::atomic<uint32_t> port_faults_ = 0;
+  std::atomic<uint32_t> port_faults_searched_ = 0;
   // The ledger's quarantines alone, since each pass asks about hundreds of allocations.
   mutable Published<LedgerSnapshot> quarantines_;
 

@@ -39,6 +39,8 @@ struct Concern {
   HealthAction action = HealthAction::kNone;
   // Names the device.
   std::string message;
+  // Tells a repeat, as "xid 48".
+  std::string kind;
 
   friend bool operator==(const Concern&, const Concern&) = default;
 };
@@ -51,7 +53,43 @@ struct HealthObservation {
   std::map<PciAddress, Concern> concerns;
   // By a function of each unit: a fault whose quarantine the disk has not taken yet.
   std::map<PciAddress, std::string> unrecorded;
+  // Those whose driver showed error counters at the last look.
+  std::set<PciAddress> with_counters;
 };
+
+// What the daemon does by itself about faulty devices.
+struct MendingObservation {
+  // Some are left alone, since many failed at once.
+  bool stopped = false;
+  // The functions that are being reset.
+  std::set<PciAddress> under_way;
+  // How many of each of its events there have been since the daemon started, by type.
+  std::map<std::string, uint64_t> actions;
+};
+
+// What a guest's agent says about one GPU, and what that would call for.
+struct GpuByGuest {
+  // The guest's driver has answered about it, so having no concern means something.
+  bool answered = false;
+  // Its message has none of the guest's own words. Those follow it as `quoted`.
+  Concern concern;
+  std::string quoted;
+  ErrorCounts errors;
+};
+
+// The latest report of an allocation's agent.
+struct GuestWord {
+  int64_t created_unix_ms = 0;
+  int64_t report_unix_ms = 0;
+  bool silent = false;
+  // Has every GPU of the allocation, and no other.
+  std::map<PciAddress, GpuByGuest> gpus;
+  bool self_checked = false;
+  std::vector<std::string> failed_checks;
+};
+
+// By allocation id.
+using GuestWords = std::map<std::string, GuestWord>;
 
 // The hardware as it was last observed.
 struct Observation : Parts {
@@ -62,6 +100,8 @@ struct Observation : Parts {
   std::shared_ptr<const HolderObservation> holders;
   std::shared_ptr<const SliceObservations> slices;
   std::shared_ptr<const HealthObservation> health;
+  std::shared_ptr<const GuestWords> guests;
+  std::shared_ptr<const MendingObservation> mending;
   // The GPUs whose driver is not answering about them.
   std::set<PciAddress> silent_gpus;
   // The device on which an idle check is running.
@@ -153,6 +193,8 @@ class HostStatus {
   // Null if the host as a whole is not cordoned.
   const Cordon* host_cordon() const;
   bool ModuleMapComplete() const;
+  // Null unless the allocation is ready, and its own guest has reported.
+  const GuestWord* WordOn(const Allocation& allocation) const;
 
   // What stands in the way of a new passthrough allocation.
   std::optional<Obstacle> ObstacleOf(size_t unit) const;

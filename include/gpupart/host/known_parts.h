@@ -17,6 +17,7 @@
 #include "gpupart/base/pci_address.h"
 #include "gpupart/core/ledger.h"
 #include "gpupart/core/records.h"
+#include "gpupart/host/findings.h"
 #include "gpupart/host/options.h"
 #include "gpupart/resources/gpu/gpus.h"
 #include "gpupart/resources/gpu/identity.h"
@@ -27,6 +28,17 @@
 #include "host/host.pb.h"
 
 namespace gpupart {
+
+// A reset that the daemon has begun by itself, for a fault.
+struct Mend {
+  FaultOrigin origin;
+  // 0 for a fault of an earlier boot.
+  int64_t fault_unix_ms = 0;
+  int64_t unix_ms = 0;
+  std::string boot_id;
+  bool done = false;
+  GPUPART_FIELDS(origin, fault_unix_ms, unix_ms, boot_id, done)
+};
 
 // A GPU or a NIC that the host has or has had, wherever it is plugged in.
 struct KnownPart {
@@ -50,9 +62,11 @@ struct KnownPart {
   int64_t idle_check_unix_ms = 0;
   // The latest result of each of the operator's checks.
   std::vector<Evidence> last_checks;
+  // The recent ones, oldest first.
+  std::vector<Mend> mends;
 
   GPUPART_FIELDS(key, part, kind, address, removed_unix_ms, baseline, baseline_unix_ms,
-                 used_before_baseline, due, idle_check_unix_ms, last_checks)
+                 used_before_baseline, due, idle_check_unix_ms, last_checks, mends)
   using Message = wire::KnownPart;
 };
 

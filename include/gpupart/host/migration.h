@@ -8,6 +8,7 @@
 #include "gpupart/core/ledger.h"
 #include "gpupart/core/records.h"
 #include "gpupart/host/allocations.h"
+#include "gpupart/host/domains.h"
 #include "gpupart/host/terms.h"
 #include "gpupart/resources/gpu/gpus.h"
 #include "gpupart/resources/slice/slice_driver.h"
@@ -58,6 +59,7 @@ struct Migrations {
   const Ledger& ledger;
   const Gpus& gpus;
   SliceDriver& slices;
+  const Domains& domains;
 };
 
 }  // namespace gpupart

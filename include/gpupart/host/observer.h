@@ -36,6 +36,7 @@ class Observer {
     SetOptions(options);
   }
 
+  std::shared_ptr<const HostOptions> options() const { return options_.Get(); }
   // For every later status.
   void SetOptions(HostOptions options) { options_.Set(std::move(options)); }
 
@@ -56,6 +57,8 @@ class Observer {
   std::shared_ptr<const HostStatus> FreshStatus();
 
   void PublishIdleCheck(std::optional<PciAddress> device);
+  void PublishGuests(GuestWords words) { guests_.Set(std::move(words)); }
+  void PublishMending(MendingObservation mending) { mending_.Set(std::move(mending)); }
   void PublishHealth(HealthObservation health) { health_.Set(std::move(health)); }
 
  private:
@@ -69,6 +72,8 @@ class Observer {
   const Ledger& ledger_;
   Published<HostOptions> options_;
   Published<HealthObservation> health_;
+  Published<GuestWords> guests_;
+  Published<MendingObservation> mending_;
   Published<std::optional<PciAddress>> idle_check_;
   Published<Observed<std::shared_ptr<const HostStatus>>> fresh_;
 };

@@ -40,6 +40,18 @@ struct HandOverOptions {
   Milliseconds idle_interval = std::chrono::days(7);
 };
 
+// The config's "mending" section.
+struct MendingOptions {
+  bool enabled = true;
+  // From a fault to its reset, so that others of the same cause are seen first.
+  Milliseconds delay = std::chrono::seconds(5);
+  // How long after a mend the same fault counts as having returned.
+  Milliseconds memory = std::chrono::days(7);
+  // If this many devices fail within the window, they are left for an operator.
+  uint32_t breaker_devices = 4;
+  Milliseconds breaker_window = std::chrono::minutes(10);
+};
+
 struct HostOptions {
   HostPolicy policy;
   GpuOptions gpus;
@@ -50,11 +62,14 @@ struct HostOptions {
   bool direct_translation = false;
   SharingPolicy sharing;
   HealthOptions health;
+  MendingOptions mending;
   HandOverOptions hand_over;
   JournalLimits history;
   NetworkOptions network;
   // How often the hardware is compared with the ledger.
   Milliseconds monitor_interval = std::chrono::seconds(1);
+  // How old a guest's last report may be before its agent counts as silent.
+  Milliseconds agent_patience = std::chrono::seconds(35);
   // How long after start-up the host may go on reporting that it is not ready.
   Milliseconds ready_wait = std::chrono::seconds(60);
 };

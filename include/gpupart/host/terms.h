@@ -36,8 +36,10 @@ struct AllocationRequest {
   // As the caller named it; see NetworkOf.
   std::optional<Network> network;
   LabelMap labels;
+  // Its whole GPUs are for containers.
+  bool container = false;
   GPUPART_FIELDS(call, tenant, gpus, generation, owner_uid, ttl_ms, nics_per_gpu,
-                 exclusive_switches, slice, network, labels)
+                 exclusive_switches, slice, network, labels, container)
   using Message = wire::AllocationRequest;
 
   friend bool operator==(const AllocationRequest&, const AllocationRequest&) = default;
@@ -120,6 +122,8 @@ inline const DomainLink* DomainLinkOf(const Allocation& allocation) {
 std::optional<Instant> ExpiryOf(const Allocation& allocation);
 // For an allocation that a domain is about to use: its ttl will be ended rather than run out.
 void AnnounceUse(const Allocation& allocation);
+// When it last became ready; 0 if that is not known.
+int64_t PreparedAt(const Allocation& allocation);
 // What it asked for, or if it was adopted what it has.
 uint32_t NicsPerGpu(const Allocation& allocation);
 // Its GPUs, partition and tenant, for the message of an event.

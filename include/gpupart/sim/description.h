@@ -146,6 +146,8 @@ struct HostDescription {
   std::map<std::string, std::string> driver_versions;
   // Whether nvidia_drm is loaded with modeset=1.
   bool mode_setting = false;
+  // Whether the kernel has iommufd and VFIO's device nodes beside its group nodes.
+  bool iommufd = false;
   bool unsafe_noiommu_mode = false;
   bool unsafe_interrupts = false;
   // CPU lists such as "0-55,112-167" by node. A node that only a function names gets 16 CPUs.

@@ -34,4 +34,13 @@ absl::Status SetDeviceUnplugged(const Machine& machine, const PciAddress& addres
 enum class RowRemap { kNone, kPending, kFailed };
 absl::Status SetRowRemap(const Machine& machine, const PciAddress& gpu, RowRemap state);
 
+// Takes one NVLink of a board's GPU down. A reset cures kUntilReset, and not kLasting.
+enum class NvlinkFault { kNone, kUntilReset, kLasting };
+absl::Status SetNvlinkFault(const Machine& machine, const PciAddress& gpu, NvlinkFault fault);
+
+// Adds to a counter of amdgpu's, and logs nothing. `kind` is "ce", "de" or "ue". The counters go
+// when the GPU leaves the driver.
+absl::Status InjectRas(const Machine& machine, const PciAddress& gpu, const std::string& kind,
+                       uint64_t count = 1);
+
 }  // namespace gpupart::sim

@@ -5,5 +5,6 @@ target_link_libraries(gpupart_api PRIVATE PkgConfig::PROMETHEUS)
 install(FILES
     ${PROJECT_SOURCE_DIR}/config/prometheus/alertmanager.yml
     ${PROJECT_SOURCE_DIR}/config/prometheus/alerts.yml
+    ${PROJECT_SOURCE_DIR}/config/prometheus/grafana-dashboard.json
     ${PROJECT_SOURCE_DIR}/config/prometheus/prometheus.yml
   DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples/prometheus)

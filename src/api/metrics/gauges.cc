@@ -10,6 +10,7 @@
 #include "../responses.h"
 #include "gpupart/base/install_paths.h"
 #include "gpupart/base/text.h"
+#include "gpupart/host/events.h"
 #include "gpupart/host/host_status.h"
 #include "metrics.h"
 
@@ -49,7 +50,11 @@ constexpr Metric kGpuState = {"gpupart_gpu_state", "1 for the GPU's state."};
 constexpr Metric kGpuWarm = {"gpupart_gpu_warm", "1 if the GPU is in the warm pool."};
 constexpr Metric kHealth = {"gpupart_device_health", "1 for the device's health."};
 constexpr Metric kErrors = {"gpupart_device_errors_total",
-                            "Xids, SXids and AER errors since the daemon started."};
+                            "Hardware errors since the daemon started."};
+constexpr Metric kMendingState = {"gpupart_mending_state",
+                                  "1 for the state of unattended mending."};
+constexpr Metric kMendingActions = {"gpupart_mending_actions_total",
+                                    "What unattended mending has done since the daemon started."};
 constexpr Metric kAllocations = {"gpupart_allocations", "Allocations in this state."};
 constexpr Metric kSliceInfo = {"gpupart_slice_info", "Where a slice is, and who has it."};
 constexpr Metric kCondition = {"gpupart_allocation_condition",
@@ -151,10 +156,24 @@ void AddHost(const v1::Host& host, Scrape& scrape) {
 void AddHealth(const v1::Device& device, Scrape& scrape) {
   const v1::DeviceHealth& health = device.health();
   const Labels labels = {{"address", device.address()}, {"kind", Word(device.kind())}};
-  scrape.AddStates(kHealth, labels, health.state(), {{"action", health.recommended_action()}});
+  scrape.AddStates(kHealth, labels, health.state(),
+                   {{"action", health.recommended_action()},
+                    {"reported_by", health.reported_by_guest() ? "guest" : ""}});
   for (const v1::ErrorCount& errors : health.errors()) {
     scrape.Add(kErrors, labels + Labels{{"source", errors.source()}, {"code", errors.code()}},
                static_cast<double>(errors.count()));
+  }
+}
+
+void AddMending(const v1::Host& host, const MendingObservation& mending, Scrape& scrape) {
+  scrape.AddStates(kMendingState, {}, host.mending());
+  for (const auto& [type, action] : {std::pair{event::kMending, "started"},
+                                     {event::kMended, "mended"},
+                                     {event::kMendPostponed, "postponed"},
+                                     {event::kMendEscalated, "escalated"},
+                                     {event::kMendingStopped, "stopped"}}) {
+    const uint64_t count = mending.actions.contains(type) ? mending.actions.at(type) : 0;
+    scrape.Add(kMendingActions, {{"action", action}}, static_cast<double>(count));
   }
 }
 
@@ -230,7 +249,9 @@ class Gauges final : public prometheus::Collectable {
     for (const Validity& validity : live->validities)
       scrape.Add(kExpiry, {{"key", validity.config_key}}, static_cast<double>(validity.until));
     AddHost(host, scrape);
+    AddMending(host, *status.observed().mending, scrape);
     AddAllocations(allocations, scrape);
+    for (const v1::Device& device : host.lost_devices()) AddHealth(device, scrape);
     const v1::GetTopologyResponse topology = DescribeTopology(status);
     for (const v1::Device& device : topology.devices()) {
       if (device.has_health()) AddHealth(device, scrape);

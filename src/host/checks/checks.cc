@@ -246,6 +246,7 @@ std::vector<HostCheck> Checks::All() {
   add("allocations", CheckAllocations(host));
   std::ranges::move(CheckGpuDirect(host), std::back_inserter(checks));
   std::ranges::move(CheckNetworks(pkeys, host), std::back_inserter(checks));
+  add("libvirt", CheckLibvirtVersion(host, libvirt.Version(), root));
   add("direct_links", CheckDirectLinks(host));
   absl::Status working = store.TryWrite();
   working.Update(looks.status());

@@ -11,6 +11,7 @@
 #include "gpupart/core/reports.h"
 #include "gpupart/host/host_status.h"
 #include "gpupart/resources/nvidia/xid_rules.h"
+#include "gpupart/resources/pci/driver_log.h"
 
 namespace gpupart {
 namespace {
@@ -22,39 +23,57 @@ struct Cause {
 };
 
 constexpr Cause kCauses[] = {
-    {HealthAction::kResetDevice, "DEVICE_NEEDS_RESET", ""},
-    {HealthAction::kInspectHardware, "DEVICE_NEEDS_INSPECTION", "; inspect the hardware"},
-    {HealthAction::kRestartHost, "HOST_NEEDS_RESTART", "; restart the host"},
+    {HealthAction::kResetDevice, condition::kNeedsReset, ""},
+    {HealthAction::kInspectHardware, condition::kNeedsInspection, "; inspect the hardware"},
+    {HealthAction::kRestartHost, condition::kNeedsHostRestart, "; restart the host"},
 };
 
 void KeepGraver(std::optional<Concern>& gravest, std::optional<Concern> other) {
   if (other && (!gravest || other->action > gravest->action)) gravest = std::move(other);
 }
 
-// Also of a quarantine for a step that the hardware failed.
-std::optional<Concern> FaultIn(const Quarantine& record, const std::string& boot_id) {
-  std::optional<Concern> fault = ConcernOf(record);
-  if (record.cause.reason == ReasonName(Reason::kHardwareFailed) ||
-      record.cause.reason == ReasonName(Reason::kHardwareHung)) {
-    fault = {HealthAction::kResetDevice, record.cause.message};
-  }
-  if (fault && fault->action == HealthAction::kRestartHost && record.boot_id != boot_id) {
-    fault = {HealthAction::kResetDevice, "before the host restarted, " + fault->message};
-  }
-  return fault;
-}
-
 // Empty if the host would see the device's own errors.
-std::string WhyUnseen(const HostStatus& host, const Device& device) {
-  if (device.kind == DeviceKind::kNic) return "";
+std::string WhyUnseen(const HostStatus& host, const PciAddress& device) {
   const auto& drivers = host.observed().drivers.value;
-  const auto current = drivers.find(device.address);
-  const std::string& driver = current != drivers.end() ? current->second : device.driver;
+  const std::string& driver =
+      drivers.contains(device) ? drivers.at(device) : host.topology().At(device).driver;
   if (!IsHostDriver(driver)) {
     return absl::StrCat("it is on ", driver.empty() ? "no driver" : Printable(driver),
                         ", where the host sees only its PCIe link");
   }
-  return device.vendor_id == kVendorNvidia ? host.observed().health->log_problem : "";
+  if (!driver.starts_with("nvidia") && !ReadsLogOf(driver))
+    return absl::StrCat("the daemon cannot read the errors of its driver, ", Printable(driver));
+  const HealthObservation& found = *host.observed().health;
+  // Only NVIDIA's driver logs every error of a GPU's memory.
+  if (host.topology().At(device).kind == DeviceKind::kGpu && !driver.starts_with("nvidia") &&
+      !found.with_counters.contains(device))
+    return absl::StrCat(driver, " shows no error counters for it");
+  return found.log_problem;
+}
+
+DeviceHealth::State StateFor(HealthAction action) {
+  return CallsForQuarantine(action) ? DeviceHealth::State::kFaulty : DeviceHealth::State::kWarning;
+}
+
+// What the host has seen itself stands, unless the guest reports something graver.
+void AddWordOfGuest(const HostStatus& host, size_t unit, const PciAddress& gpu,
+                    DeviceHealth& health) {
+  const std::vector<Claim>& claims = host.units()[unit].claims;
+  const GuestWord* word = claims.empty() ? nullptr : host.WordOn(*claims.front().allocation);
+  if (word == nullptr || !word->gpus.contains(gpu)) return;
+  const GpuByGuest& said = word->gpus.at(gpu);
+  health.errors.insert(said.errors.begin(), said.errors.end());
+  const bool unseen = health.state == DeviceHealth::State::kUnknown;
+  if (word->silent) {
+    if (unseen) health.detail += ", and the agent in its guest is silent";
+  } else if (said.concern.action > health.action && health.state != DeviceHealth::State::kFaulty) {
+    health = {StateFor(said.concern.action), said.concern.message + said.quoted,
+              said.concern.action, health.errors, /*reported_by_guest=*/true};
+  } else if (unseen && said.answered) {
+    health = {.errors = health.errors, .reported_by_guest = true};
+  } else if (unseen) {
+    health.detail += ", and the driver in its guest says nothing about it";
+  }
 }
 
 }  // namespace
@@ -93,6 +112,19 @@ Concern About(const PciAddress& device, HealthAction action, absl::string_view w
   return {action, absl::StrCat(device.ToString(), " ", what)};
 }
 
+std::string DescribeCode(const char* name, uint32_t code, const Verdict& verdict) {
+  std::string words = absl::StrCat(name, " ", code);
+  if (verdict.meaning != nullptr) absl::StrAppend(&words, " (", verdict.meaning, ")");
+  return words;
+}
+
+std::string QuoteLogged(absl::string_view text) {
+  constexpr size_t kShownBytes = 200;
+  if (text.empty()) return "";
+  return absl::StrCat(": \"", Printable(text.substr(0, kShownBytes)),
+                      text.size() > kShownBytes ? "...\"" : "\"");
+}
+
 Condition CauseFor(const Concern& concern) {
   const Cause& cause = *std::ranges::find(kCauses, concern.action, &Cause::action);
   return Degraded(cause.reason, concern.message + cause.advice);
@@ -104,6 +136,18 @@ std::optional<Concern> ConcernOf(const Quarantine& quarantine) {
       return Concern{cause.action, quarantine.cause.message};
   }
   return std::nullopt;
+}
+
+std::optional<Concern> FaultIn(const Quarantine& record, const std::string& boot_id) {
+  std::optional<Concern> fault = ConcernOf(record);
+  if (record.cause.reason == ReasonName(Reason::kHardwareFailed) ||
+      record.cause.reason == ReasonName(Reason::kHardwareHung)) {
+    fault = {HealthAction::kResetDevice, record.cause.message};
+  }
+  if (fault && fault->action == HealthAction::kRestartHost && record.boot_id != boot_id) {
+    fault = {HealthAction::kResetDevice, "before the host restarted, " + fault->message};
+  }
+  return fault;
 }
 
 std::optional<Concern> GravestFault(const LedgerSnapshot& ledger, const std::string& boot_id,
@@ -122,10 +166,11 @@ std::optional<Concern> GravestFault(const LedgerSnapshot& ledger, const std::str
 
 std::optional<DeviceHealth> HealthOf(const HostStatus& host, const Device& device) {
   const std::optional<PciAddress> watched = WatchedAs(host.topology(), device);
-  if (!watched) return std::nullopt;
+  if (!watched || host.topology().Find(*watched) == nullptr) return std::nullopt;
   DeviceHealth health;
   std::optional<Concern> gravest;
-  if (const std::optional<size_t> unit = host.topology().UnitOf(device.address)) {
+  const std::optional<size_t> unit = host.topology().UnitOf(device.address);
+  if (unit) {
     for (const QuarantinePtr& quarantine : host.units()[*unit].quarantines) {
       KeepGraver(gravest, FaultIn(*quarantine, host.observed().boot_id));
     }
@@ -134,28 +179,30 @@ std::optional<DeviceHealth> HealthOf(const HostStatus& host, const Device& devic
   if (found.errors.contains(*watched)) health.errors = found.errors.at(*watched);
   if (found.concerns.contains(*watched)) KeepGraver(gravest, found.concerns.at(*watched));
   if (gravest) {
-    health.state = CallsForQuarantine(gravest->action) ? DeviceHealth::State::kFaulty
-                                                       : DeviceHealth::State::kWarning;
+    health.state = StateFor(gravest->action);
     health.detail = gravest->message;
     health.action = gravest->action;
   } else {
-    health.detail = WhyUnseen(host, device);
+    health.detail = WhyUnseen(host, *watched);
     if (!health.detail.empty()) health.state = DeviceHealth::State::kUnknown;
   }
+  if (unit) AddWordOfGuest(host, *unit, device.address, health);
   return health;
 }
 
-std::vector<PciAddress> LostDevices(const HostStatus& host) {
-  std::set<PciAddress> lost;
+std::map<PciAddress, LostDevice> LostDevices(const HostStatus& host) {
+  std::map<PciAddress, LostDevice> lost;
   for (const auto& [id, record] : host.ledger().quarantines) {
+    const std::optional<Concern> fault = ConcernOf(*record);
     // After a reboot, the card may have been taken out for good.
-    if (!ConcernOf(*record) || record->boot_id != host.observed().boot_id) continue;
+    if (!fault || record->boot_id != host.observed().boot_id) continue;
     for (const UnitRecord& unit : record->units) {
-      const PciAddress& address = unit.Lead().address;
-      if (host.topology().Find(address) == nullptr) lost.insert(address);
+      if (host.topology().Find(unit.Lead().address) != nullptr) continue;
+      LostDevice& device = lost[unit.Lead().address];
+      if (fault->action > device.fault.action) device = {unit.Lead(), *fault};
     }
   }
-  return {lost.begin(), lost.end()};
+  return lost;
 }
 
 HostCheck CheckHealth(const HostStatus& host) {
@@ -168,13 +215,17 @@ HostCheck CheckHealth(const HostStatus& host) {
     found.push_back(absl::StrCat(
         device.address.ToString(),
         health->state == DeviceHealth::State::kFaulty ? " is faulty" : " has a warning", " (",
-        HealthActionName(health->action), ")"));
+        HealthActionName(health->action), health->reported_by_guest ? "), says its guest" : ")"));
   }
-  for (const PciAddress& lost : LostDevices(host)) {
+  for (const auto& [lost, device] : LostDevices(host)) {
     found.push_back(lost.ToString() + " has left the bus");
   }
   std::vector<std::string> remedies;
   if (!found.empty()) remedies.emplace_back("see \"gpupartctl events\" for the causes");
+  if (host.observed().mending->stopped) {
+    found.emplace_back("mending has stopped, since many devices failed at once");
+    remedies.emplace_back("look for a common cause, then run \"gpupartctl reset\" on each");
+  }
   if (!host.observed().health->log_problem.empty()) {
     found.push_back(host.observed().health->log_problem);
     remedies.emplace_back("let the daemon read /dev/kmsg, which takes CAP_SYSLOG");

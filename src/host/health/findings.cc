@@ -10,6 +10,7 @@
 #include "gpupart/host/events.h"
 #include "gpupart/host/faults.h"
 #include "gpupart/host/host_status.h"
+#include "gpupart/host/terms.h"
 #include "gpupart/resources/gpu/health_options.h"
 #include "gpupart/resources/nvidia/xid_rules.h"
 #include "gpupart/store/store.h"
@@ -36,6 +37,15 @@ bool DependsOn(const Topology& topology, const Unit& unit, const PciAddress& dev
          });
 }
 
+// Whether it is a fault of the GPU's memory that the host has seen itself. No program can cause
+// one.
+bool IsOfMemory(const std::string& kind) {
+  static const std::set<std::string> kKinds = {"xid 48",  "xid 64",        "xid 95",
+                                               "xid 140", "xid 171",       "xid 172",
+                                               "nvml",    "uncorrectable", "poison"};
+  return kKinds.contains(kind);
+}
+
 // The allocation that has the device, if there is just one.
 std::string OwnerOf(const LedgerSnapshot& ledger, const PciAddress& device) {
   std::vector<std::string> owners;
@@ -58,7 +68,9 @@ bool Allowance::Take() {
 Findings::Findings(const PciBus& bus, Ledger& ledger, Observer& observer, HealthNotes stored)
     : bus_(bus), ledger_(ledger), observer_(observer), stored_(std::move(stored)), notes_(stored_) {
   if (notes_.boot_id != bus_.boot_id())
-    notes_ = {.boot_id = bus_.boot_id(), .widest_links = stored_.widest_links};
+    notes_ = {.boot_id = bus_.boot_id(),
+              .widest_links = stored_.widest_links,
+              .most_nvlinks = stored_.most_nvlinks};
 }
 
 void Findings::Count(const PciAddress& device, const char* source, const std::string& code,
@@ -88,9 +100,10 @@ void Findings::Count(const PciAddress& device, const char* source, const std::st
   counted.errors->count += times;
   counted.message =
       absl::StrCat(device.ToString(), " had ",
-                   key.first == "aer"   ? "AER"
-                   : key.first == "xid" ? "Xid"
-                                        : "SXid",
+                   key.first == "aer"    ? "AER"
+                   : key.first == "xid"  ? "Xid"
+                   : key.first == "sxid" ? "SXid"
+                                         : key.first,
                    " ", key.second, ", ", gpupart::Count(counted.errors->count, "time"));
   counts_grown_.insert(count_key);
   observation_stale_ = true;
@@ -134,7 +147,7 @@ void Findings::Happened(const PciAddress& device, const std::string& kind, const
   observation_stale_ = true;
   History& history = devices_[device];
   if (CallsForQuarantine(concern.action)) {
-    Condemn(device, concern);
+    Condemn(device, {concern.action, concern.message, kind});
   } else if (concern.action >= history.warning.action) {
     history.warning = concern;
     history.warning_ends = Clock::now() + kWarningLife;
@@ -160,6 +173,11 @@ void Findings::LogOverran(uint64_t records) {
                                " before the daemon read them; look for Xids with "
                                "\"journalctl -k\""),
        .recommended_action = HealthActionName(HealthAction::kWatch)});
+}
+
+void Findings::SetHasCounters(const PciAddress& device, bool has) {
+  observation_stale_ |=
+      has ? with_counters_.insert(device).second : with_counters_.erase(device) > 0;
 }
 
 void Findings::SetLogProblem(const std::string& problem) {
@@ -225,11 +243,16 @@ std::map<PciAddress, Concern> Findings::AddQuarantines(Change& change) const {
       }
     }
   }
-  const auto add = [&](const UnitRecord& unit, const Concern& fault) {
-    change.AddQuarantine(notes_.boot_id, {unit}, CauseFor(fault));
-    change.events.back().recommended_action = HealthActionName(fault.action);
+  const auto add = [&](const UnitRecord& unit, const Concern& fault) -> FaultOrigin& {
+    Quarantine& added = change.AddQuarantine(notes_.boot_id, {unit}, CauseFor(fault));
+    return added.notes.Edit<FaultOrigin>() = {fault.kind};
   };
-  for (const auto& [index, fault] : due) add(host.Describe(index), fault);
+  for (const auto& [index, fault] : due) {
+    const std::vector<Claim>& claims = host.units()[index].claims;
+    FaultOrigin& origin = add(host.Describe(index), fault);
+    if (!claims.empty() && !IsOfMemory(fault.kind))
+      origin.suspect = RequestOf(*claims.front().allocation).tenant;
+  }
   for (const auto& [address, entry] : vanished_) {
     if (is_new({address}, entry.second)) add(entry.first, entry.second);
   }
@@ -265,7 +288,8 @@ void Findings::Publish() {
     }
   }
   if (!std::exchange(observation_stale_, false)) return;
-  HealthObservation observation{.log_problem = log_problem_, .concerns = faults_};
+  HealthObservation observation{
+      .log_problem = log_problem_, .concerns = faults_, .with_counters = with_counters_};
   const auto show = [&](const PciAddress& address, const Concern& concern) {
     if (concern.action == HealthAction::kNone) return;
     Concern& shown = observation.concerns[address];

@@ -45,6 +45,7 @@ Health::Health(PciBus& bus, Gpus& gpus, Ledger& ledger, Observer& observer, Heal
 
 void Health::Resume() {
   const MutexLock lock(mutex_);
+  port_faults_ = findings_.notes().port_faults;
   // The last daemon may have stopped in the middle of a reset.
   std::vector<PciAddress> interrupted;
   const LedgerSnapshot ledger = ledger_.Snapshot();
@@ -107,6 +108,13 @@ absl::Status Health::Confirm(const Record& record) {
   return fault ? Error(Reason::kHardwareFailed, fault->message) : absl::OkStatus();
 }
 
+// The watch would find the same a moment later.
+void Health::Diagnose(const UnitRecord& unit, Condition& fault) {
+  for (const LinkReading& reading : ReadLinks(WatchedAmong(*bus_.topology(), unit.Addresses()))) {
+    if (!reading.answers) fault = CauseFor({kRestartHost, fault.message});
+  }
+}
+
 std::function<void()> Health::BeginSteps(const Work& work) {
   const MutexLock lock(mutex_);
   // What came before is judged first, so that it is not taken for the daemon's doing.
@@ -136,9 +144,9 @@ absl::Status Health::CheckReturned(const Work& work, const UnitRecord& unit) {
     return absl::OkStatus();
   }
   const std::vector<PciAddress> devices = WatchedAmong(*bus_.topology(), unit.Addresses());
-  if (ObserveLinks(devices)) {
+  if (ObserveLinks(devices, /*just_reset=*/true)) {
     std::this_thread::sleep_for(kSecondLookPause);
-    ObserveLinks(devices);
+    ObserveLinks(devices, /*just_reset=*/true);
   }
   std::vector<Concern> answers(devices.size());
   InParallel(devices.size(), [&](size_t index) { answers[index] = AskDriver(devices[index]); });
@@ -148,7 +156,8 @@ absl::Status Health::CheckReturned(const Work& work, const UnitRecord& unit) {
   for (size_t index = 0; index < devices.size(); ++index) {
     findings_.ForgetWarning(devices[index]);
     ReadAer(devices[index]);
-    findings_.Happened(devices[index], "nvml", answers[index]);
+    findings_.Happened(devices[index], answers[index].kind.empty() ? "nvml" : answers[index].kind,
+                       answers[index]);
   }
   // The board's GPUs stay out until the host has restarted.
   const auto failed_switches = findings_.notes().failed_switches;
@@ -198,7 +207,8 @@ Concern Health::AskDriver(const PciAddress& gpu) {
   if (report.ok() && report->row_remap_pending) {
     return About(gpu, kResetDevice, "has bad memory that only a reset will remap");
   }
-  return {};
+  const MutexLock lock(mutex_);
+  return report.ok() ? JudgeNvlinks(gpu, report->facts) : Concern();
 }
 
 }  // namespace gpupart

@@ -1,4 +1,4 @@
-// The health watch's part for PCIe: AER counters, lost lanes and lost devices.
+// The health watch's part for sysfs: error counters, lost lanes and lost devices.
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
@@ -16,6 +16,7 @@
 #include "gpupart/host/host_status.h"
 #include "gpupart/resources/gpu/health_options.h"
 #include "gpupart/resources/pci/pci_health.h"
+#include "gpupart/resources/vfio/holder_search.h"
 #include "gpupart/topology/device.h"
 #include "gpupart/topology/topology.h"
 
@@ -42,10 +43,52 @@ void Health::TakeAer(const PciAddress& device, const char* severity, uint64_t co
                            absl::StrCat("or the port above it had ", severity, " AER errors")));
 }
 
+// A fatal error resets the link, with all below it. Any device there can cause a non-fatal one.
+void Health::TakeFarAer(const PciAddress& device, const AerCounts& counts) {
+  const AerNote now{counts.nonfatal, counts.fatal};
+  const AerNote before =
+      std::exchange(findings_.notes().far_aer.emplace(device.ToString(), now).first->second, now);
+  const auto take = [&](const std::string& severity, uint64_t count,
+                        HealthAction action) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    findings_.Count(device, "aer", severity, count);
+    if (IsDisturbed(device)) return;
+    findings_.Happened(
+        device, "aer " + severity,
+        About(device, ForLinkOf(device, action),
+              "is below a PCIe switch or root port that had " + severity + " AER errors"));
+  };
+  if (now.fatal > before.fatal) take("fatal", now.fatal - before.fatal, options_.Get()->aer_fatal);
+  if (now.nonfatal > before.nonfatal)
+    take("nonfatal", now.nonfatal - before.nonfatal,
+         std::min(options_.Get()->aer_nonfatal, kWatch));
+}
+
+void Health::TakeDriverCounts(const LinkReading& reading) {
+  const PciAddress& device = reading.address;
+  findings_.SetHasCounters(device, reading.counts.has_value());
+  if (!reading.counts) return;
+  const DriverCounts before =
+      std::exchange(findings_.notes().driver_counts[device.ToString()], *reading.counts);
+  const auto take = [&](const char* code, uint64_t DriverCounts::*count,
+                        HealthAction action) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    // A driver starts from 0 each time that it takes the GPU.
+    const uint64_t now = (*reading.counts).*count;
+    const uint64_t added = now >= before.*count ? now - before.*count : now;
+    if (added == 0) return;
+    findings_.Count(device, "ras", code, added);
+    findings_.Happened(device, code,
+                       About(device, action, absl::StrCat("has counted ", code, " errors")));
+  };
+  take("correctable", &DriverCounts::correctable, kNone);
+  take("deferred", &DriverCounts::deferred, kWatch);
+  take("uncorrectable", &DriverCounts::uncorrectable, kResetDevice);
+}
+
 void Health::ReadAer(const PciAddress& device) {
-  const std::optional<AerCounts> counts = bus_.ReadAer(device);
-  if (!counts) return;
-  const AerNote now{counts->nonfatal, counts->fatal};
+  const std::optional<PathErrors> path = bus_.ReadAer(device);
+  if (!path) return;
+  TakeFarAer(device, path->far);
+  const AerNote now{path->near.nonfatal, path->near.fatal};
   const AerNote before =
       std::exchange(findings_.notes().aer.emplace(device.ToString(), now).first->second, now);
   if (now.fatal > before.fatal) {
@@ -56,15 +99,15 @@ void Health::ReadAer(const PciAddress& device) {
   }
 
   Tracked& tracked = devices_[device];
-  const uint64_t corrected =
-      std::exchange(tracked.correctable, counts->correctable).value_or(counts->correctable);
-  if (counts->correctable <= corrected) return;
+  const uint64_t total = path->near.correctable + path->far.correctable;
+  const uint64_t corrected = std::exchange(tracked.correctable, total).value_or(total);
+  if (total <= corrected) return;
   if (Clock::now() >= tracked.burst_ends) {
     tracked.burst = 0;
     tracked.burst_ends = Clock::now() + kCorrectableWindow;
   }
-  if (!IsDisturbed(device)) tracked.burst += counts->correctable - corrected;
-  TakeAer(device, "correctable", counts->correctable - corrected,
+  if (!IsDisturbed(device)) tracked.burst += total - corrected;
+  TakeAer(device, "correctable", total - corrected,
           tracked.burst >= kCorrectableBurst ? options_.Get()->aer_correctable : kNone);
 }
 
@@ -100,7 +143,7 @@ std::vector<LinkReading> Health::ReadLinks(const std::vector<PciAddress>& device
   return readings;
 }
 
-bool Health::ObserveLinks(std::vector<PciAddress> devices) {
+bool Health::ObserveLinks(std::vector<PciAddress> devices, bool just_reset) {
   const Instant start = Clock::now();
   // Such a helper may be an earlier daemon's. One that waits for a host driver resets nothing.
   std::erase_if(devices, [&](const PciAddress& device) {
@@ -114,7 +157,8 @@ bool Health::ObserveLinks(std::vector<PciAddress> devices) {
   for (const LinkReading& reading : readings) {
     Tracked& tracked = devices_[reading.address];
     if (tracked.disturbances > 0 || tracked.disturbed_until >= start) continue;
-    const Concern concern = JudgeLink(reading);
+    TakeDriverCounts(reading);
+    const Concern concern = JudgeLinks(reading, just_reset);
     tracked.strikes = concern.action == kNone ? 0 : std::min(tracked.strikes + 1, 2);
     doubt |= tracked.strikes == 1;
     if (tracked.strikes == 1) continue;
@@ -125,22 +169,45 @@ bool Health::ObserveLinks(std::vector<PciAddress> devices) {
   return doubt;
 }
 
-Concern Health::JudgeLink(const LinkReading& reading) {
+bool Health::MaySavePower(const PcieLink& link, bool just_reset) const {
+  const Observation observed = observer_.Latest();
+  const Device* device = observed.topology->Find(link.address);
+  if (device == nullptr || device->kind != DeviceKind::kGpu) return false;
+  const HolderMap& holders = observed.holders->found.value;
+  const bool in_use = holders.contains(link.address) &&
+                      !std::ranges::all_of(holders.at(link.address), IsPersistenceDaemon);
+  return link.slowed || (!in_use && !just_reset);
+}
+
+Concern Health::JudgeLinks(const LinkReading& reading, bool just_reset) {
   const PciAddress& device = reading.address;
   if (!reading.answers) return About(device, kRestartHost, "has fallen off the bus");
-  if (reading.width == 0) return {};
-  int& widest = findings_.notes().widest_links[device.ToString()];
-  widest = std::max(std::min(widest, reading.possible_width), reading.width);
-  if (reading.width < widest) {
-    return About(
-        device, ForLinkOf(device, options_.Get()->lost_link_width),
-        absl::StrCat("has lost PCIe lanes: its link is x", reading.width, ", and was x", widest));
+  const HealthAction if_lost = ForLinkOf(device, options_.Get()->lost_link_width);
+  Concern gravest;
+  for (const PcieLink& link : reading.links) {
+    int& widest = findings_.notes().widest_links[link.address.ToString()];
+    widest = std::max(std::min(widest, link.possible_width), link.width);
+    const std::string is = absl::StrCat(
+        link.address == device ? "its link" : "the link above " + link.address.ToString(), " is x",
+        link.width);
+    Concern concern;
+    if (link.width < widest && MaySavePower(link, just_reset)) {
+      concern =
+          About(device, std::min(if_lost, kWatch),
+                absl::StrCat("is idle, and may be saving power: ", is, ", and was x", widest));
+    } else if (link.width < widest) {
+      concern =
+          About(device, if_lost, absl::StrCat("has lost PCIe lanes: ", is, ", and was x", widest));
+    } else if (link.width < link.possible_width) {
+      // Some slots are wired with fewer lanes than their port has.
+      concern = About(
+          device, std::min(if_lost, kWatch),
+          absl::StrCat("lacks PCIe lanes: ", is, ", where x", link.possible_width, " is possible"));
+    }
+    if (concern.action > gravest.action) gravest = concern;
   }
-  // Some slots are wired with fewer lanes than their port has.
-  if (reading.width >= reading.possible_width) return {};
-  return About(device, std::min(options_.Get()->lost_link_width, kWatch),
-               absl::StrCat("has a PCIe link of x", reading.width, ", where x",
-                            reading.possible_width, " is possible"));
+  gravest.kind = "lanes";
+  return gravest;
 }
 
 void Health::NoteIfVanished(const PciAddress& device, const Concern& concern) {

@@ -1,4 +1,4 @@
-// The health watch's Xids and SXids: the kernel's, and those that guests report.
+// The health watch's part for the kernel's log, and for the Xids that guests report.
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
@@ -25,16 +25,20 @@ using enum HealthAction;
 // The cursor is stored with each fault, and otherwise often enough to stay in the kernel's buffer.
 constexpr uint64_t kMostUnstoredRecords = 500;
 constexpr auto kCleanUpWindow = std::chrono::seconds(30);
-constexpr size_t kShownTextBytes = 200;
 
-// Xid 79 (fallen off the bus): "GPU has fallen off the bus."
-std::string DescribeCode(const char* name, uint32_t code, const Verdict& verdict,
-                         absl::string_view text) {
-  std::string words = absl::StrCat(name, " ", code);
-  if (verdict.meaning != nullptr) absl::StrAppend(&words, " (", verdict.meaning, ")");
-  if (text.empty()) return words;
-  return absl::StrCat(words, ": \"", Printable(text.substr(0, kShownTextBytes)),
-                      text.size() > kShownTextBytes ? "...\"" : "\"");
+// A bridge that can no longer be asked takes along all that is below it.
+std::vector<PciAddress> StruckBy(const Topology& topology, const LoggedFault& fault) {
+  const Device* named = topology.Find(fault.address);
+  // A VF's driver complains whenever its tenant or the daemon resets it.
+  if (named != nullptr && named->physical_function && fault.kind == LoggedFault::Kind::kDriver)
+    return {};
+  std::vector<PciAddress> struck = {fault.address};
+  if (fault.kind != LoggedFault::Kind::kUncountedAer) return struck;
+  for (const Device& device : topology.devices()) {
+    if (device.parent && std::ranges::count(struck, *device.parent) > 0)
+      struck.push_back(device.address);
+  }
+  return struck;
 }
 
 }  // namespace
@@ -52,11 +56,11 @@ absl::Status Health::TakeGuestXid(const PciAddress& gpu, uint32_t xid, const std
                  "; send at most 10 a second");
   }
   findings_.Count(gpu, "xid", absl::StrCat(xid), 1, verdict.meaning != nullptr);
-  findings_.Happened(
-      gpu, absl::StrCat("xid ", xid),
-      About(gpu, verdict.action,
-            "was reported by its guest for " + DescribeCode("Xid", xid, verdict, text)),
-      caller);
+  findings_.Happened(gpu, absl::StrCat("guest xid ", xid),
+                     About(gpu, verdict.action,
+                           "was reported by its guest for " + DescribeCode("Xid", xid, verdict) +
+                               QuoteLogged(text)),
+                     caller);
   return findings_.Commit();
 }
 
@@ -65,10 +69,10 @@ void Health::ReadLog() {
   bool found = false;
   const absl::StatusOr<uint64_t> lost =
       log_.Read([&](const LoggedFault& fault) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-        const std::vector<PciAddress> watched = WatchedAmong(*topology, {fault.address});
-        if (watched.empty()) return;
-        found = true;
-        TakeLogged(*topology, watched.front(), fault);
+        for (const PciAddress& device : WatchedAmong(*topology, StruckBy(*topology, fault))) {
+          found = true;
+          TakeLogged(*topology, device, fault);
+        }
       });
   findings_.SetLogProblem(
       lost.ok() ? "" : absl::StrCat("no Xid can be seen: ", lost.status().message()));
@@ -80,8 +84,17 @@ void Health::ReadLog() {
   }
 }
 
+void Health::TakeDriverLine(const PciAddress& device, const LoggedFault& fault) {
+  const auto& [code, action, provoked_by_reset, times] = fault.driver;
+  if (times > 0) findings_.Count(device, "driver", code, times);
+  if (provoked_by_reset && IsDisturbed(device)) return;
+  findings_.Happened(device, code,
+                     About(device, action, "logged an error" + QuoteLogged(fault.text)));
+}
+
 void Health::TakeLogged(const Topology& topology, const PciAddress& device,
                         const LoggedFault& fault) {
+  if (fault.kind == LoggedFault::Kind::kDriver) return TakeDriverLine(device, fault);
   if (fault.kind == LoggedFault::Kind::kUncountedAer) {
     return TakeAer(device, "fatal", 1, options_.Get()->aer_fatal);
   }
@@ -101,6 +114,10 @@ void Health::TakeLogged(const Topology& topology, const PciAddress& device,
   const char* source = is_xid ? "xid" : "sxid";
   findings_.Count(device, source, absl::StrCat(fault.code), 1, verdict.meaning != nullptr);
 
+  // Even one that a reset may have provoked, since only the links can tell.
+  if (!is_xid && JudgeSxid({}, fault.code, fault.text).action == kRestartVm)
+    port_faults_ = ++findings_.notes().port_faults;
+
   if (verdict.provoked != Verdict::Provoked::kNever && IsDisturbed(device)) return;
   // A board's GPUs are linked only to its switches.
   if (verdict.provoked == Verdict::Provoked::kByAnyReset && !on_board &&
@@ -109,10 +126,10 @@ void Health::TakeLogged(const Topology& topology, const PciAddress& device,
                               ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return IsDisturbed(gpu); })) {
     verdict.action = is_xid ? std::min(verdict.action, kWatch) : kNone;
   }
-  findings_.Happened(
-      device, absl::StrCat(source, " ", fault.code),
-      About(device, verdict.action,
-            "logged " + DescribeCode(is_xid ? "Xid" : "SXid", fault.code, verdict, fault.text)));
+  findings_.Happened(device, absl::StrCat(source, " ", fault.code),
+                     About(device, verdict.action,
+                           "logged " + DescribeCode(is_xid ? "Xid" : "SXid", fault.code, verdict) +
+                               QuoteLogged(fault.text)));
 }
 
 }  // namespace gpupart

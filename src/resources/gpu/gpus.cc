@@ -22,13 +22,18 @@ absl::Status TakeReport(const Work& work, FunctionRecord& gpu,
     return absl::OkStatus();
   RETURN_IF_ERROR(report.status());
 
-  // A remap that is only pending is made by the reset, which a slice does not get.
-  const bool is_slice = work.record.extent == Record::Extent::kPart;
-  if (work.allocation != nullptr &&
-      (report->row_remap_failed || (is_slice && report->row_remap_pending))) {
-    return Error(Reason::kHardwareFailed, gpu.address, " has bad memory that ",
-                 report->row_remap_failed ? "could not be remapped" : "only a reset will remap");
+  if (work.allocation != nullptr && report->row_remap_failed) {
+    return ErrorWith(
+        Reason::kHardwareFailed,
+        Degraded(condition::kNeedsInspection,
+                 gpu.address.ToString() +
+                     " has bad memory that could not be remapped; inspect the hardware"));
   }
+  // A remap that is only pending is made by the reset, which a slice does not get.
+  if (work.allocation != nullptr && work.record.extent == Record::Extent::kPart &&
+      report->row_remap_pending)
+    return Error(Reason::kHardwareFailed, gpu.address,
+                 " has bad memory that only a reset will remap");
   if (!report->uuid.empty()) gpu.part.uuid = report->uuid;
   gpu.notes.Edit<GpuSettings>() = report->settings;
   gpu.notes.Edit<InspectedFacts>().facts = report->facts;

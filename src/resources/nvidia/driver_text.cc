@@ -39,6 +39,18 @@ std::optional<uint32_t> NvidiaMinor(const std::string& root, const PciAddress& g
   return NumberAfter(ReadAttribute(path).value_or(""), "Device Minor:");
 }
 
+ContainerDevice NvidiaGpuFile(uint32_t minor) {
+  return {absl::StrCat("/dev/nvidia", minor), kNvidiaMajor, minor};
+}
+
+std::vector<ContainerDevice> NvidiaCommonFiles(absl::string_view devices) {
+  constexpr uint32_t kControlMinor = 255;
+  std::vector<ContainerDevice> files = {{"/dev/nvidiactl", kNvidiaMajor, kControlMinor}};
+  if (const auto uvm = MajorOf(devices, "nvidia-uvm"))
+    files.push_back({"/dev/nvidia-uvm", *uvm, 0});
+  return files;
+}
+
 std::string MigCapabilities(const std::string& root, uint32_t gpu_minor) {
   return absl::StrCat(root, "/proc/driver/nvidia/capabilities/gpu", gpu_minor, "/mig");
 }

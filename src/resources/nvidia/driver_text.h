@@ -5,8 +5,10 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "gpupart/base/pci_address.h"
+#include "gpupart/topology/slice.h"
 
 // The text files of NVIDIA's driver.
 namespace gpupart {
@@ -23,6 +25,9 @@ bool ListsVgpuType(absl::string_view types, absl::string_view id);
 
 // The N of /dev/nvidiaN. It can block on the driver.
 std::optional<uint32_t> NvidiaMinor(const std::string& root, const PciAddress& gpu);
+// What CUDA opens: a GPU's own file, and those for all GPUs. `devices` is /proc/devices.
+ContainerDevice NvidiaGpuFile(uint32_t minor);
+std::vector<ContainerDevice> NvidiaCommonFiles(absl::string_view devices);
 // The folder with a giN for each GPU instance, and a ciN in that for each compute instance.
 std::string MigCapabilities(const std::string& root, uint32_t gpu_minor);
 // The N of /dev/nvidia-caps/nvidia-capN for the instance with this folder.

@@ -55,8 +55,21 @@ void ReadFacts(const NvmlSession& session, GpuReport& report) {
   }
 }
 
+constexpr uint32_t kMostLinks = 64;
+
+uint32_t CountActiveNvlinks(const NvmlSession& session) {
+  uint32_t count = 0;
+  for (uint32_t link = 0; link < kMostLinks; ++link) {
+    uint32_t active = 0;
+    const nvml::Code code =
+        NVML_CALL(session, nvmlDeviceGetNvLinkState, session.device(), link, &active);
+    if (code == nvml::kInvalidArgument) break;
+    if (code == nvml::kSuccess && active != 0) ++count;
+  }
+  return count;
+}
+
 std::optional<std::set<PciAddress>> ReadNvlinkPeers(const NvmlSession& session) {
-  constexpr uint32_t kMostLinks = 64;
   std::set<PciAddress> peers;
   for (uint32_t link = 0; link < kMostLinks; ++link) {
     nvml::PciInfo remote{};
@@ -94,6 +107,8 @@ absl::StatusOr<GpuReport> ReportOn(NvmlSession& session, const PciAddress& gpu) 
     report.facts["remapped_rows"] = absl::StrCat(corrected + uncorrected);
   }
   report.nvlink_peers = ReadNvlinkPeers(session);
+  if (const uint32_t links = CountActiveNvlinks(session))
+    report.facts[kNvlinksFact] = absl::StrCat(links);
   ReadFirmware(session, report);
   ReadFacts(session, report);
   return report;

@@ -56,17 +56,18 @@ std::optional<LoggedFault> ParseCoded(Kind kind, absl::string_view rest) {
 }
 
 // vfio-pci 0000:05:00.0: AER: PCIe Bus Error: severity=Uncorrected (Fatal), type=Inaccessible, ...
-std::optional<LoggedFault> ParseUncountedAer(absl::string_view rest) {
-  TakeUntil(rest, " ");
+// amdgpu 0000:05:00.0: amdgpu: 1 uncorrectable hardware errors detected in umc block
+std::optional<LoggedFault> ParseDeviceLine(absl::string_view rest) {
+  const absl::string_view driver = TakeUntil(rest, " ");
   const absl::string_view place = TakeUntil(rest, " ");
   absl::ConsumePrefix(&rest, "AER: ");
-  if (!absl::ConsumePrefix(&rest, "PCIe Bus Error: ") ||
-      !absl::StrContains(rest, "(Fatal), type=Inaccessible")) {
-    return std::nullopt;
-  }
+  const bool is_aer = absl::ConsumePrefix(&rest, "PCIe Bus Error: ");
+  const std::optional<DriverFault> fault = is_aer ? std::nullopt : JudgeDriverLine(driver, rest);
+  if (is_aer ? !absl::StrContains(rest, "(Fatal), type=Inaccessible") : !fault) return std::nullopt;
   const std::optional<PciAddress> address = ParseAddress(place);
   if (!address) return std::nullopt;
-  return LoggedFault{Kind::kUncountedAer, *address, 0, std::string(rest)};
+  return LoggedFault{is_aer ? Kind::kUncountedAer : Kind::kDriver, *address, 0, std::string(rest),
+                     fault.value_or(DriverFault())};
 }
 
 }  // namespace
@@ -78,7 +79,7 @@ std::optional<LoggedFault> FaultParser::Parse(absl::string_view line) {
     TakeUntil(rest, " ");
     if (absl::ConsumePrefix(&rest, "SXid (")) return ParseSxid(rest);
   }
-  return ParseUncountedAer(line);
+  return ParseDeviceLine(line);
 }
 
 std::optional<LoggedFault> FaultParser::ParseSxid(absl::string_view rest) {

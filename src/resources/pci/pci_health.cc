@@ -1,11 +1,16 @@
 #include "gpupart/resources/pci/pci_health.h"
 
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
 #include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
+#include <filesystem>
 
 #include "gpupart/base/files.h"
 #include "gpupart/resources/kernel/sysfs.h"
@@ -37,6 +42,75 @@ int Lanes(const std::string& file) {
   return lanes > 0 && lanes <= kWidest ? static_cast<int>(lanes) : 0;
 }
 
+// The file reads "16.0 GT/s PCIe", or "Unknown".
+double LinkSpeed(const std::string& file) {
+  return strtod(ReadAttribute(file).value_or("").c_str(), nullptr);
+}
+
+// The device and then each bridge above it, with its folder.
+std::vector<std::pair<PciAddress, std::string>> PathToRoot(const std::string& device) {
+  std::vector<std::pair<PciAddress, std::string>> path;
+  std::error_code gone;
+  for (auto folder = std::filesystem::canonical(device, gone);; folder = folder.parent_path()) {
+    const absl::StatusOr<PciAddress> address = PciAddress::Parse(folder.filename().string());
+    if (!address.ok() || address->ToString() != folder.filename()) return path;
+    path.emplace_back(*address, folder);
+  }
+}
+
+// A switch's two kinds of port are joined inside it, so only every second step is a link.
+std::vector<PcieLink> LinksAbove(const std::string& device) {
+  const auto path = PathToRoot(device);
+  std::vector<PcieLink> links;
+  for (size_t step = 0; step < path.size() && (step == 0 || step + 1 < path.size()); step += 2) {
+    const auto& [address, lower] = path[step];
+    const auto both_can = [&lower = lower](const auto& read, const std::string& file) {
+      const auto port = read(absl::StrCat(lower, "/..", file));
+      return port > 0 ? std::min(read(lower + file), port) : read(lower + file);
+    };
+    const double speed = LinkSpeed(lower + "/current_link_speed");
+    const PcieLink link{address, Lanes(lower + "/current_link_width"),
+                        both_can(Lanes, "/max_link_width"),
+                        speed > 0 && speed < both_can(LinkSpeed, "/max_link_speed")};
+    if (link.width > 0) links.push_back(link);
+  }
+  return links;
+}
+
+// amdgpu has a file for each block of the GPU, such as "umc_err_count", with lines like "ue: 0".
+void AddAmdCounts(const std::string& device, std::optional<DriverCounts>& counts) {
+  for (const std::string& name : ListDirectory(device + "/ras")) {
+    if (!name.ends_with("_err_count")) continue;
+    const std::string text = ReadFile(absl::StrCat(device, "/ras/", name)).value_or("");
+    for (const absl::string_view line : absl::StrSplit(text, '\n')) {
+      const std::pair<std::string, std::string> field = absl::StrSplit(line, ':');
+      uint64_t count = 0;
+      if (!absl::SimpleAtoi(field.second, &count)) continue;
+      if (!counts) counts.emplace();
+      if (field.first == "ce") counts->correctable += count;
+      if (field.first == "de") counts->deferred += count;
+      if (field.first == "ue") counts->uncorrectable += count;
+    }
+  }
+}
+
+// Intel's data-centre driver has a file for each kind of error of each tile, such as "fatal_guc".
+void AddIntelCounts(const std::string& device, std::optional<DriverCounts>& counts) {
+  for (const std::string& card : ListDirectory(device + "/drm")) {
+    const std::string tiles = absl::StrCat(device, "/drm/", card, "/gt/");
+    for (const std::string& tile : ListDirectory(tiles)) {
+      const std::string folder = absl::StrCat(tiles, tile, "/error_counter/");
+      for (const std::string& name : ListDirectory(folder)) {
+        const std::optional<int64_t> count = ReadNumber(folder + name);
+        if (!count) continue;
+        if (!counts) counts.emplace();
+        if (absl::StrContains(name, "correctable")) counts->correctable += *count;
+        if (absl::StrContains(name, "fatal")) counts->uncorrectable += *count;
+      }
+    }
+  }
+}
+
 std::optional<LinkReading> ReadLinkState(const std::string& root, const PciAddress& address) {
   const std::string device = root + DevicePath(address);
   if (!PathExists(device)) return LinkReading{address};
@@ -48,26 +122,29 @@ std::optional<LinkReading> ReadLinkState(const std::string& root, const PciAddre
     return std::nullopt;
   }
   if (vendor == 0xffff) return LinkReading{address};
-  const int own = Lanes(device + "/max_link_width");
-  const int port = Lanes(device + "/../max_link_width");
-  return LinkReading{address, true, Lanes(device + "/current_link_width"),
-                     port > 0 ? std::min(own, port) : own};
+  LinkReading reading{address, true, LinksAbove(device)};
+  AddAmdCounts(device, reading.counts);
+  AddIntelCounts(device, reading.counts);
+  return reading;
 }
 
 }  // namespace
 
-std::optional<AerCounts> ReadAerCounts(const std::string& root, const PciAddress& address) {
+std::optional<PathErrors> ReadAerCounts(const std::string& root, const PciAddress& address) {
   const std::string device = root + DevicePath(address);
-  AerCounts counts;
-  for (const std::string& folder : {device, device + "/.."}) {
+  const auto path = PathToRoot(device);
+  PathErrors errors;
+  for (size_t step = 0; step < path.size(); ++step) {
+    const std::string& folder = path[step].second;
+    AerCounts& counts = step < 2 ? errors.near : errors.far;
     if (!AddTotal(folder + "/aer_dev_correctable", counts.correctable) ||
         !AddTotal(folder + "/aer_dev_nonfatal", counts.nonfatal) ||
         !AddTotal(folder + "/aer_dev_fatal", counts.fatal)) {
       return std::nullopt;
     }
   }
-  if (!PathExists(device)) return std::nullopt;
-  return counts;
+  if (path.empty() || !PathExists(device)) return std::nullopt;
+  return errors;
 }
 
 std::vector<LinkReading> ReadLinkStates(Kernel& kernel, const std::vector<PciAddress>& devices) {

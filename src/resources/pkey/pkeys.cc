@@ -222,7 +222,9 @@ void Pkeys::Observe(const std::function<std::set<PciAddress>()>& idle_nics) {
   const std::shared_ptr<const Topology> topology = bus_.topology();
   if (std::exchange(ports_topology_, topology) != topology) ports_.clear();
   std::map<Guid, PciAddress> idle;
-  for (const PciAddress& nic : idle_nics()) {
+  // Strays alone are not worth a costly listing: each hand-over takes a port out of other pkeys.
+  const bool only_probes = ports.empty() && manager_->ListingInterval();
+  for (const PciAddress& nic : only_probes ? std::set<PciAddress>() : idle_nics()) {
     if (ports_[nic].empty()) ports_[nic] = nics_.ReadPorts(nic).value_or(std::vector<NicPort>());
     for (const NicPort& port : ports_[nic]) {
       if (port.link != LinkLayer::kInfiniBand) continue;

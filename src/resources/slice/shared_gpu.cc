@@ -47,6 +47,8 @@ absl::Status UndoMigInstance(Kernel& kernel, const SharedGpu& gpu, const Slice& 
 absl::StatusOr<UniqueFd> HoldGroup(Kernel& kernel, const PciAddress& subject,
                                    std::optional<int> group) {
   if (!group) return DeviceFailure(subject, "has no IOMMU group");
+  // Nobody has been let in yet, and a reset then holds the function itself.
+  if (LacksVfioGroups(kernel.root())) return UniqueFd();
   absl::StatusOr<UniqueFd> fd = kernel.OpenVfioGroup(*group);
   if (fd.ok()) return fd;
   return Error(ErrnoOf(fd.status()) == EBUSY ? Reason::kDeviceHeld : Reason::kDriverUnavailable,

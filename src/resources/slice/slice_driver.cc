@@ -5,6 +5,8 @@
 
 #include "gpupart/base/fields.h"
 #include "gpupart/base/status.h"
+#include "gpupart/resources/kernel/sysfs.h"
+#include "gpupart/resources/slice/slice_kinds.h"
 #include "gpupart/resources/vfio/holder_search.h"
 #include "gpupart/resources/vfio/holders.h"
 #include "resources/slice/slice.pb.h"
@@ -86,8 +88,14 @@ absl::StatusOr<Hold> SliceDriver::HoldSlice(const PciAddress& gpu, const Slice& 
   }
   ASSIGN_OR_RETURN(const std::optional<SliceAccess> access, FindSlice(gpu, slice));
   if (!access || !access->iommu_group) return hold;
-  const auto holders = [&] { return SliceHolders(gpu, slice).value_or(std::vector<Holder>()); };
-  ASSIGN_OR_RETURN(hold.emplace_back(), OpenGroup(kernel_, *access->iommu_group, subject, holders));
+  if (!LacksVfioGroups(kernel_.root())) {
+    const auto find = [&] { return SliceHolders(gpu, slice).value_or(std::vector<Holder>()); };
+    ASSIGN_OR_RETURN(hold.emplace_back(), OpenGroup(kernel_, *access->iommu_group, subject, find));
+  }
+  // An open device node does not block its group.
+  if (VfioDeviceNodes(kernel_.root(), VfioFolderOf(slice, *access)).empty()) return hold;
+  ASSIGN_OR_RETURN(const std::vector<Holder> holders, SliceHolders(gpu, slice));
+  if (!holders.empty()) return HeldBy(subject, holders);
   return hold;
 }
 

@@ -17,8 +17,6 @@
 namespace gpupart {
 namespace {
 
-constexpr uint32_t kControlMinor = 255;
-
 absl::Status AddFromNvml(const NvmlSession& session, uint32_t total_vfs, GpuSharing& sharing) {
   nvml::Memory memory{};
   RETURN_IF_ERROR(NVML_TRY(session, "read the memory size of", nvmlDeviceGetMemoryInfo,
@@ -66,9 +64,8 @@ absl::StatusOr<std::vector<ContainerDevice>> ContainerDevices(const std::string&
   const std::optional<uint32_t> minor = NvidiaMinor(root, gpu);
   const std::optional<uint32_t> capabilities = MajorOf(majors, "nvidia-caps");
   if (!minor || !capabilities) return hidden();
-  std::vector<ContainerDevice> nodes = {{absl::StrCat("/dev/nvidia", *minor), kNvidiaMajor, *minor},
-                                        {"/dev/nvidiactl", kNvidiaMajor, kControlMinor}};
-  if (const auto uvm = MajorOf(majors, "nvidia-uvm")) nodes.push_back({"/dev/nvidia-uvm", *uvm, 0});
+  std::vector<ContainerDevice> nodes = NvidiaCommonFiles(majors);
+  nodes.insert(nodes.begin(), NvidiaGpuFile(*minor));
   const std::string instance = absl::StrCat(MigCapabilities(root, *minor), "/gi", instance_id);
   for (const std::string& folder : {instance, absl::StrCat(instance, "/ci", compute_id)}) {
     const std::optional<uint32_t> number = CapabilityMinor(folder);
@@ -181,8 +178,7 @@ absl::StatusOr<std::vector<Holder>> FindSliceHolders(Kernel& kernel, const Share
   const std::string group = path.empty() ? "" : LinkName(root + path + "/iommu_group");
   if (group.empty()) return holders;
   std::vector<DeviceNode> nodes = {{"/dev/vfio/" + group}};
-  for (const std::string& name : ListDirectory(root + path + "/vfio-dev"))
-    nodes.push_back({"/dev/vfio/devices/" + name});
+  for (std::string& node : VfioDeviceNodes(root, path)) nodes.push_back({std::move(node)});
   holders = kernel.FindHolders(nodes);
   std::erase_if(holders, [](const Holder& holder) { return holder.role == Holder::Role::kHelper; });
   return holders;

@@ -36,10 +36,16 @@ bool SliceIsPresent(const std::string& root, const PciAddress& gpu, const Slice&
                    .mdev_uuid = access.mediated ? slice.mdev_uuid : ""};
   if (slice.kind == Slice::Kind::kVirtualFunction && !IsVfioDriver(BoundDriver(root, place.parent)))
     return false;
-  // Reading current_vgpu_type would call into the driver. The group's node comes with the vGPU.
+  // Reading current_vgpu_type would call into the driver. VFIO's nodes come with the vGPU.
   const std::string group = absl::StrCat(*access.iommu_group);
   return LinkName(root + place.Path() + "/iommu_group") == group &&
-         PathExists(root + "/dev/vfio/" + group);
+         (PathExists(root + VfioGroupNode(*access.iommu_group)) ||
+          !VfioDeviceNodes(root, place.Path()).empty());
+}
+
+std::string VfioFolderOf(const Slice& slice, const SliceAccess& access) {
+  if (access.mediated) return "/sys/bus/mdev/devices/" + slice.mdev_uuid;
+  return access.vf ? DevicePath(*access.vf) : "";
 }
 
 std::string DriverVersion(const std::string& root, const PciAddress& gpu) {

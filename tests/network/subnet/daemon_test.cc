@@ -169,6 +169,7 @@ TEST(HostOnUfm, KeepsATenantInItsPartitionAndEverySecretToItself) {
   });
   const Json options = {{"url", ufm.url() + "/"},
                         {"user", kUfmUser},
+                        {"poll_seconds", 0.1},
                         {"password_file", "$CREDENTIALS_DIRECTORY/ufm"},
                         {"ca", certificates.For("ufm").ca}};
   Daemon daemon(HostAt(2), ConfigWith(Serialize({{"ufm", options}})));
@@ -184,6 +185,17 @@ TEST(HostOnUfm, KeepsATenantInItsPartitionAndEverySecretToItself) {
                     client.Host().DebugString(),
                     client.Ask<v1::GetTopologyResponse>()->DebugString());
   };
+
+  // An idle host only asks whether UFM is there.
+  ufm.TakeRequests();
+  int polls = 0;
+  ASSERT_TRUE(Eventually([&] {
+    for (const std::string& request : ufm.TakeRequests()) {
+      EXPECT_EQ(request, "GET /app/ufm_version");
+      ++polls;
+    }
+    return polls >= 3;
+  }));
 
   said += Take(daemon, "acme").value().DebugString();
   EXPECT_EQ(ufm.partitions(), joined);

@@ -44,6 +44,10 @@ class DeviceAllocatedError(GpupartError):
     reason = "DEVICE_ALLOCATED"
 
 
+class TooFewHugePagesError(GpupartError):
+    reason = "TOO_FEW_HUGE_PAGES"
+
+
 class HostCordonedError(GpupartError):
     reason = "HOST_CORDONED"
 

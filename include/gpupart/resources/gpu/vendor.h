@@ -32,6 +32,9 @@ struct GpuSettings {
   using Message = wire::GpuSettings;
 };
 
+// The fact that says how many of a GPU's NVLinks are active.
+inline constexpr char kNvlinksFact[] = "nvlinks";
+
 // What a GPU's host driver says about it. Whatever it does not say is empty or false.
 struct GpuReport {
   std::string uuid;

@@ -237,6 +237,7 @@ Code nvmlDeviceGetUUID(Device device, char* uuid, uint32_t length);
 Code nvmlDeviceGetVbiosVersion(Device device, char* version, uint32_t length);
 Code nvmlDeviceGetGspFirmwareVersion(Device device, char* version);
 Code nvmlDeviceGetModuleId(Device device, uint32_t* module_id);
+Code nvmlDeviceGetNvLinkState(Device device, uint32_t link, uint32_t* active);
 Code nvmlDeviceGetNvLinkRemotePciInfo_v2(Device device, uint32_t link, PciInfo* remote);
 Code nvmlDeviceGetRemappedRows(Device device, uint32_t* corrected, uint32_t* uncorrected,
                                uint32_t* pending, uint32_t* failed);

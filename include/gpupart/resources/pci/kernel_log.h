@@ -10,6 +10,7 @@
 
 #include "gpupart/base/pci_address.h"
 #include "gpupart/base/unique_fd.h"
+#include "gpupart/resources/pci/driver_log.h"
 
 namespace gpupart {
 
@@ -22,6 +23,8 @@ struct LoggedFault {
     kOffBus,
     // A fatal AER error of a device that can no longer be asked, which its counters never show.
     kUncountedAer,
+    // A line of another maker's driver.
+    kDriver,
   };
 
   Kind kind = Kind::kXid;
@@ -29,6 +32,8 @@ struct LoggedFault {
   uint32_t code = 0;
   // What follows the code, without the process that it names. Not yet safe to print.
   std::string text;
+  // For kDriver.
+  DriverFault driver;
 };
 
 // Finds the faults in a run of log lines. Only the start of a line counts, since other messages

@@ -48,7 +48,7 @@ class PciBus {
   Observed<std::map<PciAddress, std::string>> DriversOf(const Topology& topology) const;
   // Whether a helper, perhaps an earlier daemon's, is acting on it.
   bool IsBusy(const PciAddress& function) const { return helpers_.IsBusy(function); }
-  std::optional<AerCounts> ReadAer(const PciAddress& device) const {
+  std::optional<PathErrors> ReadAer(const PciAddress& device) const {
     return ReadAerCounts(root_, device);
   }
   // Takes no device's lock, and fails at once while an earlier reading of the same is stuck.

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "gpupart/base/clock.h"
 #include "gpupart/topology/network.h"
 
 namespace gpupart {
@@ -43,6 +44,10 @@ class SubnetManager {
   // Every partition, other than the default one, that one of these ports is in. It fails while the
   // subnet manager is down, even with no ports given.
   virtual absl::StatusOr<std::vector<PartitionMember>> Members(const std::set<Guid>& ports) = 0;
+
+  // Present if Members has to list the whole fabric, which is costly: how often a host may do that
+  // just to watch its tenants' ports.
+  virtual std::optional<Milliseconds> ListingInterval() const { return std::nullopt; }
 
   // Both succeed only once reading back shows the change made. A port that joins keeps its other
   // partitions.

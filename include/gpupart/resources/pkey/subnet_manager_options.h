@@ -22,6 +22,7 @@ struct UfmOptions {
   std::string token_file;
   PemFiles tls;
   bool ip_over_ib = true;
+  Milliseconds poll_interval = std::chrono::seconds(60);
 };
 
 // The way to gpupart-opensm.

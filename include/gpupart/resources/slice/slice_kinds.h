@@ -33,4 +33,7 @@ struct VgpuCompatibility {
   GPUPART_FIELDS(live, cold, limit)
 };
 
+// The sysfs folder of what a VM is given of the slice; empty if there is nothing.
+std::string VfioFolderOf(const Slice& slice, const SliceAccess& access);
+
 }  // namespace gpupart

@@ -89,12 +89,13 @@ std::optional<uint64_t> Setting(const Json& json) {
 
 class Ufm final : public SubnetManager {
  public:
-  Ufm(std::unique_ptr<UfmSession> session, bool ip_over_ib, Milliseconds limit)
-      : ip_over_ib_(ip_over_ib), limit_(limit) {
+  Ufm(std::unique_ptr<UfmSession> session, const UfmOptions& options, Milliseconds limit)
+      : ip_over_ib_(options.ip_over_ib), poll_interval_(options.poll_interval), limit_(limit) {
     session_.Set(std::move(session));
   }
 
   std::string Kind() const override { return "ufm"; }
+  std::optional<Milliseconds> ListingInterval() const override { return poll_interval_; }
 
   absl::StatusOr<Memberships> Members(const std::set<Guid>& ports) override {
     const Instant deadline = Clock::now() + limit_;
@@ -288,6 +289,7 @@ class Ufm final : public SubnetManager {
 
   Published<std::shared_ptr<UfmSession>> session_;
   const bool ip_over_ib_;
+  const Milliseconds poll_interval_;
   const Milliseconds limit_;
 
   Mutex mutex_;
@@ -300,7 +302,7 @@ class Ufm final : public SubnetManager {
 absl::StatusOr<std::unique_ptr<SubnetManager>> MakeUfm(const UfmOptions& options,
                                                        Milliseconds limit) {
   ASSIGN_OR_RETURN(std::unique_ptr<UfmSession> session, UfmSession::Make(options));
-  return std::make_unique<Ufm>(std::move(session), options.ip_over_ib, limit);
+  return std::make_unique<Ufm>(std::move(session), options, limit);
 }
 
 }  // namespace gpupart

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
+ALLOCATION_KIND_CONTAINER: AllocationKind
 ALLOCATION_KIND_FABRIC_ONLY: AllocationKind
 ALLOCATION_KIND_PASSTHROUGH: AllocationKind
 ALLOCATION_KIND_SLICE: AllocationKind
@@ -17,6 +18,7 @@ ALLOCATION_STATE_READY: AllocationState
 ALLOCATION_STATE_RELEASING: AllocationState
 ALLOCATION_STATE_UNSPECIFIED: AllocationState
 CONDITION_TYPE_DEGRADED: ConditionType
+CONDITION_TYPE_REPORTED: ConditionType
 CONDITION_TYPE_UNSPECIFIED: ConditionType
 CONDITION_TYPE_WAITING: ConditionType
 DESCRIPTOR: _descriptor.FileDescriptor
@@ -41,8 +43,20 @@ SHARED_KIND_NUMA_NODE: SharedKind
 SHARED_KIND_SWITCH_UPLINK: SharedKind
 SHARED_KIND_UNSPECIFIED: SharedKind
 
+class Agent(_message.Message):
+    __slots__ = ["failed_checks", "report_time", "self_checked", "silent"]
+    FAILED_CHECKS_FIELD_NUMBER: _ClassVar[int]
+    REPORT_TIME_FIELD_NUMBER: _ClassVar[int]
+    SELF_CHECKED_FIELD_NUMBER: _ClassVar[int]
+    SILENT_FIELD_NUMBER: _ClassVar[int]
+    failed_checks: _containers.RepeatedScalarFieldContainer[str]
+    report_time: _timestamp_pb2.Timestamp
+    self_checked: bool
+    silent: bool
+    def __init__(self, report_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., silent: bool = ..., self_checked: bool = ..., failed_checks: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class Allocation(_message.Message):
-    __slots__ = ["allocation_id", "conditions", "create_time", "devices", "domain", "exclusive_switches", "expire_time", "generation", "isolation", "kind", "labels", "network", "network_ports", "nic_pairs", "owner_uid", "partition_id", "requested_by", "shared", "slice", "state", "tenant"]
+    __slots__ = ["agent", "allocation_id", "conditions", "create_time", "devices", "domain", "exclusive_switches", "expire_time", "generation", "isolation", "kind", "labels", "network", "network_ports", "nic_pairs", "owner_uid", "partition_id", "requested_by", "shared", "slice", "state", "tenant"]
     class LabelsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -50,6 +64,7 @@ class Allocation(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    AGENT_FIELD_NUMBER: _ClassVar[int]
     ALLOCATION_ID_FIELD_NUMBER: _ClassVar[int]
     CONDITIONS_FIELD_NUMBER: _ClassVar[int]
     CREATE_TIME_FIELD_NUMBER: _ClassVar[int]
@@ -71,6 +86,7 @@ class Allocation(_message.Message):
     SLICE_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     TENANT_FIELD_NUMBER: _ClassVar[int]
+    agent: Agent
     allocation_id: str
     conditions: _containers.RepeatedCompositeFieldContainer[Condition]
     create_time: _timestamp_pb2.Timestamp
@@ -92,7 +108,7 @@ class Allocation(_message.Message):
     slice: Slice
     state: AllocationState
     tenant: str
-    def __init__(self, allocation_id: _Optional[str] = ..., tenant: _Optional[str] = ..., state: _Optional[_Union[AllocationState, str]] = ..., conditions: _Optional[_Iterable[_Union[Condition, _Mapping]]] = ..., partition_id: _Optional[int] = ..., devices: _Optional[_Iterable[_Union[_topology_pb2.Device, _Mapping]]] = ..., kind: _Optional[_Union[AllocationKind, str]] = ..., generation: _Optional[int] = ..., owner_uid: _Optional[int] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expire_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., requested_by: _Optional[str] = ..., nic_pairs: _Optional[_Iterable[_Union[NicPair, _Mapping]]] = ..., shared: _Optional[_Iterable[_Union[Shared, _Mapping]]] = ..., exclusive_switches: bool = ..., domain: _Optional[_Union[Domain, _Mapping]] = ..., slice: _Optional[_Union[Slice, _Mapping]] = ..., isolation: _Optional[_Union[_topology_pb2.Isolation, str]] = ..., network: _Optional[_Union[_network_pb2.Network, _Mapping]] = ..., network_ports: _Optional[_Iterable[_Union[_network_pb2.NetworkPort, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    def __init__(self, allocation_id: _Optional[str] = ..., tenant: _Optional[str] = ..., state: _Optional[_Union[AllocationState, str]] = ..., conditions: _Optional[_Iterable[_Union[Condition, _Mapping]]] = ..., partition_id: _Optional[int] = ..., devices: _Optional[_Iterable[_Union[_topology_pb2.Device, _Mapping]]] = ..., kind: _Optional[_Union[AllocationKind, str]] = ..., generation: _Optional[int] = ..., owner_uid: _Optional[int] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expire_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., requested_by: _Optional[str] = ..., nic_pairs: _Optional[_Iterable[_Union[NicPair, _Mapping]]] = ..., shared: _Optional[_Iterable[_Union[Shared, _Mapping]]] = ..., exclusive_switches: bool = ..., domain: _Optional[_Union[Domain, _Mapping]] = ..., slice: _Optional[_Union[Slice, _Mapping]] = ..., isolation: _Optional[_Union[_topology_pb2.Isolation, str]] = ..., network: _Optional[_Union[_network_pb2.Network, _Mapping]] = ..., network_ports: _Optional[_Iterable[_Union[_network_pb2.NetworkPort, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., agent: _Optional[_Union[Agent, _Mapping]] = ...) -> None: ...
 
 class Condition(_message.Message):
     __slots__ = ["message", "reason", "since", "type"]
@@ -107,16 +123,18 @@ class Condition(_message.Message):
     def __init__(self, type: _Optional[_Union[ConditionType, str]] = ..., reason: _Optional[str] = ..., message: _Optional[str] = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class Domain(_message.Message):
-    __slots__ = ["name", "release_on_undefine", "state", "uuid"]
+    __slots__ = ["name", "release_on_undefine", "state", "uuid", "warnings"]
     NAME_FIELD_NUMBER: _ClassVar[int]
     RELEASE_ON_UNDEFINE_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     UUID_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     name: str
     release_on_undefine: bool
     state: DomainState
     uuid: str
-    def __init__(self, name: _Optional[str] = ..., uuid: _Optional[str] = ..., state: _Optional[_Union[DomainState, str]] = ..., release_on_undefine: bool = ...) -> None: ...
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., uuid: _Optional[str] = ..., state: _Optional[_Union[DomainState, str]] = ..., release_on_undefine: bool = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class GpuRequest(_message.Message):
     __slots__ = ["addresses", "count", "model", "partition_id"]
@@ -131,13 +149,17 @@ class GpuRequest(_message.Message):
     def __init__(self, count: _Optional[int] = ..., model: _Optional[str] = ..., addresses: _Optional[_Iterable[str]] = ..., partition_id: _Optional[int] = ...) -> None: ...
 
 class MigRequest(_message.Message):
-    __slots__ = ["profile"]
+    __slots__ = ["gpu_address", "mig_start", "profile"]
+    GPU_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    MIG_START_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
+    gpu_address: str
+    mig_start: int
     profile: str
-    def __init__(self, profile: _Optional[str] = ...) -> None: ...
+    def __init__(self, profile: _Optional[str] = ..., gpu_address: _Optional[str] = ..., mig_start: _Optional[int] = ...) -> None: ...
 
 class MigrationPlan(_message.Message):
-    __slots__ = ["allocation_id", "cold_reason", "driver_version", "exclusive_switches", "gpu_ids", "gpus", "labels", "live", "mig", "network", "nics", "source_device", "tenant", "vgpu", "vgpu_metadata"]
+    __slots__ = ["allocation_id", "cold_reason", "container", "driver_version", "exclusive_switches", "gpu_ids", "gpus", "labels", "live", "mig", "network", "nics", "source_device", "tenant", "vgpu", "vgpu_metadata"]
     class LabelsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -147,6 +169,7 @@ class MigrationPlan(_message.Message):
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     ALLOCATION_ID_FIELD_NUMBER: _ClassVar[int]
     COLD_REASON_FIELD_NUMBER: _ClassVar[int]
+    CONTAINER_FIELD_NUMBER: _ClassVar[int]
     DRIVER_VERSION_FIELD_NUMBER: _ClassVar[int]
     EXCLUSIVE_SWITCHES_FIELD_NUMBER: _ClassVar[int]
     GPUS_FIELD_NUMBER: _ClassVar[int]
@@ -162,6 +185,7 @@ class MigrationPlan(_message.Message):
     VGPU_METADATA_FIELD_NUMBER: _ClassVar[int]
     allocation_id: str
     cold_reason: str
+    container: bool
     driver_version: str
     exclusive_switches: bool
     gpu_ids: str
@@ -175,7 +199,7 @@ class MigrationPlan(_message.Message):
     tenant: str
     vgpu: VgpuRequest
     vgpu_metadata: bytes
-    def __init__(self, allocation_id: _Optional[str] = ..., tenant: _Optional[str] = ..., gpus: _Optional[_Union[GpuRequest, _Mapping]] = ..., mig: _Optional[_Union[MigRequest, _Mapping]] = ..., vgpu: _Optional[_Union[VgpuRequest, _Mapping]] = ..., nics: _Optional[_Union[NicRequest, _Mapping]] = ..., exclusive_switches: bool = ..., gpu_ids: _Optional[str] = ..., driver_version: _Optional[str] = ..., vgpu_metadata: _Optional[bytes] = ..., source_device: _Optional[str] = ..., live: bool = ..., cold_reason: _Optional[str] = ..., network: _Optional[_Union[_network_pb2.Network, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    def __init__(self, allocation_id: _Optional[str] = ..., tenant: _Optional[str] = ..., gpus: _Optional[_Union[GpuRequest, _Mapping]] = ..., mig: _Optional[_Union[MigRequest, _Mapping]] = ..., vgpu: _Optional[_Union[VgpuRequest, _Mapping]] = ..., nics: _Optional[_Union[NicRequest, _Mapping]] = ..., exclusive_switches: bool = ..., gpu_ids: _Optional[str] = ..., driver_version: _Optional[str] = ..., vgpu_metadata: _Optional[bytes] = ..., source_device: _Optional[str] = ..., live: bool = ..., cold_reason: _Optional[str] = ..., network: _Optional[_Union[_network_pb2.Network, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., container: bool = ...) -> None: ...
 
 class NeedRequest(_message.Message):
     __slots__ = ["container", "isolation", "memory_mib"]
@@ -254,12 +278,16 @@ class Slice(_message.Message):
     def __init__(self, kind: _Optional[_Union[_topology_pb2.SliceKind, str]] = ..., type: _Optional[str] = ..., memory_mib: _Optional[int] = ..., gpu_address: _Optional[str] = ..., mig_start: _Optional[int] = ..., mig_size: _Optional[int] = ..., mig_uuid: _Optional[str] = ..., mdev_uuid: _Optional[str] = ..., vf_address: _Optional[str] = ..., iommu_group: _Optional[int] = ..., scheduler: _Optional[_Union[Scheduler, _Mapping]] = ..., isolated: _Optional[_Iterable[str]] = ..., shared: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class VgpuRequest(_message.Message):
-    __slots__ = ["scheduler", "type"]
+    __slots__ = ["gpu_address", "mig_start", "scheduler", "type"]
+    GPU_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    MIG_START_FIELD_NUMBER: _ClassVar[int]
     SCHEDULER_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
+    gpu_address: str
+    mig_start: int
     scheduler: Scheduler
     type: str
-    def __init__(self, type: _Optional[str] = ..., scheduler: _Optional[_Union[Scheduler, _Mapping]] = ...) -> None: ...
+    def __init__(self, type: _Optional[str] = ..., scheduler: _Optional[_Union[Scheduler, _Mapping]] = ..., gpu_address: _Optional[str] = ..., mig_start: _Optional[int] = ...) -> None: ...
 
 class SchedulerPolicy(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []

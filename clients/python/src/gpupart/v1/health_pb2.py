@@ -13,21 +13,21 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17gpupart/v1/health.proto\x12\ngpupart.v1\"\x8a\x01\n\x0c\x44\x65viceHealth\x12&\n\x05state\x18\x01 \x01(\x0e\x32\x17.gpupart.v1.HealthState\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\x12\x1a\n\x12recommended_action\x18\x03 \x01(\t\x12&\n\x06\x65rrors\x18\x04 \x03(\x0b\x32\x16.gpupart.v1.ErrorCount\"9\n\nErrorCount\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x0c\n\x04\x63ode\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\x04\"W\n\x13ReportHealthRequest\x12\x15\n\rallocation_id\x18\x01 \x01(\t\x12\x0b\n\x03gpu\x18\x02 \x01(\t\x12\x0b\n\x03xid\x18\x03 \x01(\r\x12\x0f\n\x07message\x18\x04 \x01(\t\"Q\n\x14ReportHealthResponse\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12(\n\x06health\x18\x02 \x01(\x0b\x32\x18.gpupart.v1.DeviceHealth*\x92\x01\n\x0bHealthState\x12\x1c\n\x18HEALTH_STATE_UNSPECIFIED\x10\x00\x12\x18\n\x14HEALTH_STATE_HEALTHY\x10\x01\x12\x18\n\x14HEALTH_STATE_UNKNOWN\x10\x02\x12\x18\n\x14HEALTH_STATE_WARNING\x10\x03\x12\x17\n\x13HEALTH_STATE_FAULTY\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17gpupart/v1/health.proto\x12\ngpupart.v1\"\xa5\x01\n\x0c\x44\x65viceHealth\x12&\n\x05state\x18\x01 \x01(\x0e\x32\x17.gpupart.v1.HealthState\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\x12\x1a\n\x12recommended_action\x18\x03 \x01(\t\x12&\n\x06\x65rrors\x18\x04 \x03(\x0b\x32\x16.gpupart.v1.ErrorCount\x12\x19\n\x11reported_by_guest\x18\x05 \x01(\x08\"9\n\nErrorCount\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x0c\n\x04\x63ode\x18\x02 \x01(\t\x12\r\n\x05\x63ount\x18\x03 \x01(\x04\"W\n\x13ReportHealthRequest\x12\x15\n\rallocation_id\x18\x01 \x01(\t\x12\x0b\n\x03gpu\x18\x02 \x01(\t\x12\x0b\n\x03xid\x18\x03 \x01(\r\x12\x0f\n\x07message\x18\x04 \x01(\t\"Q\n\x14ReportHealthResponse\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12(\n\x06health\x18\x02 \x01(\x0b\x32\x18.gpupart.v1.DeviceHealth*\x92\x01\n\x0bHealthState\x12\x1c\n\x18HEALTH_STATE_UNSPECIFIED\x10\x00\x12\x18\n\x14HEALTH_STATE_HEALTHY\x10\x01\x12\x18\n\x14HEALTH_STATE_UNKNOWN\x10\x02\x12\x18\n\x14HEALTH_STATE_WARNING\x10\x03\x12\x17\n\x13HEALTH_STATE_FAULTY\x10\x04\x62\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'gpupart.v1.health_pb2', globals())
 if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
-  _HEALTHSTATE._serialized_start=412
-  _HEALTHSTATE._serialized_end=558
+  _HEALTHSTATE._serialized_start=439
+  _HEALTHSTATE._serialized_end=585
   _DEVICEHEALTH._serialized_start=40
-  _DEVICEHEALTH._serialized_end=178
-  _ERRORCOUNT._serialized_start=180
-  _ERRORCOUNT._serialized_end=237
-  _REPORTHEALTHREQUEST._serialized_start=239
-  _REPORTHEALTHREQUEST._serialized_end=326
-  _REPORTHEALTHRESPONSE._serialized_start=328
-  _REPORTHEALTHRESPONSE._serialized_end=409
+  _DEVICEHEALTH._serialized_end=205
+  _ERRORCOUNT._serialized_start=207
+  _ERRORCOUNT._serialized_end=264
+  _REPORTHEALTHREQUEST._serialized_start=266
+  _REPORTHEALTHREQUEST._serialized_end=353
+  _REPORTHEALTHRESPONSE._serialized_start=355
+  _REPORTHEALTHRESPONSE._serialized_end=436
 # @@protoc_insertion_point(module_scope)

@@ -12,16 +12,18 @@ HEALTH_STATE_UNSPECIFIED: HealthState
 HEALTH_STATE_WARNING: HealthState
 
 class DeviceHealth(_message.Message):
-    __slots__ = ["detail", "errors", "recommended_action", "state"]
+    __slots__ = ["detail", "errors", "recommended_action", "reported_by_guest", "state"]
     DETAIL_FIELD_NUMBER: _ClassVar[int]
     ERRORS_FIELD_NUMBER: _ClassVar[int]
     RECOMMENDED_ACTION_FIELD_NUMBER: _ClassVar[int]
+    REPORTED_BY_GUEST_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     detail: str
     errors: _containers.RepeatedCompositeFieldContainer[ErrorCount]
     recommended_action: str
+    reported_by_guest: bool
     state: HealthState
-    def __init__(self, state: _Optional[_Union[HealthState, str]] = ..., detail: _Optional[str] = ..., recommended_action: _Optional[str] = ..., errors: _Optional[_Iterable[_Union[ErrorCount, _Mapping]]] = ...) -> None: ...
+    def __init__(self, state: _Optional[_Union[HealthState, str]] = ..., detail: _Optional[str] = ..., recommended_action: _Optional[str] = ..., errors: _Optional[_Iterable[_Union[ErrorCount, _Mapping]]] = ..., reported_by_guest: bool = ...) -> None: ...
 
 class ErrorCount(_message.Message):
     __slots__ = ["code", "count", "source"]

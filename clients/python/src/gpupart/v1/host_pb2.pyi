@@ -27,6 +27,10 @@ FABRIC_STATE_READY: FabricState
 FABRIC_STATE_UNAVAILABLE: FabricState
 FABRIC_STATE_UNSPECIFIED: FabricState
 FABRIC_STATE_WRONG_MODE: FabricState
+MENDING_STATE_OFF: MendingState
+MENDING_STATE_ON: MendingState
+MENDING_STATE_STOPPED: MendingState
+MENDING_STATE_UNSPECIFIED: MendingState
 
 class Capacity(_message.Message):
     __slots__ = ["free", "gpu_count", "total"]
@@ -112,7 +116,7 @@ class Fabric(_message.Message):
     def __init__(self, mode: _Optional[_Union[FabricMode, str]] = ..., state: _Optional[_Union[FabricState, str]] = ..., detail: _Optional[str] = ..., module_map_complete: bool = ..., experimental: bool = ...) -> None: ...
 
 class GpuCounts(_message.Message):
-    __slots__ = ["allocated", "blocked", "cleaning", "cordoned", "foreign", "free", "held", "quarantined", "total"]
+    __slots__ = ["allocated", "blocked", "cleaning", "cordoned", "foreign", "free", "held", "lost", "quarantined", "total"]
     ALLOCATED_FIELD_NUMBER: _ClassVar[int]
     BLOCKED_FIELD_NUMBER: _ClassVar[int]
     CLEANING_FIELD_NUMBER: _ClassVar[int]
@@ -120,6 +124,7 @@ class GpuCounts(_message.Message):
     FOREIGN_FIELD_NUMBER: _ClassVar[int]
     FREE_FIELD_NUMBER: _ClassVar[int]
     HELD_FIELD_NUMBER: _ClassVar[int]
+    LOST_FIELD_NUMBER: _ClassVar[int]
     QUARANTINED_FIELD_NUMBER: _ClassVar[int]
     TOTAL_FIELD_NUMBER: _ClassVar[int]
     allocated: int
@@ -129,9 +134,10 @@ class GpuCounts(_message.Message):
     foreign: int
     free: int
     held: int
+    lost: int
     quarantined: int
     total: int
-    def __init__(self, total: _Optional[int] = ..., free: _Optional[int] = ..., allocated: _Optional[int] = ..., quarantined: _Optional[int] = ..., foreign: _Optional[int] = ..., cordoned: _Optional[int] = ..., held: _Optional[int] = ..., blocked: _Optional[int] = ..., cleaning: _Optional[int] = ...) -> None: ...
+    def __init__(self, total: _Optional[int] = ..., free: _Optional[int] = ..., allocated: _Optional[int] = ..., quarantined: _Optional[int] = ..., foreign: _Optional[int] = ..., cordoned: _Optional[int] = ..., held: _Optional[int] = ..., blocked: _Optional[int] = ..., cleaning: _Optional[int] = ..., lost: _Optional[int] = ...) -> None: ...
 
 class GpuFirmware(_message.Message):
     __slots__ = ["address", "gsp", "vbios"]
@@ -144,7 +150,7 @@ class GpuFirmware(_message.Message):
     def __init__(self, address: _Optional[str] = ..., vbios: _Optional[str] = ..., gsp: _Optional[str] = ...) -> None: ...
 
 class Host(_message.Message):
-    __slots__ = ["capacity", "commit", "cordon_reason", "cordoned", "fabric", "gpus", "instance_id", "kernel_log_problem", "lost_addresses", "name", "offers", "ready", "simulated", "subnet_manager", "version", "versions"]
+    __slots__ = ["capacity", "commit", "cordon_reason", "cordoned", "fabric", "gpus", "instance_id", "kernel_log_problem", "lost_addresses", "lost_devices", "mending", "name", "offers", "ready", "simulated", "subnet_manager", "version", "versions"]
     CAPACITY_FIELD_NUMBER: _ClassVar[int]
     COMMIT_FIELD_NUMBER: _ClassVar[int]
     CORDONED_FIELD_NUMBER: _ClassVar[int]
@@ -154,6 +160,8 @@ class Host(_message.Message):
     INSTANCE_ID_FIELD_NUMBER: _ClassVar[int]
     KERNEL_LOG_PROBLEM_FIELD_NUMBER: _ClassVar[int]
     LOST_ADDRESSES_FIELD_NUMBER: _ClassVar[int]
+    LOST_DEVICES_FIELD_NUMBER: _ClassVar[int]
+    MENDING_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OFFERS_FIELD_NUMBER: _ClassVar[int]
     READY_FIELD_NUMBER: _ClassVar[int]
@@ -170,6 +178,8 @@ class Host(_message.Message):
     instance_id: str
     kernel_log_problem: str
     lost_addresses: _containers.RepeatedScalarFieldContainer[str]
+    lost_devices: _containers.RepeatedCompositeFieldContainer[_topology_pb2.Device]
+    mending: MendingState
     name: str
     offers: _containers.RepeatedCompositeFieldContainer[Offer]
     ready: bool
@@ -177,7 +187,7 @@ class Host(_message.Message):
     subnet_manager: _network_pb2.SubnetManager
     version: str
     versions: Versions
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., simulated: bool = ..., fabric: _Optional[_Union[Fabric, _Mapping]] = ..., capacity: _Optional[_Iterable[_Union[Capacity, _Mapping]]] = ..., gpus: _Optional[_Union[GpuCounts, _Mapping]] = ..., ready: bool = ..., cordoned: bool = ..., cordon_reason: _Optional[str] = ..., offers: _Optional[_Iterable[_Union[Offer, _Mapping]]] = ..., subnet_manager: _Optional[_Union[_network_pb2.SubnetManager, _Mapping]] = ..., lost_addresses: _Optional[_Iterable[str]] = ..., kernel_log_problem: _Optional[str] = ..., versions: _Optional[_Union[Versions, _Mapping]] = ..., commit: _Optional[str] = ..., instance_id: _Optional[str] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., simulated: bool = ..., fabric: _Optional[_Union[Fabric, _Mapping]] = ..., capacity: _Optional[_Iterable[_Union[Capacity, _Mapping]]] = ..., gpus: _Optional[_Union[GpuCounts, _Mapping]] = ..., ready: bool = ..., cordoned: bool = ..., cordon_reason: _Optional[str] = ..., offers: _Optional[_Iterable[_Union[Offer, _Mapping]]] = ..., subnet_manager: _Optional[_Union[_network_pb2.SubnetManager, _Mapping]] = ..., lost_addresses: _Optional[_Iterable[str]] = ..., kernel_log_problem: _Optional[str] = ..., versions: _Optional[_Union[Versions, _Mapping]] = ..., commit: _Optional[str] = ..., instance_id: _Optional[str] = ..., lost_devices: _Optional[_Iterable[_Union[_topology_pb2.Device, _Mapping]]] = ..., mending: _Optional[_Union[MendingState, str]] = ...) -> None: ...
 
 class Offer(_message.Message):
     __slots__ = ["free", "isolation", "kind", "memory_mib", "type"]
@@ -231,6 +241,9 @@ class Versions(_message.Message):
     gpus: _containers.RepeatedCompositeFieldContainer[GpuFirmware]
     kernel: str
     def __init__(self, kernel: _Optional[str] = ..., bios: _Optional[str] = ..., drivers: _Optional[_Mapping[str, str]] = ..., fabric_manager: _Optional[str] = ..., gpus: _Optional[_Iterable[_Union[GpuFirmware, _Mapping]]] = ...) -> None: ...
+
+class MendingState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
 
 class FabricMode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []

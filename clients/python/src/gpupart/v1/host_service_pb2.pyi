@@ -101,7 +101,7 @@ class AdoptResponse(_message.Message):
     def __init__(self, allocation: _Optional[_Union[_allocation_pb2.Allocation, _Mapping]] = ...) -> None: ...
 
 class AllocateRequest(_message.Message):
-    __slots__ = ["allocation_id", "exclusive_switches", "generation", "gpus", "labels", "mig", "need", "network", "nics", "numa_node", "owner_uid", "tenant", "ttl", "validate_only", "vgpu"]
+    __slots__ = ["allocation_id", "container", "exclusive_switches", "generation", "gpus", "labels", "mig", "need", "network", "nics", "numa_node", "owner_uid", "tenant", "ttl", "validate_only", "vgpu"]
     class LabelsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -110,6 +110,7 @@ class AllocateRequest(_message.Message):
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     ALLOCATION_ID_FIELD_NUMBER: _ClassVar[int]
+    CONTAINER_FIELD_NUMBER: _ClassVar[int]
     EXCLUSIVE_SWITCHES_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     GPUS_FIELD_NUMBER: _ClassVar[int]
@@ -125,6 +126,7 @@ class AllocateRequest(_message.Message):
     VALIDATE_ONLY_FIELD_NUMBER: _ClassVar[int]
     VGPU_FIELD_NUMBER: _ClassVar[int]
     allocation_id: str
+    container: bool
     exclusive_switches: bool
     generation: int
     gpus: _allocation_pb2.GpuRequest
@@ -139,7 +141,7 @@ class AllocateRequest(_message.Message):
     ttl: _duration_pb2.Duration
     validate_only: bool
     vgpu: _allocation_pb2.VgpuRequest
-    def __init__(self, allocation_id: _Optional[str] = ..., tenant: _Optional[str] = ..., gpus: _Optional[_Union[_allocation_pb2.GpuRequest, _Mapping]] = ..., mig: _Optional[_Union[_allocation_pb2.MigRequest, _Mapping]] = ..., vgpu: _Optional[_Union[_allocation_pb2.VgpuRequest, _Mapping]] = ..., need: _Optional[_Union[_allocation_pb2.NeedRequest, _Mapping]] = ..., nics: _Optional[_Union[_allocation_pb2.NicRequest, _Mapping]] = ..., generation: _Optional[int] = ..., validate_only: bool = ..., owner_uid: _Optional[int] = ..., ttl: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., exclusive_switches: bool = ..., network: _Optional[_Union[_network_pb2.Network, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., numa_node: _Optional[int] = ...) -> None: ...
+    def __init__(self, allocation_id: _Optional[str] = ..., tenant: _Optional[str] = ..., gpus: _Optional[_Union[_allocation_pb2.GpuRequest, _Mapping]] = ..., mig: _Optional[_Union[_allocation_pb2.MigRequest, _Mapping]] = ..., vgpu: _Optional[_Union[_allocation_pb2.VgpuRequest, _Mapping]] = ..., need: _Optional[_Union[_allocation_pb2.NeedRequest, _Mapping]] = ..., nics: _Optional[_Union[_allocation_pb2.NicRequest, _Mapping]] = ..., generation: _Optional[int] = ..., validate_only: bool = ..., owner_uid: _Optional[int] = ..., ttl: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., exclusive_switches: bool = ..., network: _Optional[_Union[_network_pb2.Network, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., numa_node: _Optional[int] = ..., container: bool = ...) -> None: ...
 
 class AllocateResponse(_message.Message):
     __slots__ = ["allocation", "explanation", "fit_score"]
@@ -152,14 +154,16 @@ class AllocateResponse(_message.Message):
     def __init__(self, allocation: _Optional[_Union[_allocation_pb2.Allocation, _Mapping]] = ..., explanation: _Optional[str] = ..., fit_score: _Optional[float] = ...) -> None: ...
 
 class AttachDomainRequest(_message.Message):
-    __slots__ = ["allocation_id", "domain", "release_on_undefine"]
+    __slots__ = ["allocation_id", "domain", "options", "release_on_undefine"]
     ALLOCATION_ID_FIELD_NUMBER: _ClassVar[int]
     DOMAIN_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
     RELEASE_ON_UNDEFINE_FIELD_NUMBER: _ClassVar[int]
     allocation_id: str
     domain: str
+    options: PassOptions
     release_on_undefine: bool
-    def __init__(self, allocation_id: _Optional[str] = ..., domain: _Optional[str] = ..., release_on_undefine: bool = ...) -> None: ...
+    def __init__(self, allocation_id: _Optional[str] = ..., domain: _Optional[str] = ..., release_on_undefine: bool = ..., options: _Optional[_Union[PassOptions, _Mapping]] = ...) -> None: ...
 
 class AttachDomainResponse(_message.Message):
     __slots__ = ["allocation", "hot_plugged"]
@@ -353,18 +357,22 @@ class GetReceiptResponse(_message.Message):
     def __init__(self, receipts: _Optional[_Iterable[_Union[_history_pb2.Receipt, _Mapping]]] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class GetTopologyRequest(_message.Message):
-    __slots__ = []
-    def __init__(self) -> None: ...
+    __slots__ = ["with_slice_menus"]
+    WITH_SLICE_MENUS_FIELD_NUMBER: _ClassVar[int]
+    with_slice_menus: bool
+    def __init__(self, with_slice_menus: bool = ...) -> None: ...
 
 class GetTopologyResponse(_message.Message):
-    __slots__ = ["devices", "iommu_groups", "numa_nodes"]
+    __slots__ = ["devices", "iommu_groups", "numa_nodes", "slice_menus"]
     DEVICES_FIELD_NUMBER: _ClassVar[int]
     IOMMU_GROUPS_FIELD_NUMBER: _ClassVar[int]
     NUMA_NODES_FIELD_NUMBER: _ClassVar[int]
+    SLICE_MENUS_FIELD_NUMBER: _ClassVar[int]
     devices: _containers.RepeatedCompositeFieldContainer[_topology_pb2.Device]
     iommu_groups: _containers.RepeatedCompositeFieldContainer[_topology_pb2.IommuGroup]
     numa_nodes: _containers.RepeatedCompositeFieldContainer[_topology_pb2.NumaNode]
-    def __init__(self, devices: _Optional[_Iterable[_Union[_topology_pb2.Device, _Mapping]]] = ..., iommu_groups: _Optional[_Iterable[_Union[_topology_pb2.IommuGroup, _Mapping]]] = ..., numa_nodes: _Optional[_Iterable[_Union[_topology_pb2.NumaNode, _Mapping]]] = ...) -> None: ...
+    slice_menus: _containers.RepeatedCompositeFieldContainer[_topology_pb2.SliceMenu]
+    def __init__(self, devices: _Optional[_Iterable[_Union[_topology_pb2.Device, _Mapping]]] = ..., iommu_groups: _Optional[_Iterable[_Union[_topology_pb2.IommuGroup, _Mapping]]] = ..., numa_nodes: _Optional[_Iterable[_Union[_topology_pb2.NumaNode, _Mapping]]] = ..., slice_menus: _Optional[_Iterable[_Union[_topology_pb2.SliceMenu, _Mapping]]] = ...) -> None: ...
 
 class ImportAllocationRequest(_message.Message):
     __slots__ = ["allocation_id", "cold", "domain_xml", "generation", "owner_uid", "plan", "ttl", "validate_only"]
@@ -457,6 +465,16 @@ class ListUsageResponse(_message.Message):
     records: _containers.RepeatedCompositeFieldContainer[_history_pb2.UsageRecord]
     def __init__(self, records: _Optional[_Iterable[_Union[_history_pb2.UsageRecord, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., complete_since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
+class PassOptions(_message.Message):
+    __slots__ = ["iommufd", "no_agent", "peer_to_peer_clique"]
+    IOMMUFD_FIELD_NUMBER: _ClassVar[int]
+    NO_AGENT_FIELD_NUMBER: _ClassVar[int]
+    PEER_TO_PEER_CLIQUE_FIELD_NUMBER: _ClassVar[int]
+    iommufd: bool
+    no_agent: bool
+    peer_to_peer_clique: bool
+    def __init__(self, iommufd: bool = ..., peer_to_peer_clique: bool = ..., no_agent: bool = ...) -> None: ...
+
 class ReleaseRequest(_message.Message):
     __slots__ = ["allocation_id", "detach_domains", "generation", "if_labels"]
     class IfLabelsEntry(_message.Message):
@@ -497,20 +515,28 @@ class ReloadConfigResponse(_message.Message):
     def __init__(self, restart_keys: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class RenderGuestRequest(_message.Message):
-    __slots__ = ["allocation_id", "domain_xml", "format"]
+    __slots__ = ["allocation_id", "domain_xml", "for_cloud_hypervisor", "format", "options", "shape"]
     ALLOCATION_ID_FIELD_NUMBER: _ClassVar[int]
     DOMAIN_XML_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
+    FOR_CLOUD_HYPERVISOR_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
     allocation_id: str
     domain_xml: str
+    for_cloud_hypervisor: bool
     format: GuestFormat
-    def __init__(self, allocation_id: _Optional[str] = ..., format: _Optional[_Union[GuestFormat, str]] = ..., domain_xml: _Optional[str] = ...) -> None: ...
+    options: PassOptions
+    shape: VmShape
+    def __init__(self, allocation_id: _Optional[str] = ..., format: _Optional[_Union[GuestFormat, str]] = ..., domain_xml: _Optional[str] = ..., shape: _Optional[_Union[VmShape, _Mapping]] = ..., options: _Optional[_Union[PassOptions, _Mapping]] = ..., for_cloud_hypervisor: bool = ...) -> None: ...
 
 class RenderGuestResponse(_message.Message):
-    __slots__ = ["content"]
+    __slots__ = ["content", "warnings"]
     CONTENT_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     content: str
-    def __init__(self, content: _Optional[str] = ...) -> None: ...
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, content: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class RepairRequest(_message.Message):
     __slots__ = ["addresses", "allocation_id"]
@@ -563,16 +589,18 @@ class ResizeResponse(_message.Message):
     def __init__(self, allocation: _Optional[_Union[_allocation_pb2.Allocation, _Mapping]] = ..., explanation: _Optional[str] = ...) -> None: ...
 
 class TrackContainerRequest(_message.Message):
-    __slots__ = ["allocation_id", "create_unix_ms", "mig_uuid", "pid"]
+    __slots__ = ["allocation_id", "create_unix_ms", "mig_uuid", "pid", "prepare_unix_ms"]
     ALLOCATION_ID_FIELD_NUMBER: _ClassVar[int]
     CREATE_UNIX_MS_FIELD_NUMBER: _ClassVar[int]
     MIG_UUID_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
+    PREPARE_UNIX_MS_FIELD_NUMBER: _ClassVar[int]
     allocation_id: str
     create_unix_ms: int
     mig_uuid: str
     pid: int
-    def __init__(self, allocation_id: _Optional[str] = ..., pid: _Optional[int] = ..., create_unix_ms: _Optional[int] = ..., mig_uuid: _Optional[str] = ...) -> None: ...
+    prepare_unix_ms: int
+    def __init__(self, allocation_id: _Optional[str] = ..., pid: _Optional[int] = ..., create_unix_ms: _Optional[int] = ..., mig_uuid: _Optional[str] = ..., prepare_unix_ms: _Optional[int] = ...) -> None: ...
 
 class TrackContainerResponse(_message.Message):
     __slots__ = []
@@ -627,6 +655,24 @@ class UpdateAllocationResponse(_message.Message):
     ALLOCATION_FIELD_NUMBER: _ClassVar[int]
     allocation: _allocation_pb2.Allocation
     def __init__(self, allocation: _Optional[_Union[_allocation_pb2.Allocation, _Mapping]] = ...) -> None: ...
+
+class VmShape(_message.Message):
+    __slots__ = ["devices_only", "host_nodes", "huge_page_mib", "memory_mib", "sockets", "threads_per_core", "vcpus"]
+    DEVICES_ONLY_FIELD_NUMBER: _ClassVar[int]
+    HOST_NODES_FIELD_NUMBER: _ClassVar[int]
+    HUGE_PAGE_MIB_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_MIB_FIELD_NUMBER: _ClassVar[int]
+    SOCKETS_FIELD_NUMBER: _ClassVar[int]
+    THREADS_PER_CORE_FIELD_NUMBER: _ClassVar[int]
+    VCPUS_FIELD_NUMBER: _ClassVar[int]
+    devices_only: bool
+    host_nodes: _containers.RepeatedScalarFieldContainer[int]
+    huge_page_mib: int
+    memory_mib: int
+    sockets: int
+    threads_per_core: int
+    vcpus: int
+    def __init__(self, vcpus: _Optional[int] = ..., sockets: _Optional[int] = ..., threads_per_core: _Optional[int] = ..., memory_mib: _Optional[int] = ..., huge_page_mib: _Optional[int] = ..., devices_only: bool = ..., host_nodes: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class WatchEventsRequest(_message.Message):
     __slots__ = ["after_cursor", "after_sequence", "allocation_id", "device", "stop_at_end", "tenant", "types"]

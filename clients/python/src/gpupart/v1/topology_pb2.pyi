@@ -72,7 +72,7 @@ class Blocker(_message.Message):
     def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Device(_message.Message):
-    __slots__ = ["address", "allocation_id", "blockers", "cordoned", "driver", "health", "host_driver", "iommu_group", "kind", "model", "module_id", "numa_node", "parent_address", "pci", "reset_method", "slice_allocation_ids", "state", "state_detail", "uuid", "warm"]
+    __slots__ = ["address", "allocation_id", "blockers", "cordoned", "driver", "health", "host_driver", "iommu_group", "kind", "mending", "model", "module_id", "numa_node", "parent_address", "pci", "reset_method", "slice_allocation_ids", "state", "state_detail", "uuid", "warm"]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     ALLOCATION_ID_FIELD_NUMBER: _ClassVar[int]
     BLOCKERS_FIELD_NUMBER: _ClassVar[int]
@@ -82,6 +82,7 @@ class Device(_message.Message):
     HOST_DRIVER_FIELD_NUMBER: _ClassVar[int]
     IOMMU_GROUP_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
+    MENDING_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     MODULE_ID_FIELD_NUMBER: _ClassVar[int]
     NUMA_NODE_FIELD_NUMBER: _ClassVar[int]
@@ -102,6 +103,7 @@ class Device(_message.Message):
     host_driver: str
     iommu_group: int
     kind: DeviceKind
+    mending: bool
     model: str
     module_id: int
     numa_node: int
@@ -113,7 +115,7 @@ class Device(_message.Message):
     state_detail: str
     uuid: str
     warm: bool
-    def __init__(self, address: _Optional[str] = ..., kind: _Optional[_Union[DeviceKind, str]] = ..., iommu_group: _Optional[int] = ..., numa_node: _Optional[int] = ..., driver: _Optional[str] = ..., uuid: _Optional[str] = ..., module_id: _Optional[int] = ..., model: _Optional[str] = ..., parent_address: _Optional[str] = ..., pci: _Optional[_Union[PciFunction, _Mapping]] = ..., state: _Optional[_Union[DeviceState, str]] = ..., state_detail: _Optional[str] = ..., allocation_id: _Optional[str] = ..., blockers: _Optional[_Iterable[_Union[Blocker, _Mapping]]] = ..., cordoned: bool = ..., host_driver: _Optional[str] = ..., reset_method: _Optional[str] = ..., slice_allocation_ids: _Optional[_Iterable[str]] = ..., health: _Optional[_Union[_health_pb2.DeviceHealth, _Mapping]] = ..., warm: bool = ...) -> None: ...
+    def __init__(self, address: _Optional[str] = ..., kind: _Optional[_Union[DeviceKind, str]] = ..., iommu_group: _Optional[int] = ..., numa_node: _Optional[int] = ..., driver: _Optional[str] = ..., uuid: _Optional[str] = ..., module_id: _Optional[int] = ..., model: _Optional[str] = ..., parent_address: _Optional[str] = ..., pci: _Optional[_Union[PciFunction, _Mapping]] = ..., state: _Optional[_Union[DeviceState, str]] = ..., state_detail: _Optional[str] = ..., allocation_id: _Optional[str] = ..., blockers: _Optional[_Iterable[_Union[Blocker, _Mapping]]] = ..., cordoned: bool = ..., host_driver: _Optional[str] = ..., reset_method: _Optional[str] = ..., slice_allocation_ids: _Optional[_Iterable[str]] = ..., health: _Optional[_Union[_health_pb2.DeviceHealth, _Mapping]] = ..., warm: bool = ..., mending: bool = ...) -> None: ...
 
 class IommuGroup(_message.Message):
     __slots__ = ["addresses", "id"]
@@ -174,6 +176,50 @@ class PciFunction(_message.Message):
     subsystem_vendor_id: str
     vendor_id: str
     def __init__(self, vendor_id: _Optional[str] = ..., device_id: _Optional[str] = ..., class_code: _Optional[str] = ..., subsystem_vendor_id: _Optional[str] = ..., subsystem_device_id: _Optional[str] = ..., root_bus: _Optional[str] = ..., port_type: _Optional[_Union[PortType, str]] = ..., bars: _Optional[_Iterable[_Union[Bar, _Mapping]]] = ..., link_speed_gts: _Optional[float] = ..., link_width: _Optional[int] = ..., reset_methods: _Optional[_Iterable[str]] = ..., boot_vga: bool = ..., extended_config_known: bool = ..., acs: _Optional[_Union[Acs, _Mapping]] = ..., ats: _Optional[_Union[Ats, _Mapping]] = ..., sriov: _Optional[_Union[Sriov, _Mapping]] = ..., physical_function: _Optional[str] = ..., serial_number: _Optional[str] = ..., network_interfaces: _Optional[_Iterable[str]] = ..., rdma_devices: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class SliceMenu(_message.Message):
+    __slots__ = ["budget", "gpu_address", "obstacle", "places"]
+    class BudgetEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    BUDGET_FIELD_NUMBER: _ClassVar[int]
+    GPU_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    OBSTACLE_FIELD_NUMBER: _ClassVar[int]
+    PLACES_FIELD_NUMBER: _ClassVar[int]
+    budget: _containers.ScalarMap[str, int]
+    gpu_address: str
+    obstacle: str
+    places: _containers.RepeatedCompositeFieldContainer[SlicePlace]
+    def __init__(self, gpu_address: _Optional[str] = ..., obstacle: _Optional[str] = ..., places: _Optional[_Iterable[_Union[SlicePlace, _Mapping]]] = ..., budget: _Optional[_Mapping[str, int]] = ...) -> None: ...
+
+class SlicePlace(_message.Message):
+    __slots__ = ["family", "kind", "memory_mib", "mig_start", "most", "takes", "type"]
+    class TakesEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    FAMILY_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_MIB_FIELD_NUMBER: _ClassVar[int]
+    MIG_START_FIELD_NUMBER: _ClassVar[int]
+    MOST_FIELD_NUMBER: _ClassVar[int]
+    TAKES_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    family: str
+    kind: SliceKind
+    memory_mib: int
+    mig_start: int
+    most: int
+    takes: _containers.ScalarMap[str, int]
+    type: str
+    def __init__(self, kind: _Optional[_Union[SliceKind, str]] = ..., type: _Optional[str] = ..., memory_mib: _Optional[int] = ..., family: _Optional[str] = ..., mig_start: _Optional[int] = ..., most: _Optional[int] = ..., takes: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Sriov(_message.Message):
     __slots__ = ["enabled_vfs", "total_vfs"]
