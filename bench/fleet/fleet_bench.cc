@@ -1,5 +1,6 @@
 // Fills a cluster of simulated HGX H100 hosts with claims of mixed sizes, in a shuffled order, and
 // prepares each on its host's daemon. The claims ask for exactly as many GPUs as there are.
+// With --slices, half of the single GPUs are asked for as seven MIG slices instead.
 // Prints one JSON object of name to number, and fails if a GPU is prepared twice or anything else
 // goes wrong.
 
@@ -34,11 +35,15 @@ constexpr size_t kCallers = 8;
 constexpr char kTenant[] = "bench";
 constexpr char kRack[] = "bench";
 
-// For five hosts: one claim of 8 GPUs, two of 4, seven of 2 and ten of 1.
-std::vector<int> ShuffledSizes(int hosts) {
+// For five hosts: one claim of 8 GPUs, two of 4, seven of 2 and ten of 1. A size of 0 is a slice.
+std::vector<int> ShuffledSizes(int hosts, bool slices) {
   std::vector<int> sizes;
   for (const auto& [size, claims] : std::map<int, size_t>{{8, 1}, {4, 2}, {2, 7}, {1, 10}}) {
     sizes.insert(sizes.end(), claims * hosts / kHostsPerMix, size);
+  }
+  if (slices) {
+    sizes.erase(sizes.begin(), sizes.begin() + hosts);
+    sizes.insert(sizes.end(), size_t{7} * hosts, 0);
   }
   std::shuffle(sizes.begin(), sizes.end(), std::mt19937(1));
   return sizes;
@@ -88,11 +93,22 @@ std::set<std::string> DoubleBookedClaims(const Cluster& cluster) {
   return booked;
 }
 
+std::map<std::string, std::string> SliceVersions(const Cluster& cluster) {
+  std::map<std::string, std::string> versions;
+  const Json slices = cluster.Get(absl::StrCat(kube::kResourceApi, "/resourceslices"));
+  for (const Json& slice : slices.at("items"))
+    versions[slice.at("metadata").at("name")] = slice.at("metadata").at("resourceVersion");
+  return versions;
+}
+
 double SecondsSince(absl::Time start) { return absl::ToDoubleSeconds(absl::Now() - start); }
 
 class Fleet {
  public:
-  explicit Fleet(int hosts) : sizes_(ShuffledSizes(hosts)) {
+  Fleet(int hosts, bool slices)
+      : prefix_(slices ? "sliced_fleet_" : "fleet_"),
+        sizes_(ShuffledSizes(hosts, slices)),
+        cluster_({.alpha_features = slices}) {
     cluster_.AddTenant(kTenant);
     ForEach(hosts, [&](size_t index) {
       // They share one machine, so they are kept from spending it on looking at idle hardware.
@@ -107,11 +123,17 @@ class Fleet {
 
   // Prints the figures, and returns whether all was sound.
   bool Fill() {
+    const std::map<std::string, std::string> versions = SliceVersions(cluster_);
     const absl::Time start = absl::Now();
     ForEach(sizes_.size(),
             [&](size_t index) { CreatePod(absl::StrCat("vm-", index), sizes_[index]); });
     Json pods = AwaitScheduler(cluster_);
     const double schedule_seconds = SecondsSince(start);
+    // Nothing has been prepared yet, so any double booking is there before the drivers have news.
+    const size_t double_booked = DoubleBookedClaims(cluster_).size();
+    size_t rewritten = 0;
+    for (const auto& [name, version] : SliceVersions(cluster_))
+      rewritten += versions.contains(name) && versions.at(name) == version ? 0 : 1;
     for (int round = 1; PrepareNew(pods) > 0; ++round) {
       if (round == kMostRounds) throw std::runtime_error("replaced pods are double-booked again");
       pods = AwaitScheduler(cluster_);
@@ -123,24 +145,31 @@ class Fleet {
         errors_.push_back(absl::StrCat(name, ": ", broken));
       }
     }
-    const Json figures = {{"fleet_hosts", nodes_.size()},
-                          {"fleet_gpus", nodes_.size() * kGpusPerHost},
-                          {"fleet_claims", sizes_.size()},
-                          {"fleet_claims_prepared", prepared_.size()},
-                          {"fleet_claims_double_booked_and_refused", refused_},
-                          {"fleet_gpus_filled", filled_.size()},
-                          {"fleet_overlaps", overlaps_},
-                          {"fleet_schedule_seconds", schedule_seconds},
-                          {"fleet_total_seconds", total_seconds}};
-    std::cout << figures.dump() << "\n";
+    const Json figures = {{"hosts", nodes_.size()},
+                          {"gpus", nodes_.size() * kGpusPerHost},
+                          {"claims", sizes_.size()},
+                          {"claims_prepared", prepared_.size()},
+                          {"claims_double_booked_and_refused", refused_},
+                          {"claims_sharing_a_device_before_any_prepare", double_booked},
+                          {"resource_slices_rewritten_while_scheduling", rewritten},
+                          {"gpus_filled", filled_.size()},
+                          {"mig_slices_prepared", mig_slices_},
+                          {"overlaps", overlaps_},
+                          {"schedule_seconds", schedule_seconds},
+                          {"total_seconds", total_seconds}};
+    Json named;
+    for (const auto& [name, figure] : figures.items()) named[prefix_ + name] = figure;
+    std::cout << named.dump() << "\n" << std::flush;
     for (const std::string& error : errors_) std::cerr << error << "\n";
     return overlaps_ == 0 && errors_.empty();
   }
 
  private:
   void CreatePod(const std::string& name, int gpus) {
-    cluster_.CreatePod(kTenant, name, kRack,
-                       {{"resourceClaimTemplateName", absl::StrCat("gpus-", gpus)}}, gpus);
+    cluster_.CreatePod(
+        kTenant, name, kRack,
+        {{"resourceClaimTemplateName", gpus == 0 ? "mig-1g-10gb" : absl::StrCat("gpus-", gpus)}},
+        gpus);
     const std::lock_guard lock(mutex_);
     untried_[name] = gpus;
   }
@@ -160,7 +189,8 @@ class Fleet {
       const Node& node = *nodes_.at(placement->node);
       const Prepared prepared = node.Prepare(*placement);
       const bool replace = double_booked.contains(placement->claim) &&
-                           prepared.error.starts_with("DEVICE_ALLOCATED") &&
+                           (prepared.error.starts_with("DEVICE_ALLOCATED") ||
+                            prepared.error.starts_with("NO_CAPACITY")) &&
                            node.Unprepare(*placement).empty();
       if (replace) {
         cluster_.DeletePod(*placement);
@@ -182,10 +212,14 @@ class Fleet {
       errors_.push_back(prepared.error);
     }
     for (const PciAddress& gpu : prepared.Addresses()) {
-      if (!filled_.emplace(placement.node, gpu).second) ++overlaps_;
+      const bool is_slice = !prepared.environment.empty();
+      const auto [use, is_first] = filled_.emplace(std::pair(placement.node, gpu), is_slice);
+      mig_slices_ += is_slice ? 1 : 0;
+      if (!is_first && !(is_slice && use->second)) ++overlaps_;
     }
   }
 
+  const std::string prefix_;
   const std::vector<int> sizes_;
   const Cluster cluster_;
 
@@ -194,7 +228,9 @@ class Fleet {
   // Each pod's number of GPUs.
   std::map<std::string, int> untried_;
   std::set<std::string> prepared_;
-  std::set<std::pair<std::string, PciAddress>> filled_;
+  // Whether each GPU is in slices. BrokenInvariants sees to it that those do not overlap.
+  std::map<std::pair<std::string, PciAddress>, bool> filled_;
+  int mig_slices_ = 0;
   int refused_ = 0;
   int overlaps_ = 0;
   std::vector<std::string> errors_;
@@ -205,18 +241,20 @@ class Fleet {
 
 int main(int argc, char** argv) {
   int hosts = 125;
+  const bool slices = argc > 1 && std::string(argv[argc - 1]) == "--slices";
+  if (slices) --argc;
   const bool understood = argc == 1 || (argc == 3 && std::string(argv[1]) == "--hosts" &&
                                         absl::SimpleAtoi(argv[2], &hosts));
   if (!understood || hosts <= 0 || hosts % gpupart::testing::kHostsPerMix != 0 ||
       !gpupart::testing::Cluster::IsAvailable()) {
     std::cerr << "Usage: " << gpupart::testing::kKubernetesVariable
-              << "=DIR fleet_bench [--hosts N]\n"
+              << "=DIR fleet_bench [--hosts N] [--slices]\n"
               << "DIR holds etcd, kubectl and the Kubernetes servers. N is a multiple of 5, and "
                  "125 by default.\n";
     return 2;
   }
   try {
-    return gpupart::testing::Fleet(hosts).Fill() ? 0 : 1;
+    return gpupart::testing::Fleet(hosts, slices).Fill() ? 0 : 1;
   } catch (const std::exception& error) {
     std::cerr << "fleet_bench: " << error.what() << "\n";
     return 1;

@@ -1,6 +1,6 @@
-# Two GPUs of one partition, each with a NIC in the namespace's network. It needs KubeVirt 1.8.3 or
-# later with the feature gates GPUsWithDRA, HostDevicesWithDRA and Sidecar, claim-templates.yaml in
-# the namespace, and a disk there named example-root. Name the sidecar's image as you pushed it.
+# Two GPUs of one partition, each with a NIC in the namespace's network. It needs KubeVirt 1.9 with
+# the feature gates HostDevices and Plugins, kubevirt-plugin.yaml, claim-templates.yaml in the
+# namespace, and a disk there named example-root. docs/kubevirt.md says what differs on 1.8.
 apiVersion: kubevirt.io/v1
 kind: VirtualMachine
 metadata:
@@ -9,8 +9,8 @@ spec:
   runStrategy: Always
   template:
     metadata:
-      annotations:
-        hooks.kubevirt.io/hookSidecars: '[{"image": "gpupart:0.2.0", "command": ["gpupart-kubevirt-hook"]}]'
+      labels:
+        gpupart.local/pcie-tree: "true"
     spec:
       # Devices on VFIO cannot migrate.
       evictionStrategy: None

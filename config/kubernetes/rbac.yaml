@@ -23,7 +23,7 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]
-  # For the node's UID, so that its slice is deleted with it.
+  # For the node's UID, so that its slices are deleted with it.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
@@ -67,8 +67,9 @@ spec:
         object.spec.driver == "gpupart.local" &&
         object.spec.?nodeName.orValue("") == variables.node &&
         object.spec.pool.name == variables.node &&
-        object.metadata.name == variables.node + "-gpupart.local"
-      message: gpupart-dra may publish only its own node's slice, with the token of its pod
+        object.metadata.name.startsWith(variables.node + "-gpupart.local") &&
+        object.metadata.name.substring(size(variables.node)).matches("^-gpupart[.]local(-[0-9]+)?$")
+      message: gpupart-dra may publish only its own node's slices, with the token of its pod
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

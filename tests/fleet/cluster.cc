@@ -62,22 +62,31 @@ bool Cluster::IsAvailable() {
   return folder != nullptr && *folder != '\0';
 }
 
-Cluster::Cluster() : port_(ReservePort()) {
+Cluster::Cluster(const Options& options) : port_(ReservePort()) {
+  const std::string gates = options.alpha_features
+                                ? "--feature-gates=DRAPartitionableDevices=true,DRADeviceTaints="
+                                  "true,ResourceHealthStatus=true,MutatingAdmissionPolicy=true"
+                                : "--feature-gates=";
   MakeCredentials();
   const std::string etcd = "http://127.0.0.1:" + ReservePort();
   const std::string peer = "http://127.0.0.1:" + ReservePort();
   Run({Program("etcd"), "--data-dir", dir_ / "etcd", "--listen-client-urls", etcd,
        "--advertise-client-urls", etcd, "--listen-peer-urls", peer, "--initial-advertise-peer-urls",
        peer, "--initial-cluster", "default=" + peer});
-  // With no kubelet a node never becomes ready, and nothing here makes default service accounts.
+  // With no kubelet a node never becomes ready.
   Run({Program("kube-apiserver"), "--etcd-servers=" + etcd, "--bind-address=127.0.0.1",
        "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--secure-port=" + port_,
        "--tls-cert-file=" + ca_file(), "--tls-private-key-file=" + dir_ / "server.key",
        "--token-auth-file=" + dir_ / "users.csv", "--authorization-mode=Node,RBAC",
        "--service-account-key-file=" + dir_ / "server.key",
        "--service-account-signing-key-file=" + dir_ / "server.key",
-       "--service-account-issuer=" + server(), "--service-cluster-ip-range=10.0.0.0/24",
-       "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition"});
+       "--service-account-issuer=" + server(), "--service-cluster-ip-range=10.0.0.0/24", gates,
+       absl::StrCat("--runtime-config=",
+                    options.alpha_features
+                        ? "resource.k8s.io/v1alpha3=true,admissionregistration.k8s.io/v1beta1=true"
+                        : ""),
+       absl::StrCat("--disable-admission-plugins=TaintNodesByCondition",
+                    options.runs_pods ? "" : ",ServiceAccount")});
   const bool ready = Converges([&] {
     const std::string path = "/apis/scheduling.k8s.io/v1/priorityclasses/system-node-critical";
     return !servers_.back().Running() ||
@@ -89,10 +98,15 @@ Cluster::Cluster() : port_(ReservePort()) {
       Edited(ReadFile(SourcePath("config/kubernetes/scheduler.yaml")).value(),
              "/etc/kubernetes/scheduler.conf", dir_ / "kubeconfig");
   Run({Program("kube-scheduler"), "--config=" + dir_.Write("scheduler.yaml", scheduling),
-       "--leader-elect=false", "--secure-port=0"});
+       "--leader-elect=false", "--secure-port=0", gates});
   Run({Program("kube-controller-manager"), "--kubeconfig=" + dir_ / "kubeconfig",
        "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000",
-       "--controllers=resourceclaim-controller,garbage-collector-controller,daemonset-controller"});
+       "--root-ca-file=" + ca_file(),
+       absl::StrCat("--controllers=resourceclaim-controller,garbage-collector-controller,daemonset-"
+                    "controller",
+                    options.runs_pods
+                        ? ",serviceaccount-controller,root-ca-certificate-publisher-controller"
+                        : "")});
   Require(Kubectl({"apply", "--warnings-as-errors", "-k", SourcePath("config/kubernetes")}));
 }
 
@@ -113,8 +127,8 @@ std::string Cluster::ReservePort() {
 
 void Cluster::MakeCredentials() {
   Require(RunProgram({"openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj",
-                      "/CN=cluster", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout",
-                      dir_ / "server.key", "-out", ca_file()}));
+                      "/CN=cluster", "-addext", "subjectAltName=IP:127.0.0.1,IP:10.0.0.1",
+                      "-keyout", dir_ / "server.key", "-out", ca_file()}));
   std::random_device random;
   const std::string token = absl::StrCat(random(), "-", random(), "-", random(), "-", random());
   dir_.Write("users.csv", token + ",admin,admin,system:masters\n");

@@ -30,16 +30,24 @@ struct Placement {
 };
 
 // Real etcd, API server, scheduler and controllers on loopback, with the shipped manifests applied
-// and the shipped scheduler config. Pods are placed but never run. Failures throw.
+// and the shipped scheduler config. It has no kubelet of its own. Failures throw.
 class Cluster {
  public:
   static bool IsAvailable();
 
-  Cluster();
+  struct Options {
+    // Turns on shared counters, taints, health in a pod's status and mutating policies.
+    bool alpha_features = false;
+    // A real kubelet will run the pods, which then need service accounts.
+    bool runs_pods = false;
+  };
+
+  explicit Cluster(const Options& options);
 
   const std::string& port() const { return port_; }
   std::string server() const { return "https://127.0.0.1:" + port_; }
   std::string ca_file() const { return dir_ / "server.pem"; }
+  std::string token_file() const { return dir_ / "token"; }
   // The end of each server's log.
   std::string Logs() const;
 

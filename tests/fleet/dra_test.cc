@@ -18,11 +18,16 @@ namespace {
 
 class Offer : public DaemonFixture {
  protected:
+  kube::Offer Offered(uint32_t most_slices) const {
+    return kube::OfferOf({client().Ask<v1::GetHostResponse>().value(),
+                          client().Ask<v1::GetTopologyResponse>("with_slice_menus: true").value(),
+                          client().Ask<v1::ListPartitionsResponse>().value(),
+                          client().Ask<v1::ListAllocationsResponse>().value()},
+                         most_slices);
+  }
+
   Json Devices() const {
-    return kube::OfferedDevices({client().Ask<v1::GetHostResponse>().value(),
-                                 client().Ask<v1::GetTopologyResponse>().value(),
-                                 client().Ask<v1::ListPartitionsResponse>().value(),
-                                 client().Ask<v1::ListAllocationsResponse>().value()});
+    return kube::PackOffer(Offered(0), {}).at(0).value("devices", Json::array());
   }
 
   static std::string BusOf(const Json& device) { return device.value("name", "").substr(9, 2); }
@@ -115,6 +120,70 @@ TEST_F(Offer, GivesAGpuOneVfOfEachCardOnItsSwitch) {
   EXPECT_EQ(NicPlaces(), "23 23 24 24");
   EXPECT_OK(AllocateWithNics("k8s-claim-2", "23", 2));
 }
+
+class OfferedSlices : public Offer, public ::testing::WithParamInterface<const char*> {};
+
+// The limits are those of k8s.io/api's resource/v1/types.go.
+TEST_P(OfferedSlices, FitTheLimitsOfEachReleaseOfKubernetes) {
+  Start(GetParam());
+  for (const uint32_t most : {8, 24}) {
+    const kube::Offer offer = Offered(most);
+    ASSERT_THAT(offer.counters, Not(IsEmpty()));
+    for (const auto sets : {kube::Features::Sets::kWithDevices, kube::Features::Sets::kApart}) {
+      size_t devices = 0;
+      for (const Json& slice : kube::PackOffer(offer, {sets, /*taints=*/true})) {
+        const Json own = slice.value("devices", Json::array());
+        const Json shared = slice.value("sharedCounters", Json::array());
+        const bool apart = sets == kube::Features::Sets::kApart;
+        devices += own.size();
+        EXPECT_LE(own.size(), apart ? 64 : 128);
+        EXPECT_LE(shared.size(), !apart ? 1 : own.empty() ? 8 : 0);
+        for (const Json& set : shared) EXPECT_LE(set.at("counters").size(), 32);
+        for (const Json& device : own) {
+          const std::string name = device.at("name");
+          EXPECT_THAT(name, ::testing::MatchesRegex("[-a-z0-9]{1,63}"));
+          EXPECT_EQ(kube::DeviceName::Parse(name).value_or(kube::DeviceName()).ToString(), name);
+        }
+      }
+      EXPECT_EQ(devices, offer.devices.size());
+    }
+  }
+}
+
+TEST_P(OfferedSlices, AreRefusedByTheDaemonInNoSetThatTheCountersAllow) {
+  Start(GetParam());
+  const kube::Offer offer = Offered(8);
+  const auto& [gpu, counters] = *offer.counters.begin();
+  std::vector<kube::OfferedDevice> devices = offer.devices;
+  std::erase_if(devices, [&gpu = gpu](const auto& each) {
+    return each.name.address != gpu || each.takes.empty();
+  });
+  const auto topology = client().Ask<v1::GetTopologyResponse>("with_slice_menus: true").value();
+  std::mt19937 random(1);
+  size_t fullest = 0;
+  for (int round = 0; round < 12; ++round) {
+    std::ranges::shuffle(devices, random);
+    kube::Counters spent;
+    for (const kube::OfferedDevice& device : devices) {
+      if (std::ranges::any_of(device.takes, [&, &counters = counters](const auto& each) {
+            return spent[each.first] + each.second > counters.at(each.first);
+          }))
+        continue;
+      for (const auto& [name, amount] : device.takes) spent[name] += amount;
+      kube::Claim claim{.uid = device.name.ToString()};
+      claim.devices = claim.slices = {{"any", device.name}};
+      const auto request = device.name.IsSlice() ? kube::RequestForSlice(claim, 0, topology)
+                                                 : kube::RequestFor(claim);
+      ASSERT_OK(client().Call("Allocate", request.value().DebugString())) << claim.uid;
+    }
+    fullest = std::max(fullest, client().List().size());
+    ASSERT_THAT(FailuresToCleanUp(client(), machine()), IsEmpty());
+  }
+  EXPECT_GE(fullest, 4);
+}
+
+INSTANTIATE_TEST_SUITE_P(Profiles, OfferedSlices,
+                         ::testing::Values("hgx-h100", "hgx-b200", "hgx-a100", "pcie-l40s"));
 
 Json ClaimWith(const std::vector<std::string>& devices) {
   Json claim = Json::parse(R"({"metadata": {"namespace": "acme", "name": "vm", "uid": "1-2",

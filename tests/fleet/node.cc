@@ -44,12 +44,20 @@ void ApplyEdits(const Json& edits, Prepared& prepared) {
   for (const Json& node : edits.at("deviceNodes")) {
     prepared.device_nodes.insert(node.at("path").get<std::string>());
   }
+  for (const Json& entry : edits.value("env", Json::array()))
+    prepared.environment.insert(entry.get<std::string>());
   for (const Json& mount : edits.value("mounts", Json::array())) {
     if (!prepared.mounts.insert(mount.at("containerPath").get<std::string>()).second) continue;
     const Json metadata = Json::parse(ReadFile(mount.at("hostPath")).value());
     Require(metadata.at("apiVersion") == "metadata.resource.k8s.io/v1alpha1", metadata.dump());
     for (const Json& request : metadata.at("requests")) {
+      prepared.requests.try_emplace(request.at("name"));
       for (const Json& device : request.at("devices")) {
+        if (device.at("attributes").contains("mdevUUID")) {
+          prepared.mediated_devices.insert(
+              device.at("/attributes/mdevUUID/string"_json_pointer).get<std::string>());
+          continue;
+        }
         prepared.requests[request.at("name")].push_back(
             PciAddress::Parse(device.at("attributes")
                                   .at("resource.kubernetes.io/pciBusID")
@@ -133,13 +141,31 @@ void Node::Register() {
   Require(stub->NotifyRegistrationStatus(&context, status, &response));
 }
 
+std::optional<Json> Node::Devices() const {
+  const Json slices =
+      cluster_
+          .Get(absl::StrCat(
+              kube::kResourceApi,
+              "/resourceslices?fieldSelector=spec.driver%3Dgpupart.local,spec.nodeName%3D", name()))
+          .at("items");
+  if (slices.empty()) return std::nullopt;
+  Json devices = Json::array();
+  for (const Json& slice : slices) {
+    const Json& pool = slice.at("spec").at("pool");
+    if (pool != slices[0].at("spec").at("pool") || pool.at("resourceSliceCount") != slices.size())
+      return std::nullopt;
+    for (const Json& device : slice.at("spec").value("devices", Json::array()))
+      devices.push_back(device);
+  }
+  return devices;
+}
+
 std::optional<std::vector<std::string>> Node::Published() const {
-  const absl::StatusOr<Json> slice =
-      cluster_.api().Call("GET", SlicePath(name()), nullptr, absl::Now() + absl::Minutes(2));
-  if (absl::IsNotFound(slice.status())) return std::nullopt;
+  const std::optional<Json> devices = Devices();
+  if (!devices) return std::nullopt;
   std::vector<std::string> names;
-  for (const Json& device : slice.value().at("spec").value("devices", Json::array())) {
-    names.push_back(device.at("name"));
+  for (const Json& device : *devices) {
+    if (!device.contains("taints")) names.push_back(device.at("name"));
   }
   return names;
 }

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <map>
 #include <memory>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <set>
 #include <string>
@@ -23,6 +24,8 @@ struct Prepared {
   std::map<std::string, std::vector<PciAddress>> requests;
   std::set<std::string> device_nodes;
   std::set<std::string> mounts;
+  std::set<std::string> environment;
+  std::set<std::string> mediated_devices;
 
   // Those of the requests whose names start with `prefix`, in order of request.
   std::vector<PciAddress> Addresses(const std::string& prefix = "") const;
@@ -58,7 +61,9 @@ class Node {
   void StartDriver();
   void Register();
 
-  // The names in its slice, in order; nothing if it has no slice.
+  // The devices of all its slices, in order; nothing unless it has a whole pool.
+  std::optional<nlohmann::json> Devices() const;
+  // The names of those that have no taint.
   std::optional<std::vector<std::string>> Published() const;
 
   Prepared Prepare(const Placement& claim,

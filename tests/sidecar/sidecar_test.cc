@@ -41,9 +41,11 @@ Fields Decode(const std::string& message) {
 // The sidecar on a simulated host's /sys, as a process without privileges sees it.
 class Sidecar {
  public:
-  explicit Sidecar(const std::string& host = SwitchedHost())
+  explicit Sidecar(const std::string& host = SwitchedHost(),
+                   const std::string& launcher_wait = "600")
       : root_(sim::Machine::Create(dir_ / "sim", host).value().root()),
-        process_({BuildPath(kSidecar), "--socket", socket(), "--root", root_}) {
+        process_({BuildPath(kSidecar), "--socket", socket(), "--root", root_, "--launcher-wait",
+                  launcher_wait}) {
     for (const auto& device : std::filesystem::directory_iterator(root_ + "/sys/bus/pci/devices")) {
       std::filesystem::resize_file(device.path() / "config", 64);
     }
@@ -53,6 +55,12 @@ class Sidecar {
 
   std::string socket() const { return dir_ / "hook.sock"; }
   Process& process() { return process_; }
+
+  void ShowSockets(const std::string& table) const {
+    ASSERT_OK(MakeDirectories(root_ + "/proc/net"));
+    ASSERT_OK(ReplaceFile(root_ + "/proc/net/unix",
+                          "Num RefCount Protocol Flags Type St Inode Path\n" + table));
+  }
 
   absl::StatusOr<Fields> Call(const std::string& method,
                               const std::vector<std::string>& fields_from_1 = {}) const {
@@ -261,6 +269,39 @@ std::string KubeVirtsOwnExpander(const std::string& more_devices = "") {
       absl::StrReplaceAll(more_devices, {{"ADDRESS", on(3, 0)}}));
 }
 
+TEST(SidecarTest, GivesAPluginsCallerTheSameDomain) {
+  const Sidecar sidecar;
+  const std::string domain = LauncherDomain(ThreeGpusWithNics());
+  const std::string method = "plugins.v1alpha1.DomainHookService/MutateDomain";
+  EXPECT_EQ(sidecar.Call(method, {"libvirt", domain, "{}"}).value().at(1).at(0),
+            sidecar.Define(domain).value());
+  EXPECT_THAT(sidecar.Call(method, {"another", domain}).status().message(),
+              HasSubstr("only libvirt's"));
+}
+
+TEST(SidecarTest, EndsWhenTheLauncherHasGoneOrNeverComes) {
+  Sidecar crashed;
+  Sidecar unstarted(SwitchedHost(), "2");
+  crashed.ShowSockets(
+      "0: 00000002 00000000 00010000 0001 01 77 /var/run/kubevirt/sockets/launcher-init-sock\n");
+  unstarted.ShowSockets("");
+  EXPECT_EQ(unstarted.process().Wait(), 0);
+  EXPECT_THAT(unstarted.process().Stderr(), HasSubstr("never started"));
+  ASSERT_TRUE(crashed.process().Running());
+  crashed.ShowSockets("");
+  EXPECT_EQ(crashed.process().Wait(), 0);
+  EXPECT_THAT(crashed.process().Stderr(), HasSubstr("has gone"));
+}
+
+TEST(SidecarTest, WarnsOfAVmThatIsFarFromItsGpus) {
+  Sidecar sidecar;
+  ASSERT_OK(sidecar.Define(
+      LauncherDomain(HostDevice("gpu", "23"), "",
+                     R"(<numatune><memory mode="strict" nodeset="0"></memory></numatune>)")));
+  EXPECT_THAT(sidecar.process().Stderr(), HasSubstr("far from 0000:23:00.0 on host node 1"));
+  EXPECT_THAT(sidecar.process().Stderr(), HasSubstr("not pinned"));
+}
+
 TEST(SidecarTest, FollowsKubeVirtsCellsAndReplacesItsExpanders) {
   const Sidecar sidecar;
   const std::string xml =
@@ -376,7 +417,9 @@ TEST_F(SidecarWithLibvirtTest, LibvirtTakesEachOfTheLaunchersDefinitions) {
       expect_defined(Sidecar(sim::LoadDescription("hgx-h100").value()), LauncherDomain(everything));
   // The same switches as the daemon, which can read all of configuration space, would give.
   const std::string ports = "//controller[starts-with(alias/@name, 'ua-gpupart-')]/alias/@name";
-  EXPECT_EQ(Select(stored, ports), Select(RenderLibvirt(GuestOf(board, 0, 8)).value(), ports));
+  Guest guest = GuestOf(board, 0, 8);
+  guest.options.agent = false;
+  EXPECT_EQ(Select(stored, ports), Select(RenderLibvirt(guest).value(), ports));
 }
 
 }  // namespace

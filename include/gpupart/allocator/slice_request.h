@@ -4,6 +4,7 @@
 #include <string>
 
 #include "gpupart/base/fields.h"
+#include "gpupart/base/pci_address.h"
 #include "gpupart/topology/slice.h"
 
 namespace gpupart {
@@ -23,9 +24,13 @@ struct SliceRequest {
   // If not empty, only GPUs that match it; see MatchesModel.
   std::string model;
   std::optional<uint32_t> numa_node;
+  // For a request by name that says where the slice is to go.
+  std::optional<PciAddress> gpu;
+  std::optional<uint32_t> mig_start;
 
   friend bool operator==(const SliceRequest&, const SliceRequest&) = default;
-  GPUPART_FIELDS(by, type, scheduler, memory_mib, isolation, container, model, numa_node)
+  GPUPART_FIELDS(by, type, scheduler, memory_mib, isolation, container, model, numa_node, gpu,
+                 mig_start)
 };
 
 }  // namespace gpupart

@@ -27,7 +27,7 @@ class ApiClient {
   static absl::StatusOr<ApiClient> Create(Options options);
 
   // Returns the object that the server answers with. A null `body` sends none. An HTTP 404 is
-  // NOT_FOUND, and every other failure UNAVAILABLE.
+  // NOT_FOUND, a 422 INVALID_ARGUMENT, and every other failure UNAVAILABLE.
   absl::StatusOr<nlohmann::json> Call(const std::string& method, const std::string& path,
                                       const nlohmann::json& body, absl::Time deadline) const;
 

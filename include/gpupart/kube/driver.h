@@ -2,6 +2,7 @@
 
 #include <absl/time/time.h>
 
+#include <cstdint>
 #include <string>
 
 #include "gpupart/base/status.h"
@@ -16,9 +17,11 @@ struct DriverOptions {
   ApiClient::Options api;
   std::string kubelet_dir;
   std::string cdi_dir;
-  // On the host, for the container runtime to run.
-  std::string client_program = "/usr/bin/gpupartctl";
+  // As in ClaimFiles.
+  std::string client_program;
   absl::Duration interval;
+  // As for OfferOf.
+  uint32_t most_slices = 8;
 };
 
 // Serves the kubelet and publishes the host's devices until SIGTERM or SIGINT. It fails only on a

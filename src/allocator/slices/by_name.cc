@@ -38,31 +38,49 @@ absl::Status RefuseName(const SliceSupply& supply, std::vector<Product> products
                Quote(request.type), " on ", Scope(request), "; ", advice);
 }
 
+absl::Status CheckStart(const Product& product, std::optional<uint32_t> start) {
+  if (!start) return absl::OkStatus();
+  if (product.profile == nullptr) {
+    return Error(Reason::kInvalidRequest, product.type,
+                 " is not backed by MIG, so it has no start; leave mig_start out");
+  }
+  std::vector<uint32_t> starts(product.profile->spots.size());
+  std::ranges::transform(product.profile->spots, starts.begin(), &MigSpot::start);
+  if (std::ranges::count(starts, *start) > 0) return absl::OkStatus();
+  return Error(Reason::kTypeNotOffered, product.type, " cannot start at ", *start,
+               "; ask for one of: ", absl::StrJoin(starts, ", "));
+}
+
 }  // namespace
 
 absl::StatusOr<SliceChoice> ChooseByName(const SliceSupply& supply, const SliceRequest& request) {
   const std::vector<Product> products = ProductsOf(supply, request);
   std::vector<Product> offered;
   absl::Status barred;
-  absl::Status unschedulable;
+  absl::Status unsuitable;
   for (const Product& product : products) {
     if (!IsOfTheSortAsked(product, request) || !IsNamed(product, request.type)) continue;
     if (const auto why = WhyNever(supply, product)) {
       barred.Update(
           Error(Reason::kTypeNotOffered, "this host cannot give ", product.type, ": ", *why));
-    } else if (const absl::Status status = CheckScheduler(product, request.scheduler);
-               !status.ok()) {
-      unschedulable.Update(status);
-    } else {
-      offered.push_back(product);
+      continue;
     }
+    absl::Status suits = CheckScheduler(product, request.scheduler);
+    suits.Update(CheckStart(product, request.mig_start));
+    unsuitable.Update(suits);
+    if (suits.ok()) offered.push_back(product);
   }
   if (offered.empty()) {
-    RETURN_IF_ERROR(unschedulable);
+    RETURN_IF_ERROR(unsuitable);
     RETURN_IF_ERROR(barred);
     return RefuseName(supply, products, request);
   }
-  if (auto choice = Place(supply, offered, request.scheduler)) return *std::move(choice);
+  if (auto choice = Place(supply, offered, request.scheduler, request.mig_start))
+    return *std::move(choice);
+  if (request.mig_start && Place(supply, offered, request.scheduler)) {
+    return Error(Reason::kNoCapacity, "no room for ", Describe(offered.front()), " at start ",
+                 *request.mig_start, " now; ask for another start, or leave it out");
+  }
   return RefuseForNow(supply, offered, request.scheduler, Describe(offered.front()));
 }
 

@@ -97,7 +97,7 @@ absl::Status RefuseNeed(const SliceRequest& request, uint64_t largest,
   } else if (largest > 0) {
     advice = absl::StrCat("the most is ", largest, " MiB, so ask for less or use another host");
   } else if (request.container) {
-    advice = "a container can only be given a MIG slice";
+    advice = "by need, a container gets only a MIG slice; ask for whole GPUs by count";
   }
   return Error(Reason::kTypeNotOffered, "nothing on ", Scope(request), " is known to give ",
                NeedWords(request), "; ", advice);

@@ -14,23 +14,25 @@ uint64_t Bits(const MigSpot& spot) {
   return ((uint64_t{1} << spot.size) - 1) << spot.start;
 }
 
-// A GPU has one set of them, even where several profiles ask for it.
+}  // namespace
+
 bool TakesMediaEngines(const MigProfile& profile) {
   return !profile.names.empty() && absl::StrContains(profile.names.front(), "+me");
 }
 
-}  // namespace
+uint32_t ComputeSlices(const SliceCatalog& catalog) {
+  uint32_t most = 0;
+  for (const MigProfile& profile : catalog.mig_profiles)
+    most = std::max(most, profile.compute_slices * profile.max_instances);
+  return most;
+}
 
 bool IsVariant(const MigProfile& profile) {
   return !profile.names.empty() && profile.names.front().find_first_of("+-") != std::string::npos;
 }
 
 MigLayout::MigLayout(const SliceCatalog& catalog, const std::vector<Slice>& slices)
-    : catalog_(&catalog) {
-  for (const MigProfile& profile : catalog.mig_profiles) {
-    compute_slices_left_ =
-        std::max(compute_slices_left_, profile.compute_slices * profile.max_instances);
-  }
+    : catalog_(&catalog), compute_slices_left_(ComputeSlices(catalog)) {
   for (const Slice& slice : slices) {
     if (!slice.mig) continue;
     const auto profile =

@@ -12,6 +12,10 @@ namespace gpupart::slicing {
 
 // Whether it is a variant such as "1g.10gb+me" rather than a plain profile.
 bool IsVariant(const MigProfile& profile);
+// A GPU has one set of them, even where several profiles ask for it.
+bool TakesMediaEngines(const MigProfile& profile);
+// Of the whole GPU.
+uint32_t ComputeSlices(const SliceCatalog& catalog);
 
 // The GPU instances of one GPU, and what still fits beside them. `catalog` must outlive it.
 class MigLayout {

@@ -85,7 +85,8 @@ Use UseOf(const Product& product) {
 }
 
 // For a product that has room.
-Candidate Assess(const WholeGpus& whole, const Product& product) {
+Candidate Assess(const WholeGpus& whole, const Product& product,
+                 std::optional<uint32_t> mig_start) {
   const SliceableGpu& gpu = *product.gpu;
   Candidate candidate = {&product, {.use = UseOf(product)}};
   Cost& cost = candidate.cost;
@@ -96,7 +97,8 @@ Candidate Assess(const WholeGpus& whole, const Product& product) {
   }
   const MigLayout layout(gpu.catalog, gpu.slices);
   for (const MigSpot& spot : product.profile->spots) {
-    if (!layout.Fits(*product.profile, spot)) continue;
+    if (spot.start != mig_start.value_or(spot.start) || !layout.Fits(*product.profile, spot))
+      continue;
     const uint32_t left = layout.OptionsAfter(*product.profile, spot);
     if (candidate.spot && left <= cost.mig_options_left) continue;
     candidate.spot = spot;
@@ -116,13 +118,15 @@ std::string WhyThisGpu(const Candidate& candidate) {
              : "is the idle GPU that leaves the most large partitions free";
 }
 
-std::string ExplainPlace(const SliceSupply& supply, const Candidate& candidate) {
+std::string ExplainPlace(const SliceSupply& supply, const Candidate& candidate,
+                         bool start_is_given) {
   const Product& product = *candidate.product;
   std::string text =
       absl::StrCat(Describe(product), " goes on ", AddressOf(supply, product.unit).ToString(),
                    ", which ", WhyThisGpu(candidate), ".");
   if (candidate.spot) {
-    absl::StrAppend(&text, " Start ", candidate.spot->start, " keeps the most placements open.");
+    absl::StrAppend(&text, " Start ", candidate.spot->start,
+                    start_is_given ? " was asked for." : " keeps the most placements open.");
   } else if (product.memory_mib > 0) {
     absl::StrAppend(&text, " That leaves ", candidate.cost.memory_left - product.memory_mib,
                     " of its ", TotalMemory(product.gpu->catalog), " MiB.");
@@ -138,6 +142,7 @@ std::string Describe(const Product& product) {
 }
 
 std::string Scope(const SliceRequest& request) {
+  if (request.gpu) return request.gpu->ToString();
   if (request.model.empty() && !request.numa_node) return "this host";
   return absl::StrCat("this host's GPUs",
                       request.model.empty() ? "" : " of model " + Quote(request.model),
@@ -151,12 +156,14 @@ uint32_t FreeCount(const SliceSupply& supply, const Product& product,
 }
 
 std::optional<SliceChoice> Place(const SliceSupply& supply, const std::vector<Product>& products,
-                                 const std::optional<Scheduler>& scheduler) {
+                                 const std::optional<Scheduler>& scheduler,
+                                 std::optional<uint32_t> mig_start) {
   const WholeGpus whole(supply.whole);
   std::optional<Candidate> best;
   for (const Product& product : products) {
     if (FreeCount(supply, product, scheduler) == 0) continue;
-    Candidate candidate = Assess(whole, product);
+    Candidate candidate = Assess(whole, product, mig_start);
+    if (mig_start && !candidate.spot) continue;
     if (!best || candidate.cost < best->cost) best = std::move(candidate);
   }
   if (!best) return std::nullopt;
@@ -168,7 +175,9 @@ std::optional<SliceChoice> Place(const SliceSupply& supply, const std::vector<Pr
     slice.vf_index = 0;
     while (!VfIsFree(*product.gpu, *slice.vf_index)) ++*slice.vf_index;
   }
-  return SliceChoice{{{product.unit}, *PartitionFor(supply, product), ExplainPlace(supply, *best)},
+  return SliceChoice{{{product.unit},
+                      *PartitionFor(supply, product),
+                      ExplainPlace(supply, *best, mig_start.has_value())},
                      std::move(slice)};
 }
 

@@ -15,7 +15,8 @@ uint32_t FreeCount(const SliceSupply& supply, const Product& product,
 
 // The best place for one of `products`, which serve the request equally well.
 std::optional<SliceChoice> Place(const SliceSupply& supply, const std::vector<Product>& products,
-                                 const std::optional<Scheduler>& scheduler);
+                                 const std::optional<Scheduler>& scheduler,
+                                 std::optional<uint32_t> mig_start = {});
 
 // The error for when Place finds nothing. It gives the cause on each GPU, for its first product.
 absl::Status RefuseForNow(const SliceSupply& supply, const std::vector<Product>& products,

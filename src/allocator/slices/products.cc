@@ -66,6 +66,7 @@ const PciAddress& AddressOf(const SliceSupply& supply, size_t unit) {
 }
 
 bool IsWanted(const SliceSupply& supply, size_t unit, const SliceRequest& request) {
+  if (request.gpu && request.gpu != AddressOf(supply, unit)) return false;
   if (request.model.empty() && !request.numa_node) return true;
   const Device& gpu = supply.whole.topology->At(AddressOf(supply, unit));
   return (request.model.empty() || MatchesModel(gpu, request.model)) &&

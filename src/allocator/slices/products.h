@@ -42,7 +42,7 @@ absl::StatusOr<std::optional<uint32_t>> PartitionFor(const SliceSupply& supply,
 
 const PciAddress& AddressOf(const SliceSupply& supply, size_t unit);
 
-// Whether the GPU has the model and the NUMA node that the request names, if any.
+// Whether the GPU has the address, the model and the NUMA node that the request names, if any.
 bool IsWanted(const SliceSupply& supply, size_t unit, const SliceRequest& request);
 
 }  // namespace gpupart::slicing

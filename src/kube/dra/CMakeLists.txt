@@ -1,5 +1,6 @@
 set(out ${CMAKE_CURRENT_BINARY_DIR})
 generate_proto(${PROJECT_SOURCE_DIR}/proto kubelet/dra GRPC)
+generate_proto(${PROJECT_SOURCE_DIR}/proto kubelet/health GRPC)
 generate_proto(${PROJECT_SOURCE_DIR}/proto kubelet/registration GRPC)
 add_library(gpupart_kubelet_proto STATIC ${generated})
 target_include_directories(gpupart_kubelet_proto SYSTEM PUBLIC ${out})
@@ -7,8 +8,8 @@ target_link_libraries(gpupart_kubelet_proto PUBLIC bundled::grpc)
 target_compile_options(gpupart_kubelet_proto PRIVATE -w -O0)
 
 gpupart_module(dra
-  SOURCES api_client.cc claim.cc claim_files.cc driver.cc host_layout.cc names.cc offer.cc
-    plugin.cc publisher.cc
+  SOURCES api_client.cc claim.cc claim_files.cc driver.cc health_service.cc host_layout.cc names.cc
+    offer.cc packing.cc plugin.cc pool.cc publisher.cc slice_counters.cc
   PUBLIC gpupart_client gpupart_kubelet_proto nlohmann_json::nlohmann_json
   PRIVATE gpupart_log gpupart_topology gpupart_http)
 

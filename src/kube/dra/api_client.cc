@@ -49,6 +49,7 @@ absl::StatusOr<Json> Interpret(const std::string& call, long code, const std::st
                    code == 401   ? "; check --token-file"
                    : code == 403 ? "; check that the driver's RBAC is applied"
                                  : "");
+  if (code == 422) return absl::InvalidArgumentError(message);
   return code == 404 ? absl::NotFoundError(message) : absl::UnavailableError(message);
 }
 

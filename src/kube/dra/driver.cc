@@ -17,6 +17,7 @@
 #include "gpupart/base/signals.h"
 #include "gpupart/base/text.h"
 #include "gpupart/kube/names.h"
+#include "health_service.h"
 #include "kubelet/registration.grpc.pb.h"
 #include "plugin.h"
 
@@ -37,6 +38,7 @@ class Registration final : public pluginregistration::Registration::Service {
     info->set_name(kDriverName);
     info->set_endpoint(endpoint_);
     info->add_supported_versions("v1.DRAPlugin");
+    info->add_supported_versions("v1alpha1.DRAResourceHealth");
     return grpc::Status::OK;
   }
 
@@ -105,13 +107,13 @@ absl::Status RunDriver(const DriverOptions& options) {
   }
   ASSIGN_OR_RETURN(const UniqueFd lock, TakePluginDir(plugin_dir));
 
-  Publisher publisher(api, daemon, options.node, options.interval);
-  const ClaimFiles files = {options.cdi_dir, plugin_dir + "/claims", options.client_program,
-                            options.address};
+  Publisher publisher(api, daemon, options.node, options.interval, options.most_slices);
+  const ClaimFiles files = {options.cdi_dir, plugin_dir + "/claims", options.client_program};
+  HealthService health(publisher, options.node);
   Plugin plugin(api, daemon, options.node, files, publisher);
   Registration registration(plugin_socket, publisher);
   grpc::ServerBuilder builder;
-  builder.RegisterService(&plugin).RegisterService(&registration);
+  builder.RegisterService(&plugin).RegisterService(&registration).RegisterService(&health);
   // The kubelet connects as soon as it sees the second.
   for (const std::string& path : {plugin_socket, registration_socket}) {
     builder.AddListeningPort("unix:" + path, grpc::InsecureServerCredentials());
@@ -128,6 +130,7 @@ absl::Status RunDriver(const DriverOptions& options) {
   int received = 0;
   sigwait(&stop_signals, &received);
   Log(LogLevel::kInfo, "stopping; prepared claims stay as they are");
+  health.Stop();
   server->Shutdown(std::chrono::system_clock::now() + kDrainLimit);
   return absl::OkStatus();
 }

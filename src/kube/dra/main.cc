@@ -62,11 +62,16 @@ int main(int argc, char** argv) {
   add("--token-file", "FILE", options.api.token_file, "The bearer token; read for each call");
   add("--kubelet-dir", "DIR", options.kubelet_dir,
       "The kubelet's root, at the same path as it has");
-  add("--gpupartctl", "PATH", options.client_program, "Where the host has gpupartctl");
+  add("--gpupartctl", "PATH", options.client_program,
+      "Where the host has gpupartctl, if not beside the daemon");
   add("--cdi-dir", "DIR", options.cdi_dir, "Where the container runtime reads CDI specs");
   app.add_option("--interval", interval_seconds, "How often to look at the daemon's devices")
       ->type_name("SECONDS")
       ->check(CLI::Validator(CheckInterval, ""));
+  app.add_option("--most-slices", options.most_slices,
+                 "Offer the slices of which a GPU takes at most this many; 0 for none")
+      ->type_name("N")
+      ->check(CLI::Range(0, 24).description(""));
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

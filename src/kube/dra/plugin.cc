@@ -17,6 +17,8 @@ namespace gpupart::kube {
 namespace {
 
 constexpr int kMostClaims = 256;
+// The API server's limit.
+constexpr size_t kMostClaimDevices = 32;
 constexpr absl::Duration kKubeletPatience = absl::Seconds(45);
 constexpr absl::Duration kPublishPatience = absl::Seconds(10);
 
@@ -54,6 +56,23 @@ absl::Status CheckWholeBoard(Connection& daemon, const Claim& claim, v1::Allocat
   request.set_validate_only(true);
   ASSIGN_OR_RETURN(const auto plan, Ask(daemon, request, deadline));
   return FunctionsFor(claim, plan.allocation()).status();
+}
+
+absl::StatusOr<std::vector<v1::AllocateRequest>> RequestsFor(Connection& daemon, const Claim& claim,
+                                                             absl::Time deadline) {
+  std::vector<v1::AllocateRequest> requests;
+  if (!claim.slices.empty()) {
+    v1::GetTopologyRequest with_menus;
+    with_menus.set_with_slice_menus(true);
+    ASSIGN_OR_RETURN(const auto topology, Ask(daemon, with_menus, deadline));
+    for (size_t index = 0; index < claim.slices.size(); ++index) {
+      ASSIGN_OR_RETURN(requests.emplace_back(), RequestForSlice(claim, index, topology));
+    }
+  }
+  if (claim.devices.empty()) return requests;
+  ASSIGN_OR_RETURN(requests.emplace_back(), RequestFor(claim));
+  RETURN_IF_ERROR(CheckWholeBoard(daemon, claim, requests.back(), deadline));
+  return requests;
 }
 
 }  // namespace
@@ -130,17 +149,29 @@ absl::Status Plugin::Prepare(const dra::Claim& asked, absl::Time deadline,
                  "the claim was replaced by another of its name, with UID ", claim.uid,
                  "; delete the pod, so that it is scheduled afresh");
   }
-  ASSIGN_OR_RETURN(const v1::AllocateRequest request, RequestFor(claim));
 
   Connection daemon(daemon_);
-  const absl::Status board = CheckWholeBoard(daemon, claim, request, deadline);
-  const auto response = board.ok() ? Ask(daemon, request, deadline) : board;
-  if (absl::IsResourceExhausted(response.status())) {
-    for (const std::string& gpu : request.gpus().addresses()) publisher_.NoteContested(gpu);
+  ASSIGN_OR_RETURN(const std::vector<v1::AllocateRequest> requests,
+                   RequestsFor(daemon, claim, deadline));
+  std::vector<Granted> granted;
+  for (const v1::AllocateRequest& request : requests) {
+    const auto response = Ask(daemon, request, deadline);
+    if (absl::IsResourceExhausted(response.status())) {
+      for (const std::string& gpu : request.gpus().addresses()) publisher_.NoteContested(gpu);
+      if (!request.has_gpus())
+        publisher_.NoteContested(request.has_mig() ? request.mig().gpu_address()
+                                                   : request.vgpu().gpu_address());
+    }
+    RETURN_IF_ERROR(response.status());
+    auto render = About<v1::RenderGuestRequest>(request.allocation_id());
+    render.set_format(v1::GUEST_FORMAT_CDI);
+    ASSIGN_OR_RETURN(const auto spec, Ask(daemon, render, deadline));
+    granted.push_back({response->allocation(), spec.content()});
   }
-  RETURN_IF_ERROR(response.status());
-  RETURN_IF_ERROR(files_.Write(claim, response->allocation()));
-  for (const Claim::Device& device : claim.devices) {
+  RETURN_IF_ERROR(files_.Write(claim, granted));
+  std::vector<Claim::Device> devices = claim.devices;
+  devices.insert(devices.end(), claim.slices.begin(), claim.slices.end());
+  for (const Claim::Device& device : devices) {
     dra::Device& prepared = *result.add_devices();
     prepared.add_request_names(device.request);
     prepared.set_pool_name(claim.pool);
@@ -151,12 +182,23 @@ absl::Status Plugin::Prepare(const dra::Claim& asked, absl::Time deadline,
 }
 
 absl::Status Plugin::Unprepare(const dra::Claim& claim, absl::Time deadline) const {
-  const auto request = About<v1::ReleaseRequest>(AllocationIdOf(claim.uid()));
   Connection daemon(daemon_);
-  ASSIGN_OR_RETURN(const auto response, Ask(daemon, request, deadline));
-  for (const v1::Device& device : response.quarantined_devices()) {
-    Log(LogLevel::kWarning, device.address() + " is " + device.state_detail(),
-        request.allocation_id());
+  v1::ListAllocationsRequest of_tenant;
+  of_tenant.set_tenant(claim.namespace_());
+  ASSIGN_OR_RETURN(const auto listed, Ask(daemon, of_tenant, deadline));
+  // Slices are made in turn, so only the one after the last can be under way and not listed yet.
+  size_t slices = 1;
+  for (size_t index = 0; index < kMostClaimDevices; ++index) {
+    if (std::ranges::count(listed.allocations(), SliceIdOf(claim.uid(), index),
+                           &v1::Allocation::allocation_id) > 0)
+      slices = index + 2;
+  }
+  for (size_t index = 0; index <= slices; ++index) {
+    const std::string id =
+        index == 0 ? AllocationIdOf(claim.uid()) : SliceIdOf(claim.uid(), slices - index);
+    ASSIGN_OR_RETURN(const auto response, Ask(daemon, About<v1::ReleaseRequest>(id), deadline));
+    for (const v1::Device& device : response.quarantined_devices())
+      Log(LogLevel::kWarning, device.address() + " is " + device.state_detail(), id);
   }
   return files_.Remove(claim.uid());
 }

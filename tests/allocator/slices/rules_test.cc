@@ -265,7 +265,7 @@ TEST(NeedTest, SaysWhatCanNeverBeMet) {
   EXPECT_THAT(SliceHost({H100()}).Take(Need(81920)),
               Fails(Reason::kTypeNotOffered, "the most is 81559 MiB"));
   EXPECT_THAT(SliceHost({L40s()}).Take(Need(1, kHardware, true)),
-              Fails(Reason::kTypeNotOffered, "only be given a MIG slice"));
+              Fails(Reason::kTypeNotOffered, "gets only a MIG slice"));
   EXPECT_EQ(SliceHost({H100()}).Where(Need(1)), "all on 0");
 }
 
