@@ -8,7 +8,7 @@ add_custom_command(OUTPUT ${assets}
   DEPENDS ${page} Embed.cmake VERBATIM)
 
 gpupart_module(dashboard
-  SOURCES dashboard.cc host_watch.cc utilisation.cc web_server.cc ${assets}
+  SOURCES answers.cc dashboard.cc host_watch.cc utilisation.cc web_server.cc ${assets}
   PUBLIC gpupart_base
   PRIVATE gpupart_http gpupart_proto ${CIVETWEB} nlohmann_json::nlohmann_json)
 target_include_directories(gpupart_dashboard PRIVATE .)

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 #include <deque>
+#include <functional>
 #include <optional>
 #include <ostream>
 
@@ -71,6 +72,10 @@ class Fleet {
     return index < hosts_.size() ? Serialize(hosts_[index].Detail()) : "";
   }
 
+  std::string Part(uint64_t index, const PciAddress& address) const {
+    return index < hosts_.size() ? Serialize(hosts_[index].Part(address)) : "";
+  }
+
  private:
   const int64_t started_ = UnixMilliseconds();
   std::deque<dashboard::HostWatch> hosts_;
@@ -92,7 +97,8 @@ absl::Status RunDashboard(const DashboardOptions& options, std::ostream& out) {
   const StopSignals signals;
   const Fleet fleet(options.hosts, query_url);
   dashboard::WebServer server({.fleet = [&](uint64_t since) { return fleet.Overview(since); },
-                               .host = [&](uint64_t index) { return fleet.Detail(index); }});
+                               .host = [&](uint64_t index) { return fleet.Detail(index); },
+                               .part = std::bind_front(&Fleet::Part, &fleet)});
   RETURN_IF_ERROR(server.Start(options.listen));
   out << "Showing " << Count(options.hosts.size(), "host") << " at " << server.url() << '\n';
   if (!server.on_loopback()) {

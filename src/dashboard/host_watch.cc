@@ -1,18 +1,14 @@
 #include "host_watch.h"
 
-#include <google/protobuf/util/json_util.h>
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 
 #include <algorithm>
 #include <functional>
-#include <map>
-#include <set>
 #include <utility>
-#include <vector>
 
+#include "answers.h"
 #include "gpupart/base/pause.h"
-#include "gpupart/base/text.h"
 
 namespace gpupart::dashboard {
 namespace {
@@ -36,73 +32,6 @@ class Call {
   std::stop_callback<std::function<void()>> cancel_;
 };
 
-absl::Status Interpret(const grpc::Status& status) {
-  const auto code = static_cast<absl::StatusCode>(status.error_code());
-  const std::string message = Printable(status.error_message());
-  // Only the daemon's own errors have details, and they name their remedy.
-  if (status.ok() || !status.error_details().empty()) return {code, message};
-  if (code == absl::StatusCode::kDeadlineExceeded) {
-    return {code, "gpupartd did not answer in time; check the host and the network"};
-  }
-  return {code, absl::StrCat("no answer (", message,
-                             "); check that gpupartd listens there, and for TCP the certificates")};
-}
-
-Json ToJson(const google::protobuf::Message& message) {
-  google::protobuf::util::JsonPrintOptions options;
-  options.always_print_primitive_fields = true;
-  std::string text;
-  const bool printed = google::protobuf::util::MessageToJsonString(message, &text, options).ok();
-  return printed ? Json::parse(text, nullptr, /*allow_exceptions=*/false) : Json::object();
-}
-
-bool NeedsAttention(const v1::Device& device) {
-  return device.state() == v1::DEVICE_STATE_QUARANTINED ||
-         device.health().state() == v1::HEALTH_STATE_WARNING ||
-         device.health().state() == v1::HEALTH_STATE_FAULTY;
-}
-
-// Sorts GPUs by the partitions that they are in, largest first, so that each partition's are
-// neighbours. By address or by module id they are not.
-void SortByPartition(std::vector<v1::Device>& devices, const v1::ListPartitionsResponse& table) {
-  std::map<std::string, std::set<std::pair<int, uint32_t>>> memberships;
-  for (const v1::Partition& partition : table.partitions()) {
-    for (const std::string& address : partition.gpu_addresses()) {
-      memberships[address].emplace(-partition.module_ids_size(), partition.partition_id());
-    }
-  }
-  std::stable_sort(devices.begin(), devices.end(), [&](const auto& a, const auto& b) {
-    return memberships[a.address()] < memberships[b.address()];
-  });
-}
-
-// Every browser gets this for every host, so it leaves out what the tiles do not show.
-Json Summarise(const v1::Host& host, const v1::GetTopologyResponse& topology,
-               const v1::ListPartitionsResponse& partitions,
-               v1::ListAllocationsResponse allocations) {
-  Json summary = {
-      {"host", ToJson(host)}, {"devices", Json::array()}, {"allocations", Json::array()}};
-  std::vector<v1::Device> devices;
-  for (const v1::Device& device : topology.devices()) {
-    if (device.kind() == v1::DEVICE_KIND_GPU || NeedsAttention(device)) devices.push_back(device);
-  }
-  SortByPartition(devices, partitions);
-  for (v1::Device& device : devices) {
-    const uint32_t enabled_vfs = device.pci().sriov().enabled_vfs();
-    device.clear_pci();
-    summary["devices"].emplace_back(ToJson(device))["enabledVfs"] = enabled_vfs;
-  }
-  for (v1::Allocation& allocation : *allocations.mutable_allocations()) {
-    allocation.clear_devices();
-    allocation.clear_nic_pairs();
-    allocation.clear_network_ports();
-    allocation.clear_shared();
-    allocation.clear_labels();
-    summary["allocations"].push_back(ToJson(allocation));
-  }
-  return summary;
-}
-
 }  // namespace
 
 HostWatch::HostWatch(DashboardHost host, double phase)
@@ -125,13 +54,20 @@ Json HostWatch::Overview(Instant since) const {
 Json HostWatch::Detail() const {
   const MutexLock lock(mutex_);
   Json events = Json::array();
-  // Labels are the control plane's business, and the page asks for no login.
-  for (const v1::Event& event : events_) events.emplace_back(ToJson(event)).erase("labels");
+  for (const v1::Event& event : events_) events.push_back(ToJson(event));
   return {{"devices", ToJson(topology_)["devices"]},
           {"partitions", ToJson(partitions_)["partitions"]},
           {"partitionsError", partitions_error_},
           {"events", std::move(events)},
           {"eventsError", events_error_}};
+}
+
+Json HostWatch::Part(const PciAddress& address) const {
+  if (asking_for_part_.test_and_set())
+    return {{"error", "the host is still answering another question"}};
+  const absl::StatusOr<Json> part = AskAboutPart(*stub_, address);
+  asking_for_part_.clear();
+  return part.ok() ? *part : Json{{"error", std::string(part.status().message())}};
 }
 
 void HostWatch::Run(const std::stop_token& stop) {

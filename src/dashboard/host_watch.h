@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <optional>
 #include <stop_token>
@@ -9,6 +10,7 @@
 #include "gpupart/base/clock.h"
 #include "gpupart/base/json.h"
 #include "gpupart/base/mutex.h"
+#include "gpupart/base/pci_address.h"
 #include "gpupart/base/status.h"
 #include "gpupart/dashboard/dashboard.h"
 #include "gpupart/v1/host_service.grpc.pb.h"
@@ -26,6 +28,8 @@ class HostWatch {
   // a summary that has not changed since `since`.
   Json Overview(Instant since) const;
   Json Detail() const;
+  // Asks the daemon for one part's history and receipts, and waits a few seconds at most.
+  Json Part(const PciAddress& address) const;
 
  private:
   void Run(const std::stop_token& stop);
@@ -42,6 +46,8 @@ class HostWatch {
   // Only the thread uses it. Forgotten after a failure: the daemon may return with other state.
   std::optional<uint64_t> last_sequence_;
 
+  // So that a host that hangs holds only one of the web server's threads.
+  mutable std::atomic_flag asking_for_part_;
   mutable Mutex mutex_;
   std::string error_ ABSL_GUARDED_BY(mutex_);
   std::optional<Instant> answered_ ABSL_GUARDED_BY(mutex_);

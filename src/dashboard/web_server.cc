@@ -73,13 +73,16 @@ int Refuse(mg_connection* connection, int status, const std::string& why) {
   return Send(connection, status, "text/plain; charset=utf-8", why + "\n");
 }
 
-std::optional<uint64_t> NumberInQuery(const mg_request_info& request, const char* name) {
+// Empty if it is absent or long.
+std::string TextInQuery(const mg_request_info& request, const char* name) {
   const std::string query = request.query_string != nullptr ? request.query_string : "";
   char text[32];
+  return mg_get_var(query.data(), query.size(), name, text, sizeof text) < 0 ? "" : text;
+}
+
+std::optional<uint64_t> NumberInQuery(const mg_request_info& request, const char* name) {
   uint64_t number = 0;
-  if (mg_get_var(query.data(), query.size(), name, text, sizeof text) < 0 ||
-      !absl::SimpleAtoi(text, &number))
-    return std::nullopt;
+  if (!absl::SimpleAtoi(TextInQuery(request, name), &number)) return std::nullopt;
   return number;
 }
 
@@ -142,6 +145,10 @@ int WebServer::Answer(mg_connection* connection) const {
     content = source_.fleet(NumberInQuery(request, "since").value_or(0));
   } else if (name == "host") {
     if (const auto index = NumberInQuery(request, "index")) content = source_.host(*index);
+  } else if (name == "part") {
+    const std::optional<uint64_t> index = NumberInQuery(request, "index");
+    const absl::StatusOr<PciAddress> address = PciAddress::Parse(TextInQuery(request, "address"));
+    if (index && address.ok()) content = source_.part(*index, *address);
   } else {
     content = FindAsset(name);
   }

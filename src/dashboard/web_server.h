@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "gpupart/base/pci_address.h"
 #include "gpupart/base/status.h"
 
 struct mg_connection;
@@ -18,6 +19,7 @@ struct DataSource {
   std::function<std::string(uint64_t since)> fleet;
   // Empty if there is no such host.
   std::function<std::string(uint64_t index)> host;
+  std::function<std::string(uint64_t index, const PciAddress& address)> part;
 };
 
 // Serves the page and its data until it is destroyed, to GET requests only.

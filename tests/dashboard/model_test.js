@@ -5,12 +5,13 @@ import test from 'node:test';
 
 import {describeFleet, liveGpus} from '../../src/dashboard/page/fleet.js';
 import {forgetDepartedTenants, lookOf} from '../../src/dashboard/page/tenants.js';
+import {shortNames} from '../../src/dashboard/page/wording.js';
 
 function answer(device, host = {}, address = 'a:1') {
   return {address, error: '', silentMs: 0, summary: {
     host: {name: 'a', ready: true, offers: [], lostAddresses: [], ...host},
     devices: [{address: '0000:10:00.0', kind: 'DEVICE_KIND_GPU', state: 'DEVICE_STATE_FREE', uuid: 'GPU-1', model: '',
-      allocationId: '', sliceAllocationIds: [], ...device}],
+      stateDetail: '', allocationId: '', sliceAllocationIds: [], ...device}],
     allocations: [],
   }};
 }
@@ -34,8 +35,20 @@ test('only a fault is faulty, and only an allocation is use', () => {
 });
 
 test('a lost device and an unreadable log need attention', () => {
-  const [host] = fleetOf(answer({}, {lostAddresses: ['0000:20:00.0'], kernelLogProblem: 'denied'}));
-  assert.deepEqual(problemsOf(host), ['faulty: 20:00.0 is gone', 'warning: Xids unseen']);
+  const [host] = fleetOf(answer({health: {state: 'HEALTH_STATE_FAULTY', detail: 'off the bus'}},
+    {lostAddresses: ['0000:10:00.0'], kernelLogProblem: 'denied'}));
+  assert.deepEqual(problemsOf(host), ['faulty: GPU 10:00.0 is gone', 'warning: Xids unseen']);
+});
+
+test('short names keep all that sets hosts apart', () => {
+  for (const [names, expected] of [
+    ['gpu-h100-rack12-node17.dc1.example.com gpu-h100-rack12-node18.dc1.example.com', 'node17 node18'],
+    ['gpu-h100-rack12-node17.dc1.example.com gpu-l40s-rack12-node17.dc1.example.com', 'gpu-h100 gpu-l40s'],
+    ['node1.dc1.example.com node1.dc2.example.com', 'node1.dc1 node1.dc2'],
+    ['alpha.example.com beta.example.org', 'alpha beta'],
+    ['node-001 node-002', 'node-001 node-002'],
+    ['10.0.0.1 10.0.0.2', '10.0.0.1 10.0.0.2'],
+  ]) assert.equal(shortNames(names.split(' ')).join(' '), expected);
 });
 
 test('a daemon under two addresses counts once', () => {

@@ -98,13 +98,13 @@ async function checkPage(t, fleet, browser) {
 
   await t.test('filters by tenant, state and text', async () => {
     await page.locator('[data-tenant="alice"]').click();
-    await says(page.locator('#matches'), /5 GPUs on 2 hosts/);
+    await says(page.locator('#matches'), /4 GPUs · 1 slice on 2 hosts/);
     assert.deepEqual(await lit.locator('.name').allInnerTexts(), [BOARD, SLICED]);
     assert.equal(await tile(SLICED).locator('.slice.dim').count(), 1);
     await state('sliced').click();
-    await says(page.locator('#matches'), /1 GPU on 1 host/);
+    await says(page.locator('#matches'), /1 slice on 1 host/);
     await page.reload();
-    await says(page.locator('#matches'), /1 GPU on 1 host/);
+    await says(page.locator('#matches'), /1 slice on 1 host/);
     await page.getByText('Clear filter').click();
     await state('unreachable').click();
     assert.deepEqual(await lit.locator('.name').allInnerTexts(), [DOWN]);

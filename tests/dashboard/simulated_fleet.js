@@ -11,7 +11,7 @@ import {fileURLToPath} from 'node:url';
 import {promisify} from 'node:util';
 
 // It only ends a test that has already failed.
-export const PATIENCE_MS = 120_000;
+export const PATIENCE_MS = Number(process.env.GPUPART_PATIENCE_MS ?? 120_000);
 const BIN = `${process.env.GPUPART_BUILD_DIR ?? fileURLToPath(new URL('../../build', import.meta.url))}/bin`;
 
 /** Repeats `check` until it does not throw, and returns its result. */
@@ -56,7 +56,7 @@ export class SimulatedFleet {
   }
 
   address(name) {
-    return `unix:${this.#dir}/${name}.sock`;
+    return `unix:${this.#dir}/${name.split('.')[0]}.sock`;
   }
 
   control(name, ...args) {
@@ -67,12 +67,21 @@ export class SimulatedFleet {
     return simulator('--dir', `${this.#dir}/${name}`, ...args);
   }
 
-  async startHost(name, description, monitorSeconds) {
+  async startHost(name, description, monitorSeconds, config = {}) {
     this.daemons.set(name, this.#start(`${BIN}/gpupartd`,
-      '--config', this.#write(`${name}.json`, JSON.stringify({monitor_interval_seconds: monitorSeconds})),
+      '--config', this.#write(`${name}.json`, JSON.stringify({monitor_interval_seconds: monitorSeconds, ...config})),
       '--simulate', this.#write(`${name}.pci`, `host ${name}\n${description.replace(/^host .*$/m, '')}`),
-      '--state-dir', `${this.#dir}/${name}`, '--listen', this.address(name)));
-    await eventually(() => fs.accessSync(`${this.#dir}/${name}.sock`));
+      '--state-dir', `${this.#dir}/${name}`, '--listen', this.address(name),
+      ...(config.listen ?? []).flatMap((address) => ['--listen', address])));
+    await eventually(() => fs.accessSync(this.address(name).replace('unix:', '')));
+  }
+
+  /** Returns the paths of a certificate that is its own authority, and of its key. */
+  async makeCertificate(name) {
+    const [certificate, key] = ['pem', 'key'].map((ending) => `${this.#dir}/${name}.${ending}`);
+    await run('openssl', 'req', '-x509', '-newkey', 'ec', '-pkeyopt', 'ec_paramgen_curve:prime256v1', '-nodes', '-subj', `/CN=${name}`,
+      '-addext', 'subjectAltName=IP:127.0.0.1', '-keyout', key, '-out', certificate);
+    return {certificate, key};
   }
 
   /** Returns the URL of a Prometheus that scrapes `metrics()`. */
@@ -86,9 +95,9 @@ export class SimulatedFleet {
     return `http://${(await this.#awaitOutput(this.prometheus, /"Listening on" address=(\S+)\n/))[1]}`;
   }
 
-  /** Returns its URL. */
+  /** Returns its URL. A name with a colon is an address. */
   async startDashboard(names, ...options) {
-    const hosts = this.#write('hosts', names.map((name) => `${this.address(name)}\n`).join(''));
+    const hosts = this.#write('hosts', names.map((name) => `${name.includes(':') ? name : this.address(name)}\n`).join(''));
     this.dashboard = this.#start(`${BIN}/gpupartctl`, 'dashboard', '--hosts', hosts, ...options);
     return (await this.#awaitOutput(this.dashboard, /(http:\S+)\n/))[1];
   }

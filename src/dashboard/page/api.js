@@ -19,8 +19,10 @@
  * @property {string[]} sliceAllocationIds
  * @property {boolean} cordoned
  * @property {boolean} warm
+ * @property {boolean} [mending]
  * @property {Health} [health]
  * @property {number} [enabledVfs] Only in a summary.
+ * @property {number} [freePartition] Only in a summary: the largest one with it that could be had.
  * @property {{portType: Enum, rootBus: string, physicalFunction: string}} [pci] Only in a detail.
  */
 
@@ -29,6 +31,7 @@
  * @property {Enum} state
  * @property {string} detail
  * @property {string} recommendedAction
+ * @property {boolean} [reportedByGuest]
  * @property {{source: string, code: string, count: string}[]} errors
  */
 
@@ -38,6 +41,8 @@
  * @property {string} tenant
  * @property {Enum} state
  * @property {{type: Enum, reason: string, message: string}[]} conditions
+ * @property {string[]} gpuAddresses Also those that have left the bus.
+ * @property {Record<string, string>} labels
  * @property {string} [createTime]
  * @property {{type: string, memoryMib: string, migStart?: number, migSize: number}} [slice]
  * @property {{name: string, state: Enum}} [domain]
@@ -55,16 +60,17 @@
  * @property {{state: Enum, detail: string}} [fabric]
  * @property {{state: Enum, detail: string}} [subnetManager]
  * @property {{gpuCount: number, free?: number}[]} capacity
- * @property {{memoryMib: string}[]} offers
+ * @property {{type: string, memoryMib: string, free?: number}[]} offers
  * @property {string[]} lostAddresses
  * @property {string} kernelLogProblem
+ * @property {Enum} [mending]
  */
 
 /**
  * @typedef {object} Summary
  * @property {HostMessage} host
  * @property {Device[]} devices The GPUs, in an order that keeps each partition together, and any
- *   other device that needs attention.
+ *   other device that needs attention. Those that have left the bus are among them.
  * @property {Allocation[]} allocations
  */
 
@@ -114,6 +120,25 @@
  * @property {string} eventsError Why they may be out of date.
  */
 
+/** @typedef {{name: string, result: Enum, detail: string}} Evidence */
+
+/**
+ * @typedef {object} Receipt
+ * @property {string} allocationId
+ * @property {string} handOverTime
+ * @property {string} [returnTime]
+ * @property {boolean} verified
+ * @property {Evidence[]} before
+ * @property {Evidence[]} after
+ */
+
+/**
+ * @typedef {object} Part
+ * @property {string} error Why the rest is absent.
+ * @property {HostEvent[]} [events] Newest first, as are the receipts.
+ * @property {Receipt[]} [receipts]
+ */
+
 const PATIENCE_MS = 10_000;
 
 /** @param {string} path */
@@ -144,4 +169,13 @@ export async function fetchOverview(previous) {
  */
 export function fetchDetail(index) {
   return get(`host?index=${index}`);
+}
+
+/**
+ * @param {number} index
+ * @param {string} address
+ * @returns {Promise<Part>}
+ */
+export function fetchPart(index, address) {
+  return get(`part?${new URLSearchParams({index: String(index), address})}`);
 }

@@ -1,15 +1,16 @@
-// The panel for one host: its GPUs, partitions, allocations, PCIe tree and recent events.
+// The panel for one host: its problems, GPUs, partitions, allocations, PCIe tree and recent events.
 
 import {el} from './dom.js';
-import {allocationsOf} from './fleet.js';
+import {eventList, partHistory} from './history.js';
 import {pcieTree} from './pcie_tree.js';
 import {lookOf} from './tenants.js';
-import {badge, sign, strip} from './tiles.js';
-import {capital, clock, count, duration, enumWords, list, shortAddress, tenantWords, words} from './wording.js';
+import {sign, strip, tenantNames} from './tiles.js';
+import {count, duration, enumWords, labelWords, list, shortAddress} from './wording.js';
 
-/** @import {Allocation, Detail, HostEvent} from './api.js' */
+/** @import {Allocation, Detail, Part} from './api.js' */
 /** @import {Child} from './dom.js' */
 /** @import {Gpu, Host} from './fleet.js' */
+/** @import {Problem} from './problems.js' */
 
 /**
  * @param {string} name
@@ -30,13 +31,14 @@ function gpuCaption({device, slices, percent}) {
   const errors = device.health?.errors.map(({source, code, count: times}) =>
     el('span', {}, `${source.replace('xid', 'Xid').replace(/^s|^aer/, (text) => text.toUpperCase())} ${code} ×${times}`));
   const health = enumWords(device.health?.state);
-  return el('div.caption', {title: list(device.uuid, device.stateDetail, device.health?.detail)},
+  return el('button.caption', {'data-part': device.address, title: list(device.uuid, device.stateDetail, device.health?.detail)},
     el('code', {}, shortAddress(device.address)),
     device.moduleId !== undefined && el('span', {}, `module ${device.moduleId}`),
-    el('span', {}, list(slices.length > 0 ? count(slices.length, 'slice') : enumWords(device.state), device.warm && 'warm')),
+    el('span', {}, list(slices.length > 0 ? count(slices.length, 'slice') : enumWords(device.state), device.warm && 'warm', device.mending && 'being mended')),
     device.cordoned && device.state !== 'DEVICE_STATE_CORDONED' && el('span', {}, 'cordoned'),
     slices.length > 0 && percent !== undefined && el('span', {}, `${percent}% busy`),
     health !== 'unspecified' && el(`span.health.${health}`, {}, health === 'unknown' ? 'health unknown' : health),
+    device.health?.reportedByGuest && el('span', {}, 'says its guest'),
     ...(errors ?? []));
 }
 
@@ -62,18 +64,14 @@ function partitions(host, {partitions: all, partitionsError}) {
   return el('div.columns', {}, ...bars);
 }
 
-/**
- * @param {Host} host
- * @param {Allocation} allocation
- */
-function allocationRow(host, allocation) {
-  const {allocationId, tenant, state, conditions, slice, domain, network, createTime} = allocation;
-  const gpus = host.gpus.filter((gpu) => allocationsOf(gpu).includes(allocation));
-  const addresses = gpus.map((gpu) => shortAddress(gpu.device.address)).join(', ');
+/** @param {Allocation} allocation */
+function allocationRow(allocation) {
+  const {allocationId, tenant, state, conditions, slice, domain, network, createTime, gpuAddresses} = allocation;
+  const addresses = gpuAddresses.map(shortAddress).join(', ');
   return el('tr', {},
-    el('th', {scope: 'row'}, allocationId),
-    el('td', {}, badge(tenant), el('bdi', {}, tenantWords(tenant))),
-    el('td', {title: addresses}, list(slice ? `${slice.type} of ${addresses}` : count(gpus.length, 'GPU'),
+    el('th', {scope: 'row'}, allocationId, ...labelWords(allocation).map((label) => el('bdi.label', {title: label}, label))),
+    el('td', {}, ...tenantNames([tenant])),
+    el('td', {title: addresses}, list(slice ? `slice ${slice.type} of ${addresses}` : count(gpuAddresses.length, 'GPU'),
       network?.pkey !== undefined && `pkey 0x${network.pkey.toString(16)}`,
       network?.vlan !== undefined && `VLAN ${network.vlan}`)),
     el('td', {}, conditions.length > 0 && sign('warning'),
@@ -82,22 +80,21 @@ function allocationRow(host, allocation) {
     el('td.quiet', {}, createTime && duration(Date.now() - Date.parse(createTime))));
 }
 
-/** @param {HostEvent} event */
-function eventRow({time, type, severity, message, allocationId, recommendedAction}) {
-  const level = enumWords(severity);
-  return el('li.event', {},
-    el('time', {datetime: time, title: time}, clock(new Date(time))),
-    el('b', {}, level === 'error' ? sign('faulty') : level === 'warning' && sign('warning'), capital(words(type))),
-    el('span', {}, list(!message.includes(allocationId) && allocationId, message),
-      recommendedAction && el('em', {}, ` Recommended: ${words(recommendedAction)}.`)));
+/** @param {Problem} problem */
+function problemRow({state, title, detail, action, steps = [], tenants = [], stale}) {
+  return el(`li.${state}.${stale ? 'stale' : ''}`, {}, sign(state), el('div', {},
+    el('b', {}, list(stale && 'Stale', title)), ' ', detail, action && el('em', {}, ` Recommended: ${action}.`),
+    tenants.length > 0 && el('p', {}, ...tenantNames(tenants)),
+    steps.length > 0 && el('ol.steps', {}, ...steps.map((step) => el('li', {}, step)))));
 }
 
 /**
  * @param {Host} host
  * @param {Detail | undefined} detail Absent until it has been fetched.
  * @param {string} alarm Why the whole page is stale, if it is.
+ * @param {{address: string, answer?: Part}} [part] The one whose history is open.
  */
-export function detailPanel(host, detail, alarm) {
+export function detailPanel(host, detail, alarm, part) {
   const {summary} = host;
   const top = el('div.top', {},
     el('div', {},
@@ -106,20 +103,21 @@ export function detailPanel(host, detail, alarm) {
     el('button', {'data-close': ''}, 'Close'));
   const problems = el('ul.problems', {},
     alarm && el('li.unreachable', {}, sign('unreachable'), el('b', {}, alarm)),
-    ...host.problems.map(({state, title, detail: why, action}) => el(`li.${state}`, {}, sign(state),
-      el('span', {}, el('b', {}, title), ' ', why, action && el('em', {}, ` Recommended: ${action}.`),
-        host.unreachable && summary && el('em', {}, ' Below is what it last said.')))));
+    ...host.problems.map(problemRow),
+    host.unreachable && summary && el('li', {}, 'The rest is what it last said.'));
   if (!summary || !detail) return [top, problems];
 
   const {allocations} = summary;
   const head = ['Id', 'Tenant', 'Has', 'State', 'Age'].map((title) => el('th', {scope: 'col'}, title));
   return [top, problems, el(`div.body.${host.unreachable || alarm ? 'silent' : ''}`, {style: `--gpus: ${host.gpus.length}`},
     el('div', {},
-      section('gpus', 'GPUs', strip(host, {}), el('div.columns', {}, ...host.gpus.map(gpuCaption))),
+      section('gpus', 'GPUs', strip(host, {}), el('div.columns', {}, ...host.gpus.map(gpuCaption)),
+        !part && note('Choose a GPU or a NIC to see its history and receipts.')),
+      part && section('part', `Part ${shortAddress(part.address)}`, ...partHistory(part.answer)),
       section('partitions', 'Partitions', partitions(host, detail)),
       section('allocations', 'Allocations', allocations.length === 0 ? note('None.') : el('table', {},
-        el('thead', {}, el('tr', {}, ...head)), el('tbody', {}, ...allocations.map((each) => allocationRow(host, each))))),
-      section('events', 'Recent events', detail.eventsError || detail.events.length === 0 ? note(detail.eventsError || 'None.')
-        : el('ol', {}, ...detail.events.map(eventRow).reverse()))),
+        el('thead', {}, el('tr', {}, ...head)), el('tbody', {}, ...allocations.map(allocationRow)))),
+      section('events', 'Recent events', detail.eventsError && note(`They may be out of date: ${detail.eventsError}`),
+        eventList([...detail.events].reverse()))),
     section('pcie', 'PCIe tree', pcieTree(detail.devices, allocations)))];
 }

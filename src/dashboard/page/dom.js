@@ -35,18 +35,32 @@ export function el(selector, attributes = {}, ...children) {
   return element;
 }
 
+/** @param {Node | undefined} node */
+function keyOf(node) {
+  return node instanceof Element ? node.getAttribute('data-key') : null;
+}
+
 /**
  * Gives `parent` these children by changing only what differs, so that focus, scrolling and
- * selected text survive an update.
+ * selected text survive an update. A child with a `data-key` is never turned into one with another.
  * @param {Element} parent
  * @param {Child[]} children
  */
 export function update(parent, ...children) {
   const wanted = nodesOf(children);
-  while (parent.childNodes.length > wanted.length) parent.lastChild?.remove();
+  const keys = new Set(wanted.map(keyOf));
+  const focused = document.activeElement;
+  for (const old of [...parent.childNodes]) {
+    if (keyOf(old) !== null && !keys.has(keyOf(old))) old.remove();
+  }
+  const kept = new Map([...parent.childNodes].map((old) => [keyOf(old), old]));
   wanted.forEach((node, index) => {
-    const old = parent.childNodes[index];
-    if (!old) return parent.append(node);
+    const key = keyOf(node);
+    const there = parent.childNodes[index];
+    const old = keyOf(there) === key ? there : (key !== null && kept.get(key)) || undefined;
+    kept.delete(key);
+    if (!old || old !== there) parent.insertBefore(old ?? node, there ?? null);
+    if (!old) return;
     if (old.isEqualNode(node)) return;
     if (!(old instanceof Element && node instanceof Element && old.tagName === node.tagName)) {
       return old.replaceWith(node);
@@ -57,6 +71,11 @@ export function update(parent, ...children) {
     for (const {name, value} of node.attributes) setAttribute(old, name, value);
     update(old, ...node.childNodes);
   });
+  while (parent.childNodes.length > wanted.length) parent.lastChild?.remove();
+  // An element loses the focus when it is moved.
+  if (focused instanceof HTMLElement && focused !== document.activeElement && parent.contains(focused)) {
+    focused.focus({preventScroll: true});
+  }
 }
 
 /** @param {string} id */

@@ -1,16 +1,19 @@
 // Turns the server's overview into what the page shows: each GPU's states, each host's problems.
 
-import {capital, duration, enumWords, shortAddress, words} from './wording.js';
+import {isDown, problemsOf, troubleOf} from './problems.js';
+import {duration, enumWords, shortNames} from './wording.js';
 
 /** @import {Allocation, Device, HostOverview, Overview, Summary} from './api.js' */
+/** @import {Problem} from './problems.js' */
 
 /** The states that are counted and can be filtered by. A GPU can be in several. */
 export const STATES = /** @type {const} */ ({
   used: ['In use', 'Allocated, whole or in slices'],
   sliced: ['Sliced', 'Shared as MIG instances, vGPUs or VFs'],
   free: ['Free', 'On offer'],
+  cleaning: ['Cleaning', 'Being checked between tenants, or mended after a fault'],
   withheld: ['Off offer', 'Cordoned, blocked, held by a process, set up by someone else, or without its Fabric Manager'],
-  unknown: ['Health unknown', 'The host sees none of its Xids, as on VFIO'],
+  unknown: ['Health unknown', 'The host cannot see its errors, as on VFIO'],
   warning: ['Warning', 'It works, but it or its allocation needs attention'],
   faulty: ['Faulty', 'It has a hardware fault'],
   unreachable: ['Unreachable', 'Hosts that do not answer'],
@@ -28,54 +31,25 @@ export const STATES = /** @type {const} */ ({
  */
 
 /**
- * @typedef {object} Problem
- * @property {'faulty' | 'unreachable' | 'warning' | 'withheld'} state
- * @property {string} title
- * @property {string} detail
- * @property {string} [action]
- */
-
-/**
  * @typedef {object} Host
  * @property {number} index
  * @property {string} address
  * @property {string} name
+ * @property {string} shortName What sets it apart from the other names.
  * @property {string} model
  * @property {Summary} [summary]
  * @property {string} silence Why what is known of it is stale or missing; empty if it is live.
  * @property {boolean} unreachable
  * @property {Gpu[]} gpus
- * @property {Problem[]} problems The worst first.
+ * @property {Problem[]} problems The worst first, unless it is unreachable, which comes before all.
  */
 
 // A host is asked every two seconds, and a call that hangs takes longer than this to fail.
 const STALE_MS = 10_000;
-const WORST_FIRST = ['faulty', 'unreachable', 'warning', 'withheld'];
-
-/**
- * @param {Problem} a
- * @param {Problem} b
- */
-export function worstFirst(a, b) {
-  return WORST_FIRST.indexOf(a.state) - WORST_FIRST.indexOf(b.state);
-}
 
 /** @param {Gpu} gpu */
 export function allocationsOf(gpu) {
   return gpu.whole ? [gpu.whole] : gpu.slices.map((slice) => slice.allocation);
-}
-
-/** @param {Device} device */
-export function troubleOf(device) {
-  const health = enumWords(device.health?.state);
-  if (health === 'faulty') return health;
-  // A quarantine with no fault is one for a reset, or one that waits for something else.
-  return health === 'warning' || enumWords(device.state) === 'quarantined' ? 'warning' : undefined;
-}
-
-/** @param {{state: import('./api.js').Enum} | undefined} service */
-function isDown(service) {
-  return !['unspecified', 'not used', 'ready'].includes(enumWords(service?.state));
 }
 
 /**
@@ -117,47 +91,13 @@ function describeGpu(device, summary, percent) {
   const trouble = troubleOf(device);
   const cutOff = device.moduleId !== undefined && isDown(summary.host.fabric);
   if (device.allocationId || device.sliceAllocationIds.length > 0) gpu.states.add('used');
+  else if (state === 'cleaning' || device.mending) gpu.states.add('cleaning');
   else if (trouble !== 'faulty') gpu.states.add(state === 'free' && !cutOff ? 'free' : 'withheld');
   if (sharers.length > 0) gpu.states.add('sliced');
   if (enumWords(device.health?.state) === 'unknown') gpu.states.add('unknown');
   if (trouble) gpu.states.add(trouble);
   else if (allocationsOf(gpu).some((each) => each.conditions.length > 0)) gpu.states.add('warning');
   return gpu;
-}
-
-/**
- * @param {Summary} summary
- * @returns {Generator<Problem>}
- */
-function* problemsOf({host, devices, allocations}) {
-  for (const device of devices) {
-    const state = troubleOf(device);
-    if (!state) continue;
-    const sick = enumWords(device.health?.state) === state;
-    const name = `${capital(enumWords(device.kind))} ${shortAddress(device.address)}`;
-    yield {
-      state,
-      title: `${name} ${sick ? state : 'quarantined'}`,
-      detail: (sick && device.health?.detail) || device.stateDetail,
-      action: words(device.health?.recommendedAction ?? ''),
-    };
-  }
-  for (const [name, service] of Object.entries({'Fabric Manager': host.fabric, 'Subnet manager': host.subnetManager})) {
-    if (service && isDown(service)) {
-      yield {state: 'warning', title: `${name}: ${enumWords(service.state)}`, detail: service.detail};
-    }
-  }
-  for (const address of host.lostAddresses) {
-    yield {state: 'faulty', title: `${shortAddress(address)} is gone`, detail: 'It has left the PCI bus', action: 'restart host'};
-  }
-  if (host.kernelLogProblem) yield {state: 'warning', title: 'Xids unseen', detail: host.kernelLogProblem};
-  for (const {allocationId, conditions} of allocations) {
-    for (const {type, message} of conditions) {
-      yield {state: 'warning', title: `${allocationId} ${enumWords(type)}`, detail: message};
-    }
-  }
-  if (!host.ready) yield {state: 'warning', title: 'Starting', detail: 'Its allocations are not ready yet'};
-  if (host.cordoned) yield {state: 'withheld', title: 'Cordoned', detail: host.cordonReason};
 }
 
 /**
@@ -179,21 +119,25 @@ function describeHost({address, error, silentMs, summary}, index, percent) {
   const unreachable = error !== '' || (silentMs ?? 0) > STALE_MS;
   const gpus = summary?.devices.filter((device) => device.kind === 'DEVICE_KIND_GPU').map((device) =>
     describeGpu(device, summary, unreachable ? undefined : percent[device.uuid.toLowerCase()])) ?? [];
-  const models = new Set(gpus.map((gpu) => gpu.device.model));
+  const models = new Set(gpus.map((gpu) => gpu.device.model).filter(Boolean));
 
   let silence = summary ? '' : 'Connecting';
-  let problems = summary ? [...problemsOf(summary)].sort(worstFirst) : [];
+  let problems = summary ? problemsOf(summary) : [];
   if (unreachable) {
     silence = silentMs === undefined ? 'Unreachable' : `Unreachable for ${duration(silentMs)}`;
-    problems = [{state: 'unreachable', title: silence, detail: error || 'gpupartd is not answering'}];
+    problems = [{state: 'unreachable', key: 'silence', title: silence, detail: error || 'gpupartd is not answering'},
+      ...problems.map((problem) => ({...problem, stale: true}))];
   }
   const name = summary?.host.name || nameFrom(address);
-  return {index, address, name, model: [...models].join(', '), summary, silence, unreachable, gpus, problems};
+  return {index, address, name, shortName: name, model: [...models].join(', '), summary, silence, unreachable, gpus, problems};
 }
 
 /** @param {Overview} overview */
 export function describeFleet(overview) {
   const hosts = overview.hosts.map((host, index) => describeHost(host, index, overview.utilisation?.percent ?? {}));
+  const named = hosts.filter((host) => host.summary);
+  const short = shortNames(named.map((host) => host.name));
+  named.forEach((host, index) => (host.shortName = short[index] ?? host.name));
   /** @type {Map<string, Host>} */
   const seen = new Map();
   return hosts.map((host) => {

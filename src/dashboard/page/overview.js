@@ -1,20 +1,35 @@
 // The figures around the tiles: states, problems, tenants and free capacity.
 
 import {el} from './dom.js';
-import {gpuMatches, hostMatches, isActive} from './filter.js';
-import {STATES, liveGpus, worstFirst} from './fleet.js';
+import {roomOn} from './filter.js';
+import {STATES, liveGpus} from './fleet.js';
+import {worstFirst} from './problems.js';
 import {lookOf, tenantsOf} from './tenants.js';
-import {badge, sign} from './tiles.js';
-import {count, figure, list, tenantWords} from './wording.js';
+import {badge, hostName, sign, tenantNames} from './tiles.js';
+import {amountWords, count, figure, list, tenantWords} from './wording.js';
 
 /** @import {Filter} from './filter.js' */
 /** @import {Host, State} from './fleet.js' */
 
 const MOST_LISTED = 300;
 
-/** @param {number} total */
-function remainder(total) {
-  return total > MOST_LISTED && el('p.quiet', {}, `${figure(total - MOST_LISTED)} more; use the search to find them`);
+/**
+ * A heading with the number of items, and a row for each of the first ones.
+ * @template T
+ * @param {string} title
+ * @param {T[]} items
+ * @param {(item: T) => HTMLElement} row
+ * @param {string} [ifNone]
+ */
+export function listOf(title, items, row, ifNone) {
+  const more = items.length - MOST_LISTED;
+  return [
+    el('h2', {}, title, items.length > 0 && el('span', {}, figure(items.length))),
+    el('div.rows', {},
+      items.length === 0 && el('p.quiet', {}, ifNone),
+      ...items.slice(0, MOST_LISTED).map(row),
+      more > 0 && el('p.quiet', {}, `${figure(more)} more; use the search to find them`)),
+  ];
 }
 
 /** @param {Host[]} hosts */
@@ -49,34 +64,16 @@ export function stateButtons(hosts, filter) {
   });
 }
 
-/**
- * @param {Host[]} hosts
- * @param {Filter} filter
- */
-export function matches(hosts, filter) {
-  if (!isActive(filter)) return [];
-  const matching = hosts.filter((host) => hostMatches(filter, host));
-  const gpus = matching.flatMap((host) => host.gpus.filter((gpu) => gpuMatches(filter, host, gpu)));
-  return [
-    el('span', {}, matching.length === 0 ? 'Nothing matches' : `${count(gpus.length, 'GPU')} on ${count(matching.length, 'host')}`),
-    el('button', {'data-clear': ''}, 'Clear filter'),
-  ];
-}
-
 /** @param {Host[]} hosts */
 export function attention(hosts) {
   const problems = hosts.flatMap((host) => host.problems.map((problem) => ({...problem, host}))).sort(worstFirst);
-  const waiting = hosts.some((host) => host.silence);
-  return [
-    el('h2', {}, 'Needs attention', problems.length > 0 && el('span', {}, figure(problems.length))),
-    el('div.rows', {},
-      problems.length === 0 && el('p.quiet', {}, waiting ? 'Waiting for hosts' : 'Nothing. Every host answers.'),
-      ...problems.slice(0, MOST_LISTED).map(({state, title, detail, action, host}) =>
-        el('button.problem', {'data-host': host.index, title: list(detail, action && `Recommended: ${action}`)},
-          sign(state), el('bdi.name', {}, host.name), el('span.what', {}, title),
-          detail && el('span.why', {}, detail))),
-      remainder(problems.length)),
-  ];
+  return listOf('Needs attention', problems, ({state, title, detail, key, action, tenants = [], stale, host}) =>
+    el(`button.problem.${stale ? 'stale' : ''}`,
+      {'data-host': host.index, 'data-key': `${host.index} ${key ?? title}`, title: list(host.name, detail, action && `Recommended: ${action}`)},
+      sign(state), hostName(host), el('span.what', {}, list(stale && 'Stale', title)),
+      detail && el('span.why', {}, detail),
+      tenants.length > 0 && el('span.why', {}, ...tenantNames(tenants))),
+  hosts.some((host) => host.silence) ? 'Waiting for hosts' : 'Nothing. Every host answers.');
 }
 
 /**
@@ -86,36 +83,33 @@ export function attention(hosts) {
 export function tenantButtons(hosts, filter) {
   const tenants = tenantsOf(hosts);
   const largest = tenants[0]?.share ?? 1;
-  return [
-    el('h2', {}, 'Tenants', tenants.length > 0 && el('span', {}, figure(tenants.length))),
-    el('div.rows', {},
-      tenants.length === 0 && el('p.quiet', {}, 'Nothing is allocated.'),
-      ...tenants.slice(0, MOST_LISTED).map(({name, gpus, slices, share}) => el('button.tenant',
-        {'data-tenant': name, 'aria-pressed': filter.tenant === name, title: name,
-          style: `--hue: ${lookOf(name).hue}; --percent: ${(100 * share / largest).toFixed(1)}%`},
-        badge(name), el('bdi.name', {}, tenantWords(name)),
-        el('span.quiet', {}, list(gpus > 0 && count(gpus, 'GPU'), slices > 0 && count(slices, 'slice'))))),
-      remainder(tenants.length)),
-  ];
+  return listOf('Tenants', tenants, (tenant) => el('button.tenant',
+    {'data-tenant': tenant.name, 'data-key': tenant.name, 'aria-pressed': filter.tenant === tenant.name, title: tenant.name,
+      style: `--hue: ${lookOf(tenant.name).hue}; --percent: ${(100 * tenant.share / largest).toFixed(1)}%`},
+    badge(tenant.name), el('bdi.name', {}, tenantWords(tenant.name)), el('span.quiet', {}, amountWords(tenant))),
+  'Nothing is allocated.');
 }
 
 /**
- * How many allocations of each size would succeed now.
+ * How many allocations of each size and type would succeed now. Each is a filter.
  * @param {Host[]} hosts
+ * @param {Filter} filter
  */
-export function capacity(hosts) {
-  /** @type {Map<number, number>} */
-  const bySize = new Map();
-  for (const host of hosts.filter((each) => !each.unreachable)) {
-    for (const {gpuCount, free = 0} of host.summary?.host.capacity ?? []) {
-      // Hosts without NVSwitches offer every size, and the powers of two stand for the rest.
-      if (Number.isInteger(Math.log2(gpuCount))) bySize.set(gpuCount, (bySize.get(gpuCount) ?? 0) + free);
-    }
-  }
-  return bySize.size === 0 ? [] : [
+export function capacity(hosts, filter) {
+  const live = hosts.flatMap((host) => (!host.unreachable && host.summary?.host) || []);
+  // Hosts without NVSwitches offer every size, and the powers of two stand for the rest.
+  const sizes = [...new Set(live.flatMap((host) => host.capacity.map((size) => size.gpuCount)))]
+    .filter((size) => Number.isInteger(Math.log2(size))).sort((a, b) => a - b);
+  const types = [...new Set(live.flatMap((host) => host.offers.map((offer) => offer.type)))];
+  /** @param {string} room */
+  const total = (room) => figure(hosts.reduce((sum, host) => sum + roomOn(host, room), 0));
+  return sizes.length + types.length === 0 ? [] : [
     el('h2', {}, 'Room for allocations of'),
-    el('dl', {}, ...[...bySize].sort(([a], [b]) => a - b).map(([size, free]) =>
-      el('div', {}, el('dt', {}, count(size, 'GPU')), el('dd', {}, figure(free))))),
+    el('div.sizes', {}, ...sizes.map((size) => el('button', {'data-room': size, 'aria-pressed': filter.room === String(size)},
+      el('span.quiet', {}, count(size, 'GPU')), el('b', {}, total(String(size)))))),
+    types.length > 0 && el('select', {id: 'slice-types', 'aria-label': 'Room for a type of slice'},
+      el('option', {value: ''}, 'A type of slice…'),
+      ...types.map((type) => el('option', {value: type, 'data-key': type}, `${type}: ${total(type)}`))),
   ];
 }
 

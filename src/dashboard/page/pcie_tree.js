@@ -1,7 +1,7 @@
 // A host's GPUs, NICs and NVSwitches under their PCIe switches and NUMA nodes.
 
 import {el} from './dom.js';
-import {troubleOf} from './fleet.js';
+import {troubleOf} from './problems.js';
 import {badge, sign} from './tiles.js';
 import {capital, enumWords, list, shortAddress} from './wording.js';
 
@@ -17,9 +17,10 @@ export function pcieTree(devices, allocations) {
   /** @param {Device} device */
   const leaf = (device) => {
     const trouble = troubleOf(device);
+    const hasHistory = ['GPU', 'NIC'].includes(enumWords(device.kind));
     const holder = allocations.find((each) => each.allocationId === device.allocationId);
-    return el('li', {}, el(`div.device.${device.kind === 'DEVICE_KIND_GPU' ? 'gpu' : ''}`,
-      {title: list(device.model, device.driver, device.stateDetail)},
+    return el('li', {}, el(`${hasHistory ? 'button' : 'div'}.device.${device.kind === 'DEVICE_KIND_GPU' ? 'gpu' : ''}`,
+      {title: list(device.model, device.driver, device.stateDetail), 'data-part': hasHistory ? device.address : undefined},
       el('b', {}, capital(enumWords(device.kind))), el('code', {}, shortAddress(device.address)),
       el('span.model', {}, device.model), trouble && sign(trouble), holder && badge(holder.tenant),
       el('span.quiet', {}, device.driver)));

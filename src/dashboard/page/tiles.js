@@ -45,6 +45,19 @@ export function badge(tenant) {
   return el('span.badge', {style: `--hue: ${hue}`, 'aria-hidden': true}, initials);
 }
 
+/** @param {string[]} tenants */
+export function tenantNames(tenants) {
+  return tenants.map((tenant) => el('span.tenant-name', {title: tenant}, badge(tenant), el('bdi', {}, tenantWords(tenant))));
+}
+
+/**
+ * If it is too long it loses its start, since names differ most at their ends.
+ * @param {Host} host
+ */
+export function hostName(host) {
+  return el('span.name.host-name', {}, el('bdi', {}, host.shortName));
+}
+
 /** @param {Gpu} gpu */
 function tooltip(gpu) {
   const {address, model, state, stateDetail, health, warm} = gpu.device;
@@ -53,9 +66,14 @@ function tooltip(gpu) {
   return [
     list(shortAddress(address), model),
     ...(holders.length > 0 ? holders : [list(enumWords(state), warm && 'warm', stateDetail)]),
-    health && list(`Health: ${enumWords(health.state)}`, health.detail),
+    health && list(`Health: ${enumWords(health.state)}`, health.reportedByGuest && 'as its guest reports', health.detail),
     gpu.percent !== undefined && `Utilisation: ${gpu.percent}%`,
   ].filter(Boolean).join('\n');
+}
+
+/** @param {Gpu} gpu */
+function isInTrouble({states}) {
+  return states.has('faulty') || states.has('warning');
 }
 
 /**
@@ -75,31 +93,34 @@ function cell(host, gpu, filter) {
     {title: tooltip(gpu), style: measured ? `--percent: ${gpu.percent}%` : undefined},
     ...slices,
     measured && el('small.percent', {}, `${gpu.percent}%`),
-    gpu.states.has('faulty') ? sign('cross') : gpu.states.has('warning') && sign('warning'));
+    gpu.states.has('faulty') ? sign('cross') : gpu.states.has('warning') && sign('warning'),
+    isInTrouble(gpu) && gpu.whole && el('b.holder', {}, lookOf(gpu.whole.tenant).initials));
 }
 
 /**
- * Neighbours in one allocation form a run, with the tenant's name across it. A GPU in trouble stands
- * alone, so that no name covers its sign.
+ * Neighbours in one allocation form a run, with the tenant's name across it, and those in one free
+ * partition a run with their number. A GPU in trouble stands alone, so that nothing covers its sign.
  * @param {Host} host
  * @param {Filter} filter
  */
 export function strip(host, filter) {
   /** @param {Gpu | undefined} gpu */
-  const owner = (gpu) => (gpu?.states.has('faulty') || gpu?.states.has('warning') ? undefined : gpu?.whole);
+  const owner = (gpu) => (!gpu || isInTrouble(gpu) ? undefined : gpu.whole ?? gpu.device.freePartition);
   /** @type {Gpu[][]} */
   const runs = [];
   for (const gpu of host.gpus) {
     const run = runs.at(-1);
-    if (run && owner(gpu) && owner(gpu) === owner(run[0])) run.push(gpu);
+    if (run && owner(gpu) !== undefined && owner(gpu) === owner(run[0])) run.push(gpu);
     else runs.push([gpu]);
   }
   return el('span.strip', {style: `--gpus: ${host.gpus.length}`}, ...runs.map((run) => {
     const whole = run[0]?.whole;
     const dim = !run.some((gpu) => gpuMatches(filter, host, gpu));
-    return el('span.run', {style: `--gpus: ${run.length}; --hue: ${whole ? lookOf(whole.tenant).hue : 250}`},
+    const isFreePartition = !whole && run.length > 1;
+    return el(`span.run.${isFreePartition ? 'partition-free' : ''}.${isFreePartition && dim ? 'dim' : ''}`, {style: `--gpus: ${run.length}; --hue: ${whole ? lookOf(whole.tenant).hue : 250}`},
       ...run.map((gpu) => cell(host, gpu, filter)),
-      whole && owner(run[0]) && el(`span.owner.${dim ? 'dim' : ''}`, {},
+      isFreePartition && el('span.size', {}, String(run.length)),
+      whole && Boolean(owner(run[0])) && el(`span.owner.${dim ? 'dim' : ''}`, {},
         el('b', {}, lookOf(whole.tenant).initials), el('bdi', {}, tenantWords(whole.tenant))));
   }));
 }
@@ -116,13 +137,11 @@ export function tile(host, filter, current) {
   const tenants = new Set(host.gpus.flatMap(allocationsOf).map((each) => tenantWords(each.tenant)));
   const label = list(host.name, !host.silence && `${free} of ${count(host.gpus.length, 'GPU')} free`,
     ...host.problems.map((problem) => problem.title), ...tenants);
-  // The domain would push out the part of a name that differs.
-  const name = /^[^.]*[a-z][^.]*\./i.test(host.name) ? host.name.split('.')[0] : host.name;
   return el(
     ['button.tile', worst?.state, host.silence && 'silent', !hostMatches(filter, host) && 'dim'].filter(Boolean).join('.'),
     {'data-host': host.index, 'aria-label': label, tabindex: current ? 0 : -1},
     el('span.heading', {title: label},
-      el('bdi.name', {}, name),
+      hostName(host),
       el('span.model', {}, el('span', {}, host.model.replace(/^Instinct /, '').split(' ')[0]), el('span', {}, host.model)),
       worst && sign(worst.state)),
     strip(host, filter),

@@ -6,7 +6,7 @@
  */
 export function enumWords(value) {
   if (typeof value !== 'string') return value === undefined ? 'unspecified' : 'unknown';
-  return words(value.replace(/^[A-Z_]+?_(STATE|KIND|TYPE|SEVERITY)_/, ''));
+  return words(value.replace(/^[A-Z_]+?_(STATE|KIND|TYPE|SEVERITY|RESULT)_/, ''));
 }
 
 /**
@@ -34,6 +34,37 @@ export function figure(value) {
  */
 export function count(value, noun) {
   return `${figure(value)} ${noun}${value === 1 ? '' : 's'}`;
+}
+
+/**
+ * A slice never counts as a GPU.
+ * @param {{gpus: number, slices: number}} amount
+ */
+export function amountWords({gpus, slices}) {
+  return list((gpus > 0 || slices === 0) && count(gpus, 'GPU'), slices > 0 && count(slices, 'slice'));
+}
+
+/** @param {import('./api.js').Allocation} allocation */
+export function labelWords({labels}) {
+  return Object.entries(labels).map(([key, value]) => `${key}=${value}`).sort();
+}
+
+/**
+ * Long names without the words at either end that all of them share.
+ * @param {string[]} names
+ */
+export function shortNames(names) {
+  const LONG = 12;
+  let parts = names.map((name) => name.split(/(?=[-_.])/));
+  for (const end of [-1, 0]) {
+    const canSpare = () => parts.every((each) => each.length > 1 && each.at(end) === parts[0]?.at(end));
+    const anyIsLong = () => parts.some((each) => each.join('').length > LONG);
+    while (names.length > 1 && canSpare() && anyIsLong()) parts = parts.map((each) => (end === 0 ? each.slice(1) : each.slice(0, -1)));
+  }
+  const short = parts.map((each) => each.join('').replace(/^[-_.]/, ''));
+  // Hosts of several domains can still do without them, unless that makes two alike.
+  const bare = short.map((name) => (/^[^.]*[a-z][^.]*\./i.test(name) ? name.split('.')[0] ?? name : name));
+  return new Set(bare).size === new Set(short).size ? bare : short;
 }
 
 /** @param {number} milliseconds */
