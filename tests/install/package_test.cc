@@ -154,6 +154,7 @@ TEST(Package, HoldsExactlyTheseFiles) {
                          "/usr/share/doc/gpupart/examples/opensm.json",
                          "/usr/share/doc/gpupart/examples/prometheus/alertmanager.yml",
                          "/usr/share/doc/gpupart/examples/prometheus/alerts.yml",
+                         "/usr/share/doc/gpupart/examples/prometheus/grafana-dashboard.json",
                          "/usr/share/doc/gpupart/examples/prometheus/prometheus.yml",
                          "/usr/share/doc/gpupart/third-party-libraries.txt",
                          "/usr/share/doc/gpupart/third-party-notices.txt",

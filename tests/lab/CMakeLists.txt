@@ -11,16 +11,14 @@ target_link_libraries(vfio-client PRIVATE gpupart_lab)
 add_library(gpupart_lab_main STATIC guest_main.cc)
 target_link_libraries(gpupart_lab_main PUBLIC gpupart_lab gpupart_test_support)
 
-# lab_test(NAME SOURCES ... [LIBRARIES ...] [SYSTEMD]) defines the GoogleTest program lab_NAME_test,
-# and the ctest case lab.NAME, which runs all of its tests in one boot.
+# lab_test(NAME SOURCES ... [LIBRARIES ...] [OPTION ...]) defines the GoogleTest program
+# lab_NAME_test, and the ctest case lab.NAME, which runs all of its tests in one boot. The option is
+# for scripts/lab.
 function(lab_test name)
-  cmake_parse_arguments(ARG "SYSTEMD" "" "SOURCES;LIBRARIES" ${ARGN})
+  cmake_parse_arguments(ARG "" "OPTION" "SOURCES;LIBRARIES" ${ARGN})
   add_executable(lab_${name}_test ${ARG_SOURCES})
   target_link_libraries(lab_${name}_test PRIVATE ${ARG_LIBRARIES} gpupart_lab_main)
-  if(ARG_SYSTEMD)
-    set(init --systemd)
-  endif()
-  add_test(NAME lab.${name} COMMAND ${PROJECT_SOURCE_DIR}/scripts/lab test ${init}
+  add_test(NAME lab.${name} COMMAND ${PROJECT_SOURCE_DIR}/scripts/lab test ${ARG_OPTION}
     $<TARGET_FILE:lab_${name}_test>)
   # The guest has two CPUs, and two guests at once are each more than twice as slow.
   set_tests_properties(lab.${name} PROPERTIES LABELS lab SKIP_RETURN_CODE 77 TIMEOUT 1000
@@ -30,22 +28,25 @@ endfunction()
 lab_test(conformance SOURCES ../conformance/real_bed.cc LIBRARIES gpupart_conformance)
 lab_test(registers SOURCES registers_test.cc)
 
-add_library(gpupart_lab_operator STATIC operator.cc)
+add_library(gpupart_lab_operator STATIC daemon_fixture.cc operator.cc)
 target_link_libraries(gpupart_lab_operator PUBLIC
-  gpupart_sim gpupart_test_support nlohmann_json::nlohmann_json)
+  gpupart_lab gpupart_sim gpupart_test_support nlohmann_json::nlohmann_json)
 add_dependencies(gpupart_lab_operator vfio-client)
 
-lab_test(daemon SOURCES allocation_test.cc crash_test.cc daemon_fixture.cc sharing_test.cc
-  health_test.cc
+lab_test(daemon SOURCES allocation_test.cc crash_test.cc sharing_test.cc health_test.cc
   LIBRARIES gpupart_lab_operator)
 
 set_tests_properties(lab.daemon PROPERTIES LABELS "lab;sharing;observe")
 
+lab_test(iommufd OPTION --iommufd SOURCES iommufd_test.cc LIBRARIES gpupart_lab_operator)
+lab_test(nested SOURCES nested_test.cc LIBRARIES gpupart_lab_operator)
+set_tests_properties(lab.nested PROPERTIES LABELS "lab;vm")
+
 add_library(gpupart_lab_service STATIC service_fixture.cc)
 target_link_libraries(gpupart_lab_service PUBLIC gpupart_lab gpupart_lab_operator)
 
-lab_test(service SYSTEMD SOURCES service_test.cc LIBRARIES gpupart_lab_service)
-lab_test(libvirt SYSTEMD SOURCES libvirt_test.cc LIBRARIES gpupart_lab_service)
+lab_test(service OPTION --systemd SOURCES service_test.cc LIBRARIES gpupart_lab_service)
+lab_test(libvirt OPTION --systemd SOURCES libvirt_test.cc LIBRARIES gpupart_lab_service)
 set_tests_properties(lab.service lab.libvirt PROPERTIES FIXTURES_REQUIRED package)
 set_tests_properties(lab.libvirt PROPERTIES LABELS "lab;guest")
 

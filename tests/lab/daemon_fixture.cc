@@ -35,7 +35,7 @@ void DaemonFixture::StartDaemon() {
   const std::string config = dir_.Write(
       "config.json",
       R"({"monitor_interval_seconds": 3, "nics": {"models": ["1af4:1041"]}, "libvirt": {"enabled": false},
-          "network": {"isolated_elsewhere": true}})");
+          "network": {"isolated_elsewhere": true}, "mending": {"enabled": false}})");
   daemon_.emplace(
       Words{testing::BuildPath("bin/gpupartd"), "--config", config, "--state-dir", dir_ / "state"},
       Words{"LD_LIBRARY_PATH=" + testing::BuildPath("lib/gpupart/sim"),

@@ -23,6 +23,11 @@ std::string GroupNodeOf(const PciAddress& device) {
   return "/dev/vfio/" + LinkName(SysfsPath(device, "iommu_group"));
 }
 
+std::string DeviceNodeOf(const PciAddress& device) {
+  const std::vector<std::string> names = ListDirectory(SysfsPath(device, "vfio-dev"));
+  return names.empty() ? "" : "/dev/vfio/devices/" + names.front();
+}
+
 std::map<std::string, std::string> DeviceSettings() {
   std::map<std::string, std::string> settings;
   for (const std::string& name : ListDirectory("/sys/bus/pci/devices")) {
@@ -50,8 +55,7 @@ absl::StatusOr<UniqueFd> OpenOnHost(const PciAddress& gpu) {
 }
 
 // A descriptor that was sent to a socket and never received stays open, and belongs to no process.
-absl::StatusOr<UniqueFd> HoldUnseen(const PciAddress& gpu) {
-  ASSIGN_OR_RETURN(const UniqueFd device, OpenOnHost(gpu));
+absl::StatusOr<UniqueFd> Hide(UniqueFd file) {
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, ends) != 0) {
     return ErrnoError(errno, "socketpair");
@@ -59,7 +63,7 @@ absl::StatusOr<UniqueFd> HoldUnseen(const PciAddress& gpu) {
   const UniqueFd sender(ends[0]);
   UniqueFd receiver(ends[1]);
 
-  const int fd = device.get();
+  const int fd = file.get();
   alignas(cmsghdr) char control[CMSG_SPACE(sizeof fd)] = {};
   const msghdr message{.msg_control = control, .msg_controllen = sizeof control};
   cmsghdr* header = CMSG_FIRSTHDR(&message);
@@ -69,6 +73,11 @@ absl::StatusOr<UniqueFd> HoldUnseen(const PciAddress& gpu) {
   std::memcpy(CMSG_DATA(header), &fd, sizeof fd);
   if (sendmsg(sender.get(), &message, 0) < 0) return ErrnoError(errno, "sendmsg");
   return receiver;
+}
+
+absl::StatusOr<UniqueFd> HoldUnseen(const PciAddress& gpu) {
+  ASSIGN_OR_RETURN(UniqueFd device, OpenOnHost(gpu));
+  return Hide(std::move(device));
 }
 
 absl::Status SetProbeMode(ProbeMode mode) {

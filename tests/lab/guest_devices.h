@@ -18,6 +18,9 @@ std::string DriverOf(const PciAddress& device);
 // /dev/vfio/<group>, whether or not it exists.
 std::string GroupNodeOf(const PciAddress& device);
 
+// Its node in /dev/vfio/devices; empty if it is not on VFIO.
+std::string DeviceNodeOf(const PciAddress& device);
+
 // The driver, override and reset methods of every function, by address.
 std::map<std::string, std::string> DeviceSettings();
 
@@ -25,8 +28,10 @@ std::map<std::string, std::string> DeviceSettings();
 absl::StatusOr<int> MinorOf(const PciAddress& gpu);
 absl::StatusOr<UniqueFd> OpenOnHost(const PciAddress& gpu);
 
-// Keeps a GPU open where no scan of /proc finds it, as a user inside the kernel does. Unbinding it
-// hangs until the returned descriptor is closed.
+// Keeps a file open where no scan of /proc finds it, as a user inside the kernel does, until the
+// returned descriptor is closed.
+absl::StatusOr<UniqueFd> Hide(UniqueFd file);
+// The same for a GPU on the host, whose unbind then hangs.
 absl::StatusOr<UniqueFd> HoldUnseen(const PciAddress& gpu);
 
 // What the nvidia driver does when it is offered a GPU.

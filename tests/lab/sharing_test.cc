@@ -4,6 +4,7 @@
 
 #include "gpupart/base/files.h"
 #include "gpupart/resources/kernel/kernel.h"
+#include "gpupart/resources/kernel/sysfs.h"
 #include "lab/daemon_fixture.h"
 #include "lab/devices.h"
 #include "lab/guest_devices.h"
@@ -41,7 +42,7 @@ TEST_F(Sharing, AMediatedDeviceOutlivesTheDaemonAndGoesWithItsRelease) {
   const Json slice = allocated["allocation"]["slice"];
   const std::string mdev = "/sys/bus/mdev/devices/" + slice["mdevUuid"].get<std::string>();
   ASSERT_EQ(LinkName(mdev + "/iommu_group"), slice["iommuGroup"].dump());
-  EXPECT_EQ(MakeLinuxKernel("")->GroupOwner(slice["iommuGroup"]).value(), 1234);
+  EXPECT_EQ(MakeLinuxKernel("")->NodeOwner(VfioGroupNode(slice["iommuGroup"])).value(), 1234);
   {
     const auto vm = OpenFile("/dev/vfio/" + slice["iommuGroup"].dump(), O_RDWR);
     ASSERT_OK(vm);

@@ -1,4 +1,4 @@
-// Stands in for a VM: vfio-client [--hold] ADDRESS...
+// Stands in for a VM: vfio-client [--hold] [--iommufd] ADDRESS...
 // Prints "ready" once it has every device. With --hold it then keeps them until it is killed.
 
 #include <unistd.h>
@@ -13,16 +13,20 @@ namespace {
 
 absl::Status Run(const std::vector<std::string>& arguments) {
   bool hold = false;
+  auto* open = OpenVfioDevices;
   std::vector<PciAddress> devices;
   for (const std::string& argument : arguments) {
     if (argument == "--hold") {
       hold = true;
+    } else if (argument == "--iommufd") {
+      open = OpenThroughIommufd;
     } else {
       ASSIGN_OR_RETURN(devices.emplace_back(), PciAddress::Parse(argument));
     }
   }
-  if (devices.empty()) return Error(Reason::kInvalidRequest, "give [--hold] ADDRESS...");
-  ASSIGN_OR_RETURN(const std::vector<UniqueFd> held, OpenVfioDevices(devices));
+  if (devices.empty())
+    return Error(Reason::kInvalidRequest, "give [--hold] [--iommufd] ADDRESS...");
+  ASSIGN_OR_RETURN(const std::vector<UniqueFd> held, open(devices));
   std::cout << "ready\n" << std::flush;
   if (hold) pause();
   return absl::OkStatus();

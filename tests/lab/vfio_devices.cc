@@ -4,6 +4,7 @@
 #include <linux/vfio.h>
 #include <sys/ioctl.h>
 
+#include <array>
 #include <cerrno>
 #include <map>
 
@@ -28,8 +29,9 @@ absl::StatusOr<UniqueFd> JoinContainer(const std::string& group, int container) 
   return fd;
 }
 
+alignas(4096) char memory[1 << 16];
+
 absl::Status MapMemory(int container) {
-  alignas(4096) static char memory[1 << 16];
   if (ioctl(container, VFIO_SET_IOMMU, VFIO_TYPE1v2_IOMMU) != 0) {
     return ErrnoError(errno, "choose the IOMMU");
   }
@@ -42,9 +44,16 @@ absl::Status MapMemory(int container) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<UniqueFd> OpenDevice(const PciAddress& device, int group) {
+// The calls of iommufd, which Debian 12's headers lack, take 32-bit words after their own size.
+template <size_t kCount>
+absl::Status Call(int fd, unsigned number, std::array<uint32_t, kCount>& words, const char* doing) {
+  words[0] = sizeof words;
+  return ioctl(fd, _IO(VFIO_TYPE, number), words.data()) == 0 ? absl::OkStatus()
+                                                              : ErrnoError(errno, doing);
+}
+
+absl::StatusOr<UniqueFd> CheckAnswers(const PciAddress& device, UniqueFd fd) {
   const std::string name = device.ToString();
-  UniqueFd fd(ioctl(group, VFIO_GROUP_GET_DEVICE_FD, name.c_str()));
   if (!fd.valid()) return ErrnoError(errno, name);
   vfio_region_info config{.argsz = sizeof config, .index = VFIO_PCI_CONFIG_REGION_INDEX};
   uint16_t vendor = 0;
@@ -74,9 +83,37 @@ absl::StatusOr<std::vector<UniqueFd>> OpenVfioDevices(const std::vector<PciAddre
   RETURN_IF_ERROR(MapMemory(container.get()));
   for (const PciAddress& device : devices) {
     const int group = groups.at(LinkName(SysfsPath(device, "iommu_group")));
-    ASSIGN_OR_RETURN(held.emplace_back(), OpenDevice(device, group));
+    UniqueFd fd(ioctl(group, VFIO_GROUP_GET_DEVICE_FD, device.ToString().c_str()));
+    ASSIGN_OR_RETURN(held.emplace_back(), CheckAnswers(device, std::move(fd)));
   }
   held.push_back(std::move(container));
+  return held;
+}
+
+absl::StatusOr<std::vector<UniqueFd>> OpenThroughIommufd(const std::vector<PciAddress>& devices) {
+  ASSIGN_OR_RETURN(UniqueFd iommufd, OpenFile("/dev/iommu", O_RDWR));
+  std::array<uint32_t, 3> space{};
+  RETURN_IF_ERROR(Call(iommufd.get(), 0x81, space, "make an address space"));
+  std::vector<UniqueFd> held;
+  for (const PciAddress& device : devices) {
+    ASSIGN_OR_RETURN(UniqueFd fd, OpenFile(DeviceNodeOf(device), O_RDWR));
+    std::array<uint32_t, 4> bind{0, 0, static_cast<uint32_t>(iommufd.get())};
+    RETURN_IF_ERROR(Call(fd.get(), VFIO_BASE + 18, bind, "bind"));
+    std::array<uint32_t, 3> attach{0, 0, space[2]};
+    RETURN_IF_ERROR(Call(fd.get(), VFIO_BASE + 19, attach, "attach"));
+    ASSIGN_OR_RETURN(held.emplace_back(), CheckAnswers(device, std::move(fd)));
+  }
+  constexpr uint32_t kReadAndWrite = 6;
+  const auto at = reinterpret_cast<uintptr_t>(memory);
+  std::array<uint32_t, 10> map{0,
+                               kReadAndWrite,
+                               space[2],
+                               0,
+                               static_cast<uint32_t>(at),
+                               static_cast<uint32_t>(at >> 32),
+                               sizeof memory};
+  RETURN_IF_ERROR(Call(iommufd.get(), 0x85, map, "map DMA"));
+  held.push_back(std::move(iommufd));
   return held;
 }
 

@@ -13,4 +13,7 @@ namespace gpupart::lab {
 // descriptors are closed. An error names the step and keeps errno.
 absl::StatusOr<std::vector<UniqueFd>> OpenVfioDevices(const std::vector<PciAddress>& devices);
 
+// The same through iommufd and the devices' own nodes.
+absl::StatusOr<std::vector<UniqueFd>> OpenThroughIommufd(const std::vector<PciAddress>& devices);
+
 }  // namespace gpupart::lab

@@ -8,6 +8,7 @@
 #include <linux/pci.h>
 #include <linux/proc_fs.h>
 #include <linux/seq_file.h>
+#include <linux/version.h>
 
 #define NVIDIA_MAJOR 195
 #define MAX_GPUS 32
@@ -121,7 +122,11 @@ static struct pci_driver nvswitch_driver = {
 
 // Nothing is undone after a failure, since the guest does not boot without this module.
 static int __init nvidia_init(void) {
+#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 4, 0)
   node_class = class_create(THIS_MODULE, "nvidia");
+#else
+  node_class = class_create("nvidia");
+#endif
   if (IS_ERR(node_class)) return PTR_ERR(node_class);
   gpus_folder = proc_mkdir("gpus", proc_mkdir("driver/nvidia", NULL));
   if (!gpus_folder) return -ENOMEM;

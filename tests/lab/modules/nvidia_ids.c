@@ -1,6 +1,6 @@
 // Makes some of the guest's emulated devices read as NVIDIA parts, in sysfs and in configuration
-// space. QEMU can set a device's class but not its ids, so the class selects the part. It must be
-// loaded before any driver claims those devices, and cannot be unloaded.
+// space. QEMU can set a device's class but not its ids, so the class selects the part. It cannot be
+// unloaded.
 //
 // Writing a function's address to the parameter intel_gpu makes it, and VFs that it gets later,
 // read as an Intel GPU, and writing "none" ends that. It keeps its driver, but could not be bound
@@ -72,6 +72,8 @@ static int read_config(struct pci_bus* bus, unsigned int devfn, int where, int s
 
 static void __init disguise(struct pci_dev* device, const struct part* part) {
   if (WARN_ON(stand_in_count == MAX_STAND_INS)) return;
+  // Newer kernels have virtio-pci built in.
+  device_release_driver(&device->dev);
   stand_ins[stand_in_count++] = (struct stand_in){pci_dev_id(device), part};
   // Every bus of the guest has the same operations.
   if (!emulated_ops) {
