@@ -20,12 +20,13 @@ function(lab_test name)
   target_link_libraries(lab_${name}_test PRIVATE ${ARG_LIBRARIES} gpupart_lab_main)
   add_test(NAME lab.${name} COMMAND ${PROJECT_SOURCE_DIR}/scripts/lab test ${ARG_OPTION}
     $<TARGET_FILE:lab_${name}_test>)
-  # The guest has two CPUs, and two guests at once are each more than twice as slow.
-  set_tests_properties(lab.${name} PROPERTIES LABELS lab SKIP_RETURN_CODE 77 TIMEOUT 1000
-    PROCESSORS 2 RESOURCE_LOCK lab ENVIRONMENT GPUPART_BUILD_DIR=${PROJECT_BINARY_DIR})
+  # The cost has ctest start these long cases first.
+  set_tests_properties(lab.${name} PROPERTIES LABELS lab SKIP_RETURN_CODE 77 TIMEOUT 1600
+    COST 100 ENVIRONMENT "GPUPART_BUILD_DIR=${PROJECT_BINARY_DIR};GPUPART_LAB_TIMEOUT=1500")
 endfunction()
 
-lab_test(conformance SOURCES ../conformance/real_bed.cc LIBRARIES gpupart_conformance)
+lab_test(conformance SOURCES ../conformance/real_bed.cc emulator_test.cc
+  LIBRARIES gpupart_conformance)
 lab_test(registers SOURCES registers_test.cc)
 
 add_library(gpupart_lab_operator STATIC daemon_fixture.cc operator.cc)
