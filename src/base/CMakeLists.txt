@@ -1,5 +1,6 @@
 gpupart_module(base
-  SOURCES files.cc host_port.cc install_paths.cc pci_address.cc processes.cc status.cc text.cc
+  SOURCES announcements.cc files.cc host_port.cc install_paths.cc pci_address.cc processes.cc
+    status.cc text.cc
   PUBLIC bundled::abseil Threads::Threads)
 set_source_files_properties(install_paths.cc PROPERTIES COMPILE_DEFINITIONS
   "GPUPART_VERSION=\"${PROJECT_VERSION}\";GPUPART_PRIVATE_DIR=\"${GPUPART_PRIVATE_DIR}\"")

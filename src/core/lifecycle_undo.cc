@@ -50,12 +50,8 @@ Change Lifecycle::Unwind(Run& run) {
   const bool handed_over = allocation.acknowledged && allocation.HasSteps();
   std::vector<size_t> to_rewarm;
   for (size_t index = 0; index < allocation.units.size(); ++index) {
-    const bool cleaned_for_the_pool =
-        std::ranges::any_of(allocation.units[index].steps, [&](const std::string& name) {
-          const StepTraits& traits = registry_.Find(name)->traits();
-          return traits.cleans && traits.stays_warm;
-        });
-    if (cleaned_for_the_pool && allocation.phase == Allocation::Phase::kReleasing)
+    if (warm_pool_.IsCleanedForThePool(allocation.units[index]) &&
+        allocation.phase == Allocation::Phase::kReleasing)
       to_rewarm.push_back(index);
   }
 

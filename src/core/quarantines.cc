@@ -194,7 +194,13 @@ absl::StatusOr<UnitRecord> Quarantines::Reset(Lease<Quarantine>& lease, const st
     RETURN_IF_ERROR(lease.CommitRemoval(std::move(done)));
     return result;
   }
+  NoteFailure(lease, status, was_free, caller);
+  return status;
+}
 
+void Quarantines::NoteFailure(Lease<Quarantine>& lease, const absl::Status& status, bool was_free,
+                              const std::string& caller) {
+  Quarantine& quarantine = lease.record();
   const std::optional<Condition> fault = std::exchange(quarantine.units[0].fault, std::nullopt);
   if (fault || IsHardwareFault(status) || HasOwnCondition(status)) {
     SetCause(quarantine, fault.value_or(ConditionFor(status)));
@@ -204,6 +210,47 @@ absl::StatusOr<UnitRecord> Quarantines::Reset(Lease<Quarantine>& lease, const st
   } else if (!lease.CommitRemoval().ok()) {
     lease.Publish();
   }
+}
+
+Quarantine Quarantines::ForWarming() const {
+  return NewQuarantine(boot_id_, {}, Waiting(kCleaningReason, "it is going into the warm pool"));
+}
+
+// The steps are those of an allocation that has no tenant. The quarantine stores them, so that a
+// crash undoes them like those of any other that is waiting.
+absl::Status Quarantines::Warm(Lease<Quarantine>& lease) {
+  Quarantine& quarantine = lease.record();
+  Allocation spare;
+  static_cast<Record&>(spare) = quarantine;
+  Work work(spare, Occasion::kFirstHandOver);
+  absl::Status status = runner_.Inspect(work);
+  if (status.ok()) {
+    runner_.Plan(work);
+    quarantine.units = spare.units;
+    RETURN_IF_ERROR(lease.Commit());
+    status = runner_.Apply(work);
+  }
+  if (status.ok()) status = KeepWarm(lease, spare);
+  if (status.ok()) return status;
+
+  Exclusion exclusion = runner_.Exclude(spare, &spare);
+  runner_.Undo(work, exclusion);
+  quarantine.units = spare.units;
+  NoteFailure(lease, status, /*was_free=*/true, "");
+  return status;
+}
+
+absl::Status Quarantines::KeepWarm(Lease<Quarantine>& lease, Allocation& spare) {
+  RETURN_IF_ERROR(runner_.Confirm(spare));
+  Exclusion exclusion = runner_.Exclude(spare, &spare);
+  RETURN_IF_ERROR(exclusion.results.at(0));
+  const WarmUnit warm = warm_pool_.Keep(spare, spare.units[0], std::move(exclusion.holds[0]));
+  lease.record().units[0].steps.clear();
+  absl::Status status = lease.CommitRemoval(
+      {.put_warm = {warm},
+       .events = {EventAbout(lease.record(), event::kWarmed,
+                             warm.gpu.ToString() + " is reset, and waits in the warm pool")}});
+  if (!status.ok()) warm_pool_.LetGo(warm.gpu);
   return status;
 }
 

@@ -31,11 +31,30 @@ void WarmPool::Resume() {
   }
 }
 
+bool WarmPool::MayStay(const UnitRecord& unit) const {
+  return enabled_ && std::ranges::all_of(registry_.resources(), [&](const auto& resource) {
+           return resource->MayStayWarm(unit);
+         });
+}
+
+bool WarmPool::IsCleanedForThePool(const UnitRecord& unit) const {
+  return std::ranges::any_of(unit.steps, [&](const std::string& name) {
+    const StepTraits& traits = registry_.Find(name)->traits();
+    return traits.cleans && traits.stays_warm;
+  });
+}
+
+bool WarmPool::Suits(const UnitRecord& unit) const {
+  Allocation trial;
+  trial.units = {unit};
+  Work work(trial, Occasion::kDryRun);
+  runner_.Plan(work);
+  return MayStay(unit) && IsCleanedForThePool(trial.units.front());
+}
+
 bool WarmPool::Wants(const Record& record, const UnitRecord& unit) const {
-  return enabled_ && record.extent == Record::Extent::kWhole && !unit.fault &&
-         !unit.Lead().reset_method.empty() &&
-         std::ranges::all_of(registry_.resources(),
-                             [&](const auto& resource) { return resource->MayStayWarm(unit); });
+  return record.extent == Record::Extent::kWhole && !unit.fault &&
+         !unit.Lead().reset_method.empty() && MayStay(unit);
 }
 
 WarmUnit WarmPool::Keep(const Record& record, const UnitRecord& unit, Hold hold) {

@@ -1,6 +1,6 @@
 gpupart_module(daemon
   SOURCES assembly.cc command_line.cc config.cc config_hand_over.cc config_network.cc daemon.cc
-    preflight.cc reloader.cc settings.cc
+    preflight.cc reloader.cc settings.cc watching.cc
   PUBLIC gpupart_api gpupart_config gpupart_log gpupart_subnet
   PRIVATE gpupart_commit CLI11::CLI11 PkgConfig::SYSTEMD)
 # The simulator's library has its own copy of `base`, which must count failed looks in these.

@@ -1,10 +1,8 @@
 #include "gpupart/daemon/assembly.h"
 
 #include <algorithm>
-#include <chrono>
 #include <iterator>
 
-#include "gpupart/base/clock.h"
 #include "gpupart/base/status.h"
 #include "gpupart/base/text.h"
 #include "gpupart/core/records.h"
@@ -15,14 +13,6 @@
 
 namespace gpupart {
 namespace {
-
-// Long enough for a healthy host's first answers, short enough to count as serving at once.
-constexpr Milliseconds kFirstPassPatience = std::chrono::seconds(2);
-// Searching every process is costly on a busy host. Allocations always search afresh.
-constexpr unsigned kPassesPerHolderSearch = 5;
-constexpr int kIntervalsBetweenTrims = 10;
-// Every host of a fabric asks the one subnet manager.
-constexpr int kIntervalsBetweenNetworkPasses = 10;
 
 absl::Status LayFoundation(const Settings& settings, const std::string& state_dir,
                            Assembly::Foundation& out) {
@@ -96,56 +86,6 @@ absl::StatusOr<std::unique_ptr<Assembly>> Assembly::Make(const Settings& setting
   parts->warm_pool.Resume();
   parts->health.Resume();
   return parts;
-}
-
-void Assembly::StartWatching() {
-  const Instant deadline = Clock::now() + kFirstPassPatience;
-  pollers.Add([this, passes = 0U]() mutable {
-    bus.Observe();
-    const LedgerSnapshot now = ledger.Snapshot();
-    const bool ttl_is_running = std::ranges::any_of(
-        now.allocations, [](const auto& entry) { return ExpiryOf(*entry.second).has_value(); });
-    if (passes++ % kPassesPerHolderSearch == 0 || ttl_is_running) holders.Observe();
-  });
-  pollers.Add([this] {
-    gpu_watch.Ask(GpuWatch::Round::kNew);
-    gpu_watch.Ask(GpuWatch::Round::kAgain);
-  });
-  pollers.Add([this] {
-    if (fabric_watch.Poll()) reconciler.RetryNow();
-  });
-  pollers.Add([this] { health.CatchUp(); });
-  pollers.Add([this] { health.Poll(); });
-  pollers.Add([this] { nics.Observe(); }, kIntervalsBetweenNetworkPasses);
-  const SubnetManager* manager = foundation.subnet_manager.get();
-  pollers.AddWithJitter([this] { pkeys.Observe([this] { return IdleNics(observer.Status()); }); },
-                        (manager != nullptr ? manager->ListingInterval() : std::nullopt)
-                            .value_or(options.monitor_interval * kIntervalsBetweenNetworkPasses));
-  pollers.WaitForFirstPasses(deadline);
-
-  // These act on what the others have observed.
-  pollers.Add([this, foreign = std::set<PciAddress>()]() mutable {
-    reconciler.Poll();
-    foreign = ReportForeignUse(observer.Status(), store, foreign);
-    warm_watch.Poll();
-  });
-  pollers.Add([this] {
-    known_parts.Follow().IgnoreError();
-    CountEarlierUsage(ledger);
-    operator_checks.StartDue(due_checks, [this](const PciAddress& device) {
-      maintenance.ResetDevice(device, "", /*is_cleaning=*/true).IgnoreError();
-    });
-  });
-  pollers.WaitForFirstPasses(deadline);
-  pollers.Add([this] { agents.Poll(); });
-  pollers.Add([this] { health.FindDeadNvlinks(); });
-  pollers.Add([this] { mender.Poll(); });
-  pollers.Add([this] { operator_checks.CheckIdle(); });
-  pollers.Add([this] { known_parts.Trim(options.history); }, kIntervalsBetweenTrims);
-  // At boot, systemd starts libvirtd only after this daemon is ready; its socket would not answer.
-  pollers.Add([this] {
-    if (reconciler.Ready()) domain_watch.Poll();
-  });
 }
 
 }  // namespace gpupart

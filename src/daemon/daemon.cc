@@ -3,10 +3,12 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <absl/synchronization/mutex.h>
+#include <absl/time/time.h>
 #include <sys/resource.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <csignal>
 #include <thread>
@@ -19,8 +21,6 @@
 #include "gpupart/base/status.h"
 #include "gpupart/base/text.h"
 #include "gpupart/core/reconciler.h"
-#include "gpupart/host/host_status.h"
-#include "gpupart/host/observer.h"
 #include "gpupart/topology/device.h"
 #include "reloader.h"
 
@@ -54,22 +54,28 @@ std::string Endpoints(const ServerOptions& server) {
   return absl::StrJoin(endpoints, " and ");
 }
 
+Milliseconds WatchdogPause() {
+  constexpr Milliseconds kLongest = std::chrono::seconds(5);
+  uint64_t limit_us = 0;
+  if (sd_watchdog_enabled(0, &limit_us) <= 0) return kLongest;
+  return std::min(kLongest, Milliseconds(limit_us / 4000));
+}
+
 // The watchdog is fed only after a look at the ledger, so a deadlock there ends in a restart.
-void Supervise(const Observer& observer, const Reconciler& reconciler, Reloader& reloader,
-               const sigset_t& signals) {
+void Supervise(const Assembly& parts, Reloader& reloader, const sigset_t& signals) {
   bool ready = false;
   while (true) {
-    const HostStatus host = observer.Status();
-    if (!ready && reconciler.Ready()) {
+    const size_t allocations = parts.ledger.Snapshot().allocations.size();
+    if (!ready && parts.reconciler.Ready()) {
       ready = true;
       sd_notify(0, "READY=1");
     }
-    const absl::Status& fabric = host.observed().fabric.value.status;
-    sd_notify(0, absl::StrCat(
-                     "WATCHDOG=1\nSTATUS=", Count(host.ledger().allocations.size(), "allocation"),
-                     fabric.ok() ? "" : "; Fabric Manager is unavailable")
+    const bool has_fabric = parts.fabric.Latest()->value.status.ok();
+    sd_notify(0, absl::StrCat("WATCHDOG=1\nSTATUS=", Count(allocations, "allocation"),
+                              has_fabric ? "" : "; Fabric Manager is unavailable")
                      .c_str());
-    const timespec pause{.tv_nsec = ready ? 500'000'000 : 50'000'000};
+    const timespec pause =
+        absl::ToTimespec(absl::FromChrono(ready ? WatchdogPause() : Milliseconds(50)));
     const int signal = sigtimedwait(&signals, nullptr, &pause);
     if (signal == SIGHUP) {
       reloader.Reload("SIGHUP").IgnoreError();
@@ -104,7 +110,7 @@ absl::Status RunDaemon(Settings settings, const Extension& extend) {
       absl::StrCat("gpupartd ", VersionAndCommit(), " serves ", settings.HostKind(), " with ",
                    Count(gpus, "GPU"), " on ", Endpoints(settings.server)));
 
-  Supervise(parts->observer, parts->reconciler, reloader, signals);
+  Supervise(*parts, reloader, signals);
 
   sd_notify(0, "STOPPING=1\nWATCHDOG=1");
   Log(LogLevel::kInfo, "stopping; allocations stay as they are");

@@ -303,7 +303,12 @@ void EndHelperProcess(const std::string& reply) {
 void ServeHelperCalls(const Handler& handler) {
   close(kProgramFd);
   prctl(PR_SET_NAME, kHelperName);
-  signal(SIGCHLD, SIG_IGN);
+  // With SIG_IGN the kernel would reap them too, but would forget their CPU time.
+  signal(SIGCHLD, [](int) {
+    const int error = errno;
+    while (waitpid(-1, nullptr, WNOHANG) > 0) continue;
+    errno = error;
+  });
   while (std::optional<Received> call = Receive()) {
     if (call->whole && fork() == 0) RunHelper(handler, *call);
     call->Close();

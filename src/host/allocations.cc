@@ -3,6 +3,7 @@
 #include <absl/cleanup/cleanup.h>
 
 #include <algorithm>
+#include <set>
 #include <thread>
 
 #include "gpupart/base/status.h"
@@ -40,6 +41,21 @@ absl::Status RefuseIfDegraded(const Allocation& existing) {
   return Error(Reason::kAllocationDegraded, trouble->message);
 }
 
+// A warm GPU that must go back to its driver first: the one that was chosen for a slice, or else
+// one that might have room, since its driver has not been asked what it can be cut into.
+std::optional<PciAddress> WarmGpuToSlice(const HostStatus& host, const AllocationRequest& request,
+                                         const absl::StatusOr<Allocation>& planned) {
+  if (!request.slice) return std::nullopt;
+  for (const auto& [gpu, warm] : host.ledger().warm) {
+    const std::optional<size_t> unit = host.topology().UnitOf(gpu);
+    if (planned.ok() ? planned->Gpus().front() == gpu
+                     : ReasonOf(planned.status()) == Reason::kNoCapacity && unit &&
+                           !host.CatalogOf(*unit) && !host.ObstacleOf(*unit))
+      return gpu;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 absl::StatusOr<Allocation> Allocations::Allocate(const std::string& id,
@@ -56,6 +72,7 @@ absl::StatusOr<Allocation> Allocations::Allocate(const std::string& id,
     pending_.erase(&call);
   };
   const Instant deadline = Clock::now() + ready_wait_;
+  std::set<PciAddress> cooled;
   while (true) {
     RETURN_IF_ERROR(RefuseIfStale(id, request));
     if (const AllocationPtr existing = ledger_.Find(id)) {
@@ -67,10 +84,22 @@ absl::StatusOr<Allocation> Allocations::Allocate(const std::string& id,
 
     const Observation observed = ObserveFor(request);
     const bool cleaning = warm_watch_.IsCleaning();
+    std::optional<PciAddress> to_cool;
     auto reserved = ledger_.Reserve<Allocation>(id, [&](const LedgerSnapshot& ledger) {
-      return PlanAllocation(observer_.StatusWith(observed, ledger), id, request, caller);
+      const HostStatus host = observer_.StatusWith(observed, ledger);
+      absl::StatusOr<Allocation> planned = PlanAllocation(host, id, request, caller);
+      to_cool = WarmGpuToSlice(host, request, planned);
+      if (to_cool) {
+        planned = Error(Reason::kDeviceUnavailable, *to_cool,
+                        " did not leave the warm pool; run \"gpupartctl reset\" on it to see why");
+      }
+      return planned;
     });
-    // The GPUs that it lacks may be on their way back from the warm pool.
+    if (to_cool && cooled.insert(*to_cool).second) {
+      warm_watch_.Cool(*to_cool);
+      continue;
+    }
+    // The GPUs that it lacks may be on their way into or out of the warm pool.
     if (!reserved.ok() && cleaning && Clock::now() < deadline) {
       warm_watch_.AwaitCleanUps();
       continue;
@@ -157,10 +186,15 @@ absl::StatusOr<Previewed> Allocations::Preview(const std::string& id,
     return Previewed{*existing, std::make_shared<const HostStatus>(observer_.Status())};
   }
   RETURN_IF_ERROR(store_.CheckWritable());
-  std::shared_ptr<const HostStatus> host = observer_.FreshStatus();
-  ASSIGN_OR_RETURN(Allocation planned, PlanAllocation(*host, id, request, ""));
-  RETURN_IF_ERROR(lifecycle_.Rehearse(planned));
-  return Previewed{std::move(planned), std::move(host)};
+  for (const Instant deadline = Clock::now() + ready_wait_;; warm_watch_.AwaitCleanUps()) {
+    const bool cleaning = warm_watch_.IsCleaning();
+    std::shared_ptr<const HostStatus> host = observer_.FreshStatus();
+    absl::StatusOr<Allocation> planned = PlanAllocation(*host, id, request, "");
+    if (!planned.ok() && cleaning && Clock::now() < deadline) continue;
+    RETURN_IF_ERROR(planned.status());
+    RETURN_IF_ERROR(lifecycle_.Rehearse(*planned));
+    return Previewed{*std::move(planned), std::move(host)};
+  }
 }
 
 absl::StatusOr<Released> Allocations::Release(const std::string& id, const ReleaseOptions& options,

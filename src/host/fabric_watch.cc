@@ -57,6 +57,12 @@ bool FabricWatch::Poll() {
   return was_out;
 }
 
+bool FabricWatch::IsAtRest() const {
+  const auto latest = fabric_.Latest();
+  return !out_ && latest->value.status.ok() &&
+         std::ranges::none_of(latest->value.table, &FabricPartition::active);
+}
+
 std::vector<uint32_t> FabricWatch::ActiveSet(const HostStatus& host) const {
   std::set<uint32_t> ids;
   std::set<uint32_t> own_modules;
@@ -103,6 +109,7 @@ bool FabricWatch::OfferActiveSet() {
 }
 
 void FabricWatch::RecordForeignPartitions() {
+  if (IsAtRest() && recorded_is_stored_ && recorded_ && recorded_->ids.empty()) return;
   const HostStatus host = observer_.Status();
   if (!host.observed().fabric.value.status.ok()) return;
   ForeignPartitions foreign{host.observed().boot_id};

@@ -134,6 +134,12 @@ void GpuWatch::Answered(const Question& question, const absl::Status& identity,
   answered_.notify_all();
 }
 
+bool GpuWatch::HasFailures() const {
+  const MutexLock lock(mutex_);
+  return std::ranges::any_of(states_,
+                             [](const auto& entry) { return entry.second.pause.count() > 0; });
+}
+
 std::set<PciAddress> GpuWatch::Silent() const {
   const MutexLock lock(mutex_);
   const Instant now = Clock::now();

@@ -201,6 +201,31 @@ absl::StatusOr<UnitRecord> Maintenance::ResetDevice(const PciAddress& address,
   return quarantines.Reset(lease.value(), caller);
 }
 
+bool MayBeWarmed(const HostStatus& host, size_t unit) {
+  const Unit& place = host.topology().units()[unit];
+  const PciAddress& gpu = place.gpus.front();
+  // A Fabric Manager that is starting may still need the GPUs.
+  return place.blockers.empty() && !host.ObstacleOf(unit) && !host.units()[unit].mig_mode &&
+         !host.ledger().warm.contains(gpu) && IsHostDriver(host.observed().drivers.value.at(gpu)) &&
+         !host.observed().silent_gpus.contains(gpu) && host.observed().fabric.value.status.ok();
+}
+
+absl::Status Maintenance::Warm(const PciAddress& gpu) {
+  const Observation observed = observer.Latest();
+  Quarantine warming = quarantines.ForWarming();
+  const auto take = [&](const LedgerSnapshot& now) -> absl::StatusOr<Quarantine> {
+    const HostStatus host = observer.StatusWith(observed, now);
+    const std::optional<size_t> unit = host.topology().UnitOf(gpu);
+    if (!unit || !MayBeWarmed(host, *unit))
+      return Error(Reason::kDeviceUnavailable, gpu, " is no longer free to be warmed");
+    TakeUnits(warming, host, {{.units = {*unit}}});
+    return warming;
+  };
+  ASSIGN_OR_RETURN(std::optional<Lease<Quarantine>> lease,
+                   ledger.Reserve<Quarantine>(warming.id, take));
+  return quarantines.Warm(lease.value());
+}
+
 absl::Status Maintenance::AcceptBaseline(const PciAddress& address, const std::string& caller) {
   observer.ObserveAll();
   RETURN_IF_ERROR(parts.Follow());

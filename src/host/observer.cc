@@ -1,6 +1,19 @@
 #include "gpupart/host/observer.h"
 
+#include "gpupart/base/files.h"
+
 namespace gpupart {
+
+Observed<std::map<PciAddress, std::string>> Observer::DriversOf(
+    const std::shared_ptr<const Topology>& topology) const {
+  const uint64_t changes = bus_.device_events().Count() + ledger_.Version() + full_observations_;
+  const std::shared_ptr<const Drivers> known = drivers_.Get();
+  if (known->topology == topology && known->changes == changes) return known->bound;
+  const FailedLooks looks;
+  auto bound = bus_.DriversOf(*topology);
+  if (looks.status().ok()) drivers_.Set({topology, changes, bound});
+  return bound;
+}
 
 Observation Observer::Latest() const {
   Observation observed{*gpus_.Latest(), *fabric_.Latest(), pkeys_.Latest()};
@@ -11,7 +24,7 @@ Observation Observer::Latest() const {
   observed.guests = guests_.Get();
   observed.mending = mending_.Get();
   observed.silent_gpus = gpu_watch_.Silent();
-  observed.drivers = bus_.DriversOf(*observed.topology);
+  observed.drivers = DriversOf(observed.topology);
   return observed;
 }
 
@@ -34,6 +47,7 @@ void Observer::PublishIdleCheck(std::optional<PciAddress> device) {
 }
 
 void Observer::ObserveAll() {
+  ++full_observations_;
   bus_.Observe();
   gpu_watch_.Ask(GpuWatch::Round::kNew);
   holders_.Observe();
@@ -45,7 +59,10 @@ std::shared_ptr<const HostStatus> Observer::FreshStatus() {
   if (Clock::now() - recent->time < kStillCurrent &&
       recent->value->ledger().version == ledger_.Version())
     return recent->value;
-  ObserveAll();
+  bus_.ObserveIfAnnounced();
+  gpu_watch_.Ask(GpuWatch::Round::kNew);
+  holders_.ObserveIfChanged();
+  fabric_.Observe();
   auto host = std::make_shared<const HostStatus>(Status());
   fresh_.Set({host, Clock::now()});
   return host;

@@ -66,7 +66,15 @@ absl::StatusOr<SliceChoice> Whole(absl::StatusOr<Choice> choice) {
 }
 
 absl::StatusOr<SliceChoice> ChooseNewSlice(const HostStatus& host, const SliceRequest& request) {
-  absl::StatusOr<SliceChoice> chosen = ChooseSlice(host.SliceSupplyWith(), request);
+  // A warm GPU must first go back to its driver, so it is the last choice.
+  absl::StatusOr<SliceChoice> chosen;
+  if (!host.ledger().warm.empty()) {
+    chosen = ChooseSlice(host.SliceSupplyWith([](UnitStatus& status) {
+      if (status.warm) status.cordon = "avoided";
+    }),
+                         request);
+  }
+  if (!chosen.ok()) chosen = ChooseSlice(host.SliceSupplyWith(), request);
   if (chosen.ok() && chosen->slice && !chosen->slice->vgpu_type_id.empty())
     chosen->slice->mdev_uuid = RandomUuid();
   if (ReasonOf(chosen.status()) != Reason::kTypeNotOffered) return chosen;
@@ -78,7 +86,8 @@ absl::StatusOr<SliceChoice> ChooseNewSlice(const HostStatus& host, const SliceRe
   }
   for (size_t index = 0; index < host.topology().gpu_units().size(); ++index) {
     const std::vector<PciAddress>& gpus = host.topology().units()[index].gpus;
-    const std::optional<Obstacle> obstacle = host.ObstacleOf(index);
+    std::optional<Obstacle> obstacle = host.ObstacleOf(index);
+    if (!obstacle && host.units()[index].warm) obstacle = {Obstacle::kForeign, "in the warm pool"};
     if (gpus.size() > 1 || !obstacle || known.contains(host.topology().At(gpus.front()).Ids()))
       continue;
     return Error(Reason::kNoCapacity, "no room for a slice now: ", gpus.front(), " is ", *obstacle,
@@ -93,6 +102,10 @@ absl::StatusOr<SliceChoice> SameSliceOn(const HostStatus& host, const Allocation
   const std::optional<size_t> unit = host.topology().UnitOf(gpu);
   if (!unit || host.topology().units()[*unit].gpus != std::vector{gpu}) {
     return Error(Reason::kUnknownDevice, gpu, " is not a GPU that can be sliced");
+  }
+  if (host.ledger().warm.contains(gpu)) {
+    return Error(Reason::kNoCapacity, gpu,
+                 " is in the warm pool; take it out with \"gpupartctl reset\"");
   }
   const SliceSupply supply =
       host.SliceSupplyWith(Without(record, weakest, /*only_where_own=*/true));

@@ -77,9 +77,8 @@ SliceSupply HostStatus::SliceSupplyWith(const Relax& relax) const {
     const std::string& driver = observed_.drivers.value.at(topology().units()[index].gpus.front());
     if (beside_slices.obstacles.contains(index)) {
       gpu.obstacle = beside_slices.obstacles.at(index);
-    } else if (ledger_.warm.contains(topology().units()[index].gpus.front())) {
-      gpu.obstacle = {Obstacle::kForeign, "in the warm pool (\"gpupartctl reset\" takes it out)"};
     } else if (!IsHostDriver(driver) &&
+               !ledger_.warm.contains(topology().units()[index].gpus.front()) &&
                !FreedSince(topology().units()[index].gpus, observed_.drivers.time)) {
       gpu.obstacle = {Obstacle::kForeign, "off its host driver, which alone can slice it"};
     }

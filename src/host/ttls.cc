@@ -21,8 +21,19 @@ namespace {
 bool SeenInUse(const Observed<HolderMap>& holders, const Allocation& allocation) {
   // An older search may have seen the previous tenant.
   return holders.time >= allocation.terms.Get<Ttl>().began &&
-         std::ranges::any_of(allocation.Gpus(),
-                             [&](const PciAddress& gpu) { return holders.value.contains(gpu); });
+         std::ranges::any_of(allocation.Gpus(), [&](const PciAddress& gpu) {
+           return holders.value.contains(gpu) &&
+                  !std::ranges::all_of(holders.value.at(gpu), IsPersistenceDaemon);
+         });
+}
+
+// A search does not show which slice is in use, and asking the driver is costly. So that is done
+// once after each search, and for a MIG slice only if someone has its GPU open.
+bool MayBeInUse(const Observed<HolderMap>& holders, const Allocation& allocation) {
+  const SliceRecord* slice = SliceOf(allocation);
+  if (slice == nullptr) return SeenInUse(holders, allocation);
+  return holders.time > allocation.terms.Get<Ttl>().watch->unused_at.load() &&
+         (slice->plan.kind != Slice::Kind::kMig || SeenInUse(holders, allocation));
 }
 
 // Judged by when holders were last searched for, so that a time of not looking frees nothing.
@@ -53,12 +64,25 @@ void Ttls::BeginUse(Allocation& allocation) {
   ttl.watch->nodes = *std::move(opens);
 }
 
+bool Ttls::AnyIsRunning(const LedgerSnapshot& ledger) {
+  return std::ranges::any_of(ledger.allocations,
+                             [](const auto& entry) { return ExpiryOf(*entry.second).has_value(); });
+}
+
+void Ttls::Observe(const LedgerSnapshot& ledger) {
+  if (!AnyIsRunning(ledger)) return;
+  const bool one_is_over = std::ranges::any_of(ledger.allocations, [](const auto& entry) {
+    return ExpiryOf(*entry.second).value_or(Instant::max()) <= Clock::now();
+  });
+  one_is_over ? holders_.Observe() : holders_.ObserveIfChanged();
+}
+
 bool Ttls::IsDue(const Allocation& allocation) const {
   if (!ExpiryOf(allocation)) return false;
   const auto& watch = allocation.terms.Get<Ttl>().watch;
   const auto holders = holders_.Latest();
-  return !watch || watch->WasOpened() || SliceOf(allocation) ||
-         SeenInUse(holders->found, allocation) || TimeIsUp(holders->found, allocation);
+  return !watch || watch->WasOpened() || MayBeInUse(holders->found, allocation) ||
+         TimeIsUp(holders->found, allocation);
 }
 
 absl::Status Ttls::Settle(Lease<Allocation>& lease) {
@@ -78,6 +102,7 @@ absl::Status Ttls::Settle(Lease<Allocation>& lease) {
       slice != nullptr ? slices_.SliceIsUsed(allocation.Gpus().front(), slice->plan)
                        : SeenInUse(holders->found, allocation);
   if (in_use.value_or(false) || watch->WasOpened()) return EndTtl(lease);
+  if (in_use.ok()) watch->unused_at = holders->found.time;
   if (!in_use.ok() || !TimeIsUp(holders->found, allocation)) return absl::OkStatus();
 
   RETURN_IF_ERROR(allocations_.Release(lease, {}, "").status());

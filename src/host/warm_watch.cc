@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <chrono>
 #include <set>
+#include <thread>
+#include <utility>
 
 #include "gpupart/allocator/allocator.h"
 #include "gpupart/base/log.h"
@@ -14,6 +16,10 @@ namespace gpupart {
 namespace {
 
 constexpr Milliseconds kLongestCleanUp = std::chrono::seconds(15);
+constexpr Milliseconds kPatienceForStragglers = std::chrono::seconds(1);
+constexpr Milliseconds kCleanUpPause(5);
+// A GPU that has left the pool may be wanted on its driver, for a slice or by an operator.
+constexpr int kIntervalsLeftCold = 300;
 
 bool HasEnded(const std::shared_future<void>& work) {
   return work.wait_for(Milliseconds(0)) == std::future_status::ready;
@@ -22,11 +28,29 @@ bool HasEnded(const std::shared_future<void>& work) {
 }  // namespace
 
 void WarmWatch::Poll() {
+  if (pool_.enabled()) Fill();
+  Review();
+}
+
+void WarmWatch::Fill() {
+  const HostStatus host = observer_.Status();
+  const Instant now = Clock::now();
+  const MutexLock lock(mutex_);
+  for (size_t unit = 0; unit < host.topology().gpu_units().size(); ++unit) {
+    const PciAddress& gpu = host.topology().units()[unit].gpus.front();
+    Instant& left_cold_until = left_cold_until_[gpu];
+    const bool due =
+        now >= left_cold_until && MayBeWarmed(host, unit) && pool_.Suits(host.Describe(unit));
+    if (due) Start(gpu, /*to_warm=*/true);
+    if (due || host.ledger().warm.contains(gpu) || !host.units()[unit].claims.empty())
+      left_cold_until = now + host.options().monitor_interval * kIntervalsLeftCold;
+  }
+}
+
+void WarmWatch::Review() {
   if (ledger_.Snapshot().warm.empty()) return;
-  bool has_hive = false;
   const std::vector<PciAddress> due = pool_.Review([&] {
     const HostStatus host = observer_.Status();
-    has_hive = std::ranges::any_of(host.observed().links, &LinkSet::shares_reset);
     const Supply resettable = host.SupplyWith(&UnitStatus::IgnoreNvlinks);
     std::map<PciAddress, WarmPool::Standing> standings;
     for (const auto& [gpu, warm] : host.ledger().warm) {
@@ -43,16 +67,29 @@ void WarmWatch::Poll() {
   });
 
   const MutexLock lock(mutex_);
+  for (const PciAddress& gpu : due) Start(gpu, /*to_warm=*/false);
+}
+
+WarmWatch::CleanUp WarmWatch::Start(const PciAddress& gpu, bool to_warm) {
   std::erase_if(clean_ups_, [](const auto& entry) { return HasEnded(entry.second.done); });
-  for (const PciAddress& gpu : due) {
-    if (clean_ups_.contains(gpu)) continue;
-    const auto reset = [this, gpu, has_hive] {
-      const auto turn = has_hive ? std::unique_lock(hive_turn_) : std::unique_lock<std::mutex>();
-      const absl::Status status = maintenance_.ResetDevice(gpu, "").status();
-      if (!status.ok()) Log(LogLevel::kDebug, status.message());
-    };
-    clean_ups_[gpu] = {std::async(std::launch::async, reset), Clock::now() + kLongestCleanUp};
-  }
+  if (clean_ups_.contains(gpu)) return clean_ups_.at(gpu);
+  const auto work = [this, gpu, to_warm] {
+    // At the start of the daemon, the hives are known only once the drivers have answered.
+    if (to_warm) observer_.ObserveAll();
+    const bool has_hive = std::ranges::any_of(observer_.Latest().links, &LinkSet::shares_reset);
+    const auto turn = has_hive ? std::unique_lock(hive_turn_) : std::unique_lock<std::mutex>();
+    const absl::Status status =
+        to_warm ? maintenance_.Warm(gpu) : maintenance_.ResetDevice(gpu, "").status();
+    if (!status.ok()) Log(LogLevel::kDebug, status.message());
+  };
+  return clean_ups_[gpu] = {std::async(std::launch::async, work), Clock::now() + kLongestCleanUp};
+}
+
+void WarmWatch::Cool(const PciAddress& gpu) {
+  MutexLock lock(mutex_);
+  const CleanUp clean_up = Start(gpu, /*to_warm=*/false);
+  lock.Unlock();
+  clean_up.done.wait_until(clean_up.overdue);
 }
 
 std::map<PciAddress, WarmWatch::CleanUp> WarmWatch::Running() const {
@@ -66,17 +103,21 @@ std::map<PciAddress, WarmWatch::CleanUp> WarmWatch::Running() const {
 
 void WarmWatch::CleanUpTouched() {
   if (!pool_.HasTouchedUnits()) return;
-  Poll();
+  Review();
   // A clean-up takes its unit out of the pool with the commit that begins the reset.
   for (const auto& [gpu, clean_up] : Running()) {
     while (ledger_.FindWarm(gpu) && Clock::now() < clean_up.overdue &&
-           clean_up.done.wait_for(Milliseconds(5)) != std::future_status::ready)
+           clean_up.done.wait_for(kCleanUpPause) != std::future_status::ready)
       continue;
   }
 }
 
-void WarmWatch::AwaitCleanUps() const {
-  for (const auto& [gpu, clean_up] : Running()) clean_up.done.wait_until(clean_up.overdue);
+void WarmWatch::AwaitCleanUps(Instant deadline) const {
+  for (size_t left = Running().size(); left > 0 && Clock::now() < deadline;) {
+    std::this_thread::sleep_for(kCleanUpPause);
+    const size_t before = std::exchange(left, Running().size());
+    if (left < before) deadline = std::min(deadline, Clock::now() + kPatienceForStragglers);
+  }
 }
 
 bool WarmWatch::HoldsEveryFreeGpu() const {

@@ -11,7 +11,7 @@ endforeach()
 file(CONFIGURE OUTPUT embedded_profiles.inc CONTENT "@embedded_profiles@" @ONLY)
 
 gpupart_module(sim
-  SOURCES boot.cc config_space.cc detached.cc device.cc driver_core.cc fabric.cc file_locks.cc
+  SOURCES announce.cc boot.cc config_space.cc detached.cc device.cc driver_core.cc fabric.cc file_locks.cc
     gpu_models.cc gpu_state.cc hook.cc lasting.cc links.cc machine.cc machine_meddling.cc machine_slices.cc mig.cc nic.cc nvidia_driver.cc
     profiles.cc simulated_kernel.cc subnet.cc sysfs_tree.cc transaction.cc vgpu.cc virtual_devices.cc
   PUBLIC gpupart_base gpupart_sim_description gpupart_topology)

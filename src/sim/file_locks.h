@@ -24,8 +24,12 @@ enum class Opener {
 absl::StatusOr<UniqueFd> OpenLocked(const Transaction& files, const std::string& path,
                                     Opener opener);
 bool IsLocked(const Transaction& files, const std::string& path);
+// Stands in for Kernel::CountOpenFiles, but misses a second opening of a node that is open already.
+std::string ListOpenNodes(const Transaction& files);
 
-// The processes of this machine that have a lock on the file at this absolute path.
+// The processes that have the file open through OpenLocked. Quick.
+std::vector<Holder> FindNotedLockers(const Transaction& files, const std::string& path);
+// All processes of this machine that have a lock on the file at this absolute path.
 std::vector<Holder> FindLockers(const std::string& path);
 
 // In a new child process, drops the locks of its parent's pretend VMs and programs on the machine

@@ -11,6 +11,7 @@
 #include <chrono>
 #include <functional>
 
+#include "announce.h"
 #include "device.h"
 #include "driver_core.h"
 #include "gpupart/base/files.h"
@@ -62,6 +63,7 @@ absl::Status Append(const Transaction& files, const std::string& text) {
   }
   record += '\n';
   if (write(log.get(), record.data(), record.size()) == static_cast<ssize_t>(record.size())) {
+    Announce(files.Absolute(layout::kLogEvents));
     return absl::OkStatus();
   }
   const int error = errno;
@@ -110,12 +112,15 @@ absl::Status InjectAer(const Machine& machine, const PciAddress& address, AerSev
     const char* file;
     const char* error;
     const char* total;
+    const char* logged;
   };
-  constexpr Counter kCounters[] = {{"aer_dev_correctable", "BadTLP", "TOTAL_ERR_COR"},
-                                   {"aer_dev_nonfatal", "CmpltTO", "TOTAL_ERR_NONFATAL"},
-                                   {"aer_dev_fatal", "DLP", "TOTAL_ERR_FATAL"}};
+  constexpr Counter kCounters[] = {
+      {"aer_dev_correctable", "BadTLP", "TOTAL_ERR_COR", "Corrected, type=Data Link"},
+      {"aer_dev_nonfatal", "CmpltTO", "TOTAL_ERR_NONFATAL",
+       "Uncorrected (Non-Fatal), type=Transaction"},
+      {"aer_dev_fatal", "DLP", "TOTAL_ERR_FATAL", "Uncorrected (Fatal), type=Data Link"}};
   const Counter& counter = kCounters[static_cast<size_t>(severity)];
-  return WithDevice(machine.dir(), address, [&](Transaction& files, const Device& device) {
+  const auto add = [&](Transaction& files, const Device& device) {
     RETURN_IF_ERROR(RequireSimulatedKernel(files));
     const std::string before = files.ReadLine(device.Attribute(counter.file));
     uint64_t total = 0;
@@ -124,7 +129,12 @@ absl::Status InjectAer(const Machine& machine, const PciAddress& address, AerSev
     files.PutLine(device.Attribute(counter.file),
                   absl::StrCat(counter.error, " ", total, "\n", counter.total, " ", total));
     return absl::OkStatus();
-  });
+  };
+  // The kernel counts an error, and then logs it.
+  RETURN_IF_ERROR(WithDevice(machine.dir(), address, add));
+  return WriteKernelLog(machine, absl::StrCat("pci ", address.ToString(),
+                                              ": PCIe Bus Error: severity=", counter.logged,
+                                              " Layer, (Receiver ID)"));
 }
 
 absl::Status SetLinkWidth(const Machine& machine, const PciAddress& address, uint32_t lanes) {

@@ -237,7 +237,7 @@ absl::Status Machine::ClearFaults() const {
 }
 
 absl::Status Machine::SetLatency(const std::string& operation, int milliseconds) const {
-  RETURN_IF_ERROR(CheckOperationName(operation));
+  if (operation != kColdOpen) RETURN_IF_ERROR(CheckOperationName(operation));
   if (milliseconds < 0) return Error(Reason::kInvalidRequest, "a latency cannot be negative");
   return WithHardware(dir_, [&](Transaction& files) {
     files.PutLine(layout::kLatencies + operation, milliseconds);

@@ -11,6 +11,9 @@ inline constexpr char kRealKernel[] = "real_kernel";
 inline constexpr char kOperations[] = "operations";
 inline constexpr char kOlderOperations[] = "operations.old";
 inline constexpr char kViolations[] = "violations";
+// Named pipes, for the one daemon that listens: the kernel's uevents, and that its log has grown.
+inline constexpr char kDeviceEvents[] = "device_events";
+inline constexpr char kLogEvents[] = "log_events";
 inline constexpr char kLatencies[] = "latency/";
 // Of MIG instances, so that no UUID comes twice.
 inline constexpr char kLastSerial[] = "last_serial";
@@ -53,6 +56,9 @@ inline constexpr char kPersistenceDaemonList[] = "state/persistenced_sees";
 inline constexpr char kModules[] = "state/modules/";
 // By the name of a VFIO node, which for a group is its number.
 inline constexpr char kNodeOwners[] = "state/group_owner/";
+// By the name of a device file: a line "PID DESCRIPTOR" for each that has opened it since it was
+// idle.
+inline constexpr char kOpeners[] = "state/openers/";
 // By name: the network interfaces that have an IPv4 address.
 inline constexpr char kAddressed[] = "state/addressed/";
 

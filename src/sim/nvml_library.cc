@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
+#include <thread>
 
 #include "file_locks.h"
 #include "gpu_models.h"
@@ -111,6 +113,7 @@ Code nvmlInitWithFlags(uint32_t flags) {
   const char* dir = getenv(sim::kMachineVariable);
   if (dir == nullptr) return kDriverNotLoaded;
   const std::scoped_lock lock(library.mutex);
+  std::chrono::milliseconds opening(0);
   const auto start = [&](Transaction& files) {
     if (files.List(sim::layout::kNvidiaGpus).empty()) return ErrnoError(ENODEV, "no driver");
     const std::vector<sim::Device> gpus = sim::GpusOnNvidia(files);
@@ -121,9 +124,12 @@ Code nvmlInitWithFlags(uint32_t flags) {
     };
     library.control = open_node(sim::kControlNode);
     if ((flags & kInitNoAttach) != 0) return absl::OkStatus();
+    const std::chrono::milliseconds cold_open(
+        files.ReadNumber(absl::StrCat(sim::layout::kLatencies, sim::kColdOpen)));
     for (const sim::Device& gpu : gpus) {
       UniqueFd attachment = sim::AttachThroughControlNode(files, gpu);
       if (!attachment.valid()) continue;
+      if (cold_open.count() > 0 && !sim::InPersistenceMode(files, gpu)) opening += cold_open;
       library.devices.push_back({.address = gpu.name,
                                  .node = open_node(sim::HostNode(gpu, sim::kNvidiaDriver)),
                                  .attachment = std::move(attachment)});
@@ -141,6 +147,7 @@ Code nvmlInitWithFlags(uint32_t flags) {
     return absl::OkStatus();
   };
   if (library.sessions == 0 && !Transaction::Run(dir, start).ok()) return kDriverNotLoaded;
+  std::this_thread::sleep_for(opening);
   library.dir = dir;
   ++library.sessions;
   return kSuccess;

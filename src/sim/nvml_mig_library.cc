@@ -78,7 +78,9 @@ Code nvmlDeviceGetComputeRunningProcesses_v3(Device device, uint32_t* count,
     for (const GpuState::Compute& compute : at.state.computes) {
       const std::string node = sim::ComputeNode(at.gpu, compute);
       if (!sim::IsLocked(at.files, node)) continue;
-      for (const Holder& holder : sim::FindLockers(at.files.Absolute(node))) {
+      std::vector<Holder> users = sim::FindNotedLockers(at.files, node);
+      if (users.empty()) users = sim::FindLockers(at.files.Absolute(node));
+      for (const Holder& holder : users) {
         found.push_back({static_cast<uint32_t>(holder.pid), 0, compute.instance_id, compute.id});
       }
     }

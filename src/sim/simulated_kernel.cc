@@ -9,6 +9,7 @@
 #include <climits>
 #include <cstdlib>
 
+#include "announce.h"
 #include "description_keys.h"
 #include "driver_core.h"
 #include "file_locks.h"
@@ -241,11 +242,11 @@ class SimulatedKernel final : public Kernel {
 
   std::vector<Holder> FindHolders(const std::vector<DeviceNode>& nodes) override {
     std::vector<Holder> holders;
-    std::vector<DeviceNode> locked;
+    std::vector<std::pair<DeviceNode, std::vector<Holder>>> locked;
     WithHardware(dir_, [&](Transaction& files) {
       for (const DeviceNode& node : nodes) {
         const std::string path = layout::kRoot + NodePath(node);
-        if (IsLocked(files, path)) locked.push_back(node);
+        if (IsLocked(files, path)) locked.emplace_back(node, FindNotedLockers(files, path));
         if (!NodePath(node).starts_with("/dev/nvidia")) continue;
         const std::string gpu = files.ReadLine(path);
         const bool is_shared = path == kControlNode || path.ends_with("-modeset");
@@ -257,8 +258,10 @@ class SimulatedKernel final : public Kernel {
       }
       return absl::OkStatus();
     }).IgnoreError();
-    for (const DeviceNode& node : locked) {
-      for (Holder& holder : FindLockers(root_ + NodePath(node))) {
+    for (auto& [node, lockers] : locked) {
+      // It was locked by hand, or its descriptor was passed on.
+      if (lockers.empty()) lockers = FindLockers(root_ + NodePath(node));
+      for (Holder& holder : lockers) {
         holder.node = node.path;
         holders.push_back(std::move(holder));
       }
@@ -268,6 +271,23 @@ class SimulatedKernel final : public Kernel {
 
   absl::StatusOr<UniqueFd> WatchOpens(const std::vector<std::string>& nodes) override {
     return WatchFiles(root_, nodes, IN_CLOSE_WRITE);
+  }
+
+  std::vector<UniqueFd> WatchDevices() override {
+    return ListenTo(absl::StrCat(dir_, "/", layout::kDeviceEvents));
+  }
+
+  std::vector<UniqueFd> WatchLog() override {
+    return ListenTo(absl::StrCat(dir_, "/", layout::kLogEvents));
+  }
+
+  std::optional<std::string> CountOpenFiles() override {
+    std::optional<std::string> counts;
+    Transaction::Run(dir_, [&](Transaction& files) {
+      counts = ListOpenNodes(files);
+      return absl::OkStatus();
+    }).IgnoreError();
+    return counts;
   }
 
   absl::Status LoadModule(const std::string& name) override {

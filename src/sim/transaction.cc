@@ -12,6 +12,7 @@
 #include <filesystem>
 #include <mutex>
 
+#include "announce.h"
 #include "description_keys.h"
 #include "gpupart/base/files.h"
 #include "layout.h"
@@ -266,6 +267,8 @@ absl::Status Transaction::Commit(int journal) {
 
 absl::Status Transaction::ApplyAndClear(int journal) {
   for (const Change& change : changes_) RETURN_IF_ERROR(Apply(change));
+  if (std::ranges::any_of(changes_, IsAnnounced, &Change::path))
+    Announce(Absolute(layout::kDeviceEvents));
   changes_.clear();
   const int error = WriteAt(journal, FormatLength(0), 0);
   return error == 0 ? absl::OkStatus() : ErrnoError(error, "write the journal of " + dir_);

@@ -3,6 +3,7 @@
 #include <cerrno>
 
 #include "conformance/kernel_fixture.h"
+#include "gpupart/base/announcements.h"
 #include "gpupart/resources/kernel/sysfs.h"
 
 namespace gpupart::conformance {
@@ -149,6 +150,43 @@ TEST_F(Holders, AHostProcessIsFoundOnceAndOnlyForItsGpu) {
   ASSERT_OK(second);
   EXPECT_THAT(kernel().FindHolders({HostNode(kGpu), HostNode(lab::kGpus[1])}),
               IsThisProcess(HostNode(kGpu).path));
+}
+
+TEST_F(Holders, TheCountOfOpenFilesShowsEachOneComeAndGo) {
+  ASSERT_OK(Rebind(lab::kGpus[1], "vfio-pci"));
+  const std::optional<std::string> idle = kernel().CountOpenFiles();
+  ASSERT_TRUE(idle);
+  {
+    const auto user = bed().OpenOnHost(kGpu);
+    ASSERT_OK(user);
+    EXPECT_NE(kernel().CountOpenFiles(), idle);
+  }
+  EXPECT_EQ(kernel().CountOpenFiles(), idle);
+  {
+    const auto vm = bed().StartVm(lab::kGpus[1]);
+    ASSERT_OK(vm);
+    EXPECT_NE(kernel().CountOpenFiles(), idle);
+  }
+  EXPECT_EQ(kernel().CountOpenFiles(), idle);
+}
+
+using Watching = KernelFixture;
+
+TEST_F(Watching, AnUnbindAndABindAreAnnouncedBeforeTheyReturnAndAnOverrideIsNot) {
+  Announcements events;
+  events.Listen(kernel().WatchDevices());
+  ASSERT_TRUE(events.listening());
+  // Earlier tests may have left interfaces that are still coming up.
+  EXPECT_TRUE(testing::Eventually([&] {
+    const uint64_t before = events.Count();
+    return Set(kGpu, "driver_override", "vfio-pci").ok() && events.Count() == before;
+  }));
+  uint64_t before = events.Count();
+  ASSERT_OK(Unbind(kGpu));
+  EXPECT_GT(events.Count(), before);
+  before = events.Count();
+  ASSERT_OK(Probe(kGpu));
+  EXPECT_GT(events.Count(), before);
 }
 
 TEST_F(Holders, TheDeviceNumberIsEnough) {

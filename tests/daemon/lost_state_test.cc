@@ -29,7 +29,8 @@ class LostState : public DaemonFixture {
 class LostStateOn : public LostState, public ::testing::WithParamInterface<const char*> {};
 
 TEST_P(LostStateOn, AVmIsAdoptedWhileItRunsAndItsModulesAreLearntAtTheRelease) {
-  Start(GetParam(), R"("vfio": {"warm_pool": true})");
+  Start(GetParam());
+  daemon_->SetConfig(R"("vfio": {"warm_pool": true})");
   const v1::Allocation before = client().Allocate("vm", 2).value();
   const std::vector<PciAddress> gpus = GpusOf(before);
   auto vm = machine().StartVm("tenant", gpus).value();

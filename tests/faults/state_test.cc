@@ -158,8 +158,10 @@ TEST_F(StateFault, TheStateFileOfFormatVersion2OpensWhole) {
   // Only the file knows that its link was once wider.
   EXPECT_TRUE(Eventually(
       [&] { return absl::StrContains(client().Device("50").health().detail(), "and was x16"); }));
-  // The machine has booted since, which empties the pool.
-  EXPECT_FALSE(client().Device("30").warm());
+  // The machine has booted since, so the GPU that the file calls warm is reset again.
+  EXPECT_TRUE(Eventually([&] { return client().Device("30").warm(); }));
+  EXPECT_THAT(machine().TakeOperations(),
+              ::testing::Contains(sim::Operation{"reset", Pci("30").ToString()}));
 }
 
 TEST_F(StateFault, TheStateFileOfFormatVersion3OpensWhole) {

@@ -1,5 +1,6 @@
 #include <absl/strings/str_join.h>
 
+#include "faults/points.h"
 #include "gpupart/resources/kernel/sysfs.h"
 #include "support/daemon_fixture.h"
 
@@ -40,6 +41,14 @@ class WarmPool : public DaemonFixture {
     EXPECT_OK(machine().StartVm(absl::StrCat("tenant", ++tenants_), Pcis("20 40")));
     EXPECT_OK(client().Release("next"));
     return absl::StrJoin(names, ", ");
+  }
+
+  [[nodiscard]] bool AreWarm(const std::string& gpus) const {
+    return Eventually([&] {
+      return std::ranges::all_of(Pcis(gpus), [&](const PciAddress& gpu) {
+        return client().Device(gpu.ToString()).warm();
+      });
+    });
   }
 
   void Move(const std::string& gpu, const std::string& from, const std::string& to) {
@@ -113,15 +122,21 @@ TEST_F(WarmPool, ACallerThatManagesDriversItselfGetsTheGpusAndLeavesThemDirty) {
   EXPECT_THAT(Handover(), HasSubstr(kBothCold));
 }
 
-TEST_F(WarmPool, ARebootOrAHostDriverEmptiesIt) {
+TEST_F(WarmPool, AHostDriverTakesAGpuOutOfIt) {
   Warm();
   Move("40", "vfio-pci", "nvidia");
   EXPECT_TRUE(Eventually([&] { return client().CountEvents("NO_LONGER_CLEAN") == 1; }));
   EXPECT_THAT(Handover(),
               ::testing::AllOf(HasSubstr("reset 40, unbind"), Not(HasSubstr("reset 20"))));
+}
+
+TEST_F(WarmPool, AfterARebootEachGpuIsResetBeforeItIsWarmAgain) {
+  Warm();
+  machine().TakeOperations();
   daemon_->Reboot();
-  EXPECT_FALSE(client().Device("20").warm());
-  EXPECT_THAT(Handover(), HasSubstr("reset 20, reset 40, unbind"));
+  ASSERT_TRUE(AreWarm("20"));
+  EXPECT_THAT(machine().TakeOperations(),
+              ::testing::Contains(sim::Operation{"reset", Pci("20").ToString()}));
 }
 
 TEST_F(WarmPool, AResetOrTurningItOffGivesTheHostItsGpusBackAsTheyWere) {
@@ -147,12 +162,91 @@ TEST_F(WarmPool, AFailedActivationPutsThemBackAndAFailedResetDoesNot) {
   EXPECT_TRUE(client().Device("20").warm());
 }
 
-TEST_F(WarmPool, AWarmGpuIsNotSlicedAndTheRefusalSaysWhy) {
+TEST_F(WarmPool, AWarmGpuGoesBackToItsDriverToBeSlicedAlsoAfterARestart) {
+  const std::string whole_gpu = "mig {profile: '7g.80gb'}";
   Start(TwoGpus(kH100), kWarm);
-  ASSERT_OK(client().Allocate("vm", 2));
-  ASSERT_OK(client().Release("vm"));
-  EXPECT_THAT(client().Allocate("mig", "mig {profile: '3g.40gb'}"),
-              Fails(Reason::kNoCapacity, "warm pool"));
+  ASSERT_TRUE(AreWarm("10 20"));
+  EXPECT_OK(client().Allocate("first", whole_gpu + " validate_only: true"));
+  ASSERT_TRUE(AreWarm("10 20"));
+  ASSERT_OK(client().Allocate("first", whole_gpu));
+  EXPECT_NE(client().Device("10").warm(), client().Device("20").warm());
+  daemon_->Kill();
+  Restart();
+  EXPECT_OK(client().Allocate("second", whole_gpu));
+  EXPECT_THAT(BrokenInvariants(client(), machine()), IsEmpty());
+}
+
+TEST_F(WarmPool, TheFirstTenantAfterABootIsAsQuickAsTheRest) {
+  Start(SmallBoard(), kWarm);
+  ASSERT_TRUE(AreWarm("10 20 30 40"));
+  EXPECT_EQ(Handover(), "activate");
+  ASSERT_OK(client().Allocate("stays", "gpus {partition_id: 2}"));
+  daemon_->Reboot();
+  ASSERT_TRUE(AreWarm("20 40"));
+  ASSERT_TRUE(Settles());
+  EXPECT_EQ(Handover(), "activate");
+
+  const auto receipts = client().Ask<v1::GetReceiptResponse>("allocation_id: 'next'").value();
+  for (const v1::Receipt& receipt : receipts.receipts())
+    EXPECT_TRUE(receipt.verified() || receipt.kind() != v1::DEVICE_KIND_GPU)
+        << receipt.DebugString();
+}
+
+TEST_F(WarmPool, ItTakesNoGpuThatIsCordonedOrInUseUntilThatEnds) {
+  Start(SmallPcieHost());
+  ASSERT_OK(client().Call("Cordon", "address: '10:00.0'"));
+  daemon_->Stop();
+  daemon_->SetConfig(kWarm);
+  {
+    const auto user = machine().OpenOnHost(Pci("20"));
+    Restart();
+    ASSERT_TRUE(AreWarm("30"));
+    EXPECT_EQ(machine().Driver(Pci("10")), "nvidia");
+    EXPECT_EQ(machine().Driver(Pci("20")), "nvidia");
+  }
+  EXPECT_TRUE(AreWarm("20"));
+}
+
+TEST_F(WarmPool, AGpuThatAnOperatorTookOutReturnsLater) {
+  Start(SmallPcieHost(), absl::StrCat(kWarm, R"(, "monitor_interval_seconds": 0.01)"));
+  ASSERT_TRUE(AreWarm("10"));
+  ASSERT_OK(client().Call("ResetDevice", "address: '10:00.0'"));
+  EXPECT_TRUE(Eventually([&] { return client().CountEvents("WARMED") == 4; }));
+}
+
+TEST_F(WarmPool, AKillOrAFailureAnywhereInTheFillingLeavesEachGpuCleanOrQuarantined) {
+  Start(TwoGpus(kH100), kWarm);
+  ASSERT_TRUE(AreWarm("10 20"));
+  std::vector<sim::Operation> filling = machine().TakeOperations();
+  std::erase_if(filling, [](const auto& each) { return each.target != Pci("10").ToString(); });
+  ASSERT_GT(filling.size(), 4);
+  for (const Point& point : PointsOf(filling)) {
+    for (const auto effect : {sim::Effect::kHang, sim::Effect::kFail, sim::Effect::kFailAfter}) {
+      SCOPED_TRACE(absl::StrCat(point.Name(), ", effect ", static_cast<int>(effect)));
+      daemon_->Stop();
+      ASSERT_TRUE(Eventually([&] { return daemon_->HelpersIdle(); }));
+      ASSERT_OK(machine().Reboot());
+      machine().TakeOperations();
+      ASSERT_OK(machine().AddFault({point.operation, effect, point.occurrence}));
+      daemon_->Launch();
+      int seen = 0;
+      ASSERT_TRUE(Eventually([&] {
+        seen += static_cast<int>(std::ranges::count(machine().TakeOperations(), point.operation));
+        return seen > point.occurrence;
+      }));
+      if (effect == sim::Effect::kHang) {
+        daemon_->Kill();
+        ASSERT_OK(machine().ClearFaults());
+        daemon_->Launch();
+      }
+      ASSERT_TRUE(Eventually([&] {
+        return client().Call("GetHost", "").ok() && IsSettled(client()) &&
+               FailuresToCleanUp(client(), machine()).empty();
+      }));
+      ASSERT_OK(client().Allocate("vm", 2));
+      ASSERT_OK(client().Release("vm"));
+    }
+  }
 }
 
 TEST_F(WarmPool, AnAmpereBoardNeedsItsDriverAndIsNeverWarm) {

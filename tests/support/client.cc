@@ -56,7 +56,14 @@ Client Client::WithDeadline(std::chrono::milliseconds limit) const {
   return copy;
 }
 
+Client Client::Connected() const {
+  Client copy = *this;
+  copy.kept_ = Connect();
+  return copy;
+}
+
 std::shared_ptr<grpc::Channel> Client::Connect() const {
+  if (kept_) return kept_;
   // Keeps gRPC from starting and stopping its threads around every call.
   [[maybe_unused]] static const bool kStarted = (grpc_init(), true);
   grpc::ChannelArguments arguments;

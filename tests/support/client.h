@@ -33,6 +33,9 @@ class Client {
   // A copy whose calls give up after `limit`.
   Client WithDeadline(std::chrono::milliseconds limit) const;
 
+  // A copy whose calls share one connection, which is quicker but can fail after a restart.
+  Client Connected() const;
+
   // Any unary method of HostService. `Response` follows from the method's name.
   absl::Status Call(const std::string& method, const std::string& request,
                     google::protobuf::Message* response = nullptr) const;
@@ -68,6 +71,7 @@ class Client {
 
   std::string address_;
   std::optional<ClientTls> tls_;
+  std::shared_ptr<grpc::Channel> kept_;
   std::chrono::milliseconds limit_ = std::chrono::minutes(3);
 };
 

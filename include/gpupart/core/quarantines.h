@@ -45,12 +45,19 @@ class Quarantines : RecordKeeper {
   // Takes the one unit of a quarantine without steps through all of a hand-over and a return. If
   // that works the unit is free. Returns how each function was reset.
   absl::StatusOr<UnitRecord> Reset(Lease<Quarantine>& lease, const std::string& caller);
+  // Gives the one unit of a quarantine from ForWarming all that a cold hand-over would, and puts it
+  // into the warm pool. If that fails it is free and cold again, or quarantined for the cause.
+  absl::Status Warm(Lease<Quarantine>& lease);
+  Quarantine ForWarming() const;
   // Only the gate, for a unit that cannot be taken from the host.
   absl::Status Recheck(Lease<Quarantine>& lease, const std::string& caller);
 
  private:
   absl::Status Undo(Quarantine& quarantine, Occasion occasion);
   absl::Status UndoOrExplain(Lease<Quarantine>& lease);
+  absl::Status KeepWarm(Lease<Quarantine>& lease, Allocation& spare);
+  void NoteFailure(Lease<Quarantine>& lease, const absl::Status& status, bool was_free,
+                   const std::string& caller);
   absl::Status UndoAfterReset(Quarantine& quarantine);
   absl::Status PassGate(Quarantine& quarantine, Occasion occasion) const;
 };

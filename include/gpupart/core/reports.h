@@ -31,6 +31,7 @@ inline constexpr char kCleaning[] = "CLEANING";
 inline constexpr char kCleaned[] = "CLEANED";
 inline constexpr char kResetting[] = "RESETTING";
 inline constexpr char kDeviceReset[] = "DEVICE_RESET";
+inline constexpr char kWarmed[] = "WARMED";
 inline constexpr char kNoLongerClean[] = "NO_LONGER_CLEAN";
 }  // namespace event
 

@@ -25,6 +25,11 @@ class WarmPool {
   // Holds the units that an earlier daemon left clean, unless they were touched or are in use.
   void Resume();
 
+  bool enabled() const { return enabled_; }
+  // Whether the pool is on, and the unit is of a kind that can wait in it. No device is asked.
+  bool Suits(const UnitRecord& unit) const;
+  // Whether one of the unit's steps cleans it in a way that lasts while it waits.
+  bool IsCleanedForThePool(const UnitRecord& unit) const;
   // Whether a unit of this record that has just been reset may stay off the host.
   bool Wants(const Record& record, const UnitRecord& unit) const;
   // Takes over the hold under which the unit was reset. The result must be committed with the end
@@ -53,6 +58,7 @@ class WarmPool {
   std::vector<PciAddress> Review(const std::function<std::map<PciAddress, Standing>()>& observe);
 
  private:
+  bool MayStay(const UnitRecord& unit) const;
   std::string StampOf(const UnitRecord& unit) const;
   bool IsClean(const WarmUnit& warm) const;
 

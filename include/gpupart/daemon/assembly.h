@@ -87,6 +87,9 @@ struct Assembly {
 
   // Starts all that runs in the background, and waits a little for the first observations.
   void StartWatching();
+  // Its two halves.
+  void StartObserving();
+  void StartActing(Instant deadline);
 
   const Settings& settings;
   Foundation foundation;
@@ -98,7 +101,7 @@ struct Assembly {
   Ledger ledger{store};
   Registry registry;
   PciBus bus{kernel.root(), helpers, options.policy, options.monitor_interval};
-  Holders holders{helpers, bus};
+  Holders holders{kernel, helpers, bus, [this] { return ledger.Version(); }};
 
   // The resources, in the order in which they inspect a record and a stage's steps are applied.
   Amd amd{kernel.root()};
@@ -164,7 +167,8 @@ struct Assembly {
   const Services services{allocations, maintenance, domains,     migrations, checks,
                           health,      containers,  observer,    reconciler, runner,
                           ledger,      store,       known_parts, agents};
-  Pollers pollers{options.monitor_interval};
+  Pollers pollers{options.monitor_interval,
+                  [this] { return ledger.Version() + bus.device_events().Count(); }};
 };
 
 }  // namespace gpupart

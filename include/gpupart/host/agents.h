@@ -37,6 +37,8 @@ class Agents : public Resource {
 
   // Reads a bounded amount from each agent, and never waits for one. For one thread.
   void Poll();
+  // Whether the last Poll found an allocation whose guest may have an agent. For its thread.
+  bool IsListening() const { return !listeners_.empty(); }
 
   void BeginUse(Allocation& allocation) override;
   void AddConditions(const Allocation& allocation,

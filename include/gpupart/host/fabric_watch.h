@@ -37,6 +37,8 @@ class FabricWatch {
 
   // Asks for the partition list and acts on the answer. Returns whether an outage has just ended.
   bool Poll();
+  // Whether it answers and no partition is active, so that no VM depends on the next Poll.
+  bool IsAtRest() const;
 
  private:
   std::vector<uint32_t> ActiveSet(const HostStatus& host) const;

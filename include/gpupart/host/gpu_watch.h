@@ -37,6 +37,8 @@ class GpuWatch {
   };
   // Returns once every GPU has answered, other than those that have fallen silent.
   void Ask(Round round);
+  // Whether a question has failed, and is to be asked again.
+  bool HasFailures() const;
   // The GPUs that have hung, or are taking far longer than the others did.
   std::set<PciAddress> Silent() const;
 

@@ -47,6 +47,8 @@ class Health : public Resource {
 
   // Observes every source. For one thread.
   void Poll();
+  // Whether the last Poll saw something that counts only if the next sees it too.
+  bool in_doubt() const { return in_doubt_; }
   // Reads only what is new in the kernel's log. Quick.
   void CatchUp();
   // After an SXid that was fatal to a port, looks for the dead NVLink on the idle GPUs. It can wait
@@ -74,6 +76,8 @@ class Health : public Resource {
     int strikes = 0;
     Instant last_xid = Instant::min();
     std::optional<uint64_t> correctable;
+    // How far the kernel's log had been read when its AER counters last were.
+    std::optional<uint64_t> log_at_last_aer;
     uint64_t burst = 0;
     Instant burst_ends;
     Allowance guest_reports{100, Milliseconds(100)};
@@ -109,6 +113,8 @@ class Health : public Resource {
   void TakeDriverCounts(const LinkReading& reading) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Errors from before a device was first seen in a boot are most likely those of its enumeration.
   void ReadAer(const PciAddress& device) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // The kernel logs the errors that it counts, so this does nothing while its log stands still.
+  void ReadAerIfLogged(const PciAddress& device) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // The watched devices, with those that have left the topology and are not yet known to be lost.
   std::vector<PciAddress> ListDevices() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // One device that blocks must not hide the others.
@@ -128,7 +134,7 @@ class Health : public Resource {
   Ledger& ledger_;
   Observer& observer_;
   Published<HealthOptions> options_;
-  // Only Poll uses these two.
+  // Only Poll's thread uses these two.
   unsigned passes_ = 0;
   bool in_doubt_ = false;
   // HealthNotes::port_faults, and its value when FindDeadNvlinks last looked.
@@ -140,6 +146,7 @@ class Health : public Resource {
   Mutex mutex_;
   Findings findings_ ABSL_GUARDED_BY(mutex_);
   KernelLog log_ ABSL_GUARDED_BY(mutex_);
+  bool log_is_readable_ ABSL_GUARDED_BY(mutex_) = false;
   std::map<PciAddress, Tracked> devices_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<const Topology> listed_topology_ ABSL_GUARDED_BY(mutex_);
   std::set<PciAddress> listed_ ABSL_GUARDED_BY(mutex_);

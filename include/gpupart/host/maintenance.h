@@ -18,6 +18,9 @@
 
 namespace gpupart {
 
+// Whether the unit is on offer and on its host driver, and nothing on the host is waiting for it.
+bool MayBeWarmed(const HostStatus& host, size_t unit);
+
 // What an operator does to devices rather than to allocations. `caller` is who asked, for the log.
 // Thread-safe.
 struct Maintenance {
@@ -33,6 +36,9 @@ struct Maintenance {
   // works the unit is free, and otherwise it is quarantined. Returns how each function was reset.
   absl::StatusOr<UnitRecord> ResetDevice(const PciAddress& address, const std::string& caller,
                                          bool is_cleaning = false);
+
+  // Puts a GPU into the warm pool, if MayBeWarmed still holds for it.
+  absl::Status Warm(const PciAddress& gpu);
 
   // Makes what a free or quarantined device says now its baseline, and resets it if it was
   // quarantined for having changed.

@@ -1,6 +1,10 @@
 #pragma once
 
+#include <atomic>
+#include <cstdint>
+#include <map>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "gpupart/base/clock.h"
@@ -40,7 +44,8 @@ class Observer {
   // For every later status.
   void SetOptions(HostOptions options) { options_.Set(std::move(options)); }
 
-  // None of these waits for a device or the disk. The drivers are read now.
+  // None of these waits for a device or the disk. The drivers are read again if the kernel has
+  // announced a change, the ledger has changed or ObserveAll has been called.
   Observation Latest() const;
   HostStatus Status() const;
   HostStatus StatusWith(Observation observed, const LedgerSnapshot& ledger) const {
@@ -53,7 +58,8 @@ class Observer {
   void ObserveFabric() { fabric_.Observe(); }
   void ObserveSlices() { gpu_watch_.Ask(GpuWatch::Round::kAllSlices); }
   void ObserveSlicesOf(const PciAddress& gpu) { slices_.Observe(gpu).IgnoreError(); }
-  // The same as ObserveAll and then Status, but a burst of dry runs shares one.
+  // For a dry run. It asks Fabric Manager, and trusts the kernel to have told of any other change.
+  // A burst of calls shares one status.
   std::shared_ptr<const HostStatus> FreshStatus();
 
   void PublishIdleCheck(std::optional<PciAddress> device);
@@ -62,6 +68,14 @@ class Observer {
   void PublishHealth(HealthObservation health) { health_.Set(std::move(health)); }
 
  private:
+  struct Drivers {
+    std::shared_ptr<const Topology> topology;
+    uint64_t changes = 0;
+    Observed<std::map<PciAddress, std::string>> bound;
+  };
+  Observed<std::map<PciAddress, std::string>> DriversOf(
+      const std::shared_ptr<const Topology>& topology) const;
+
   PciBus& bus_;
   const Gpus& gpus_;
   GpuWatch& gpu_watch_;
@@ -70,6 +84,8 @@ class Observer {
   Fabric& fabric_;
   const Pkeys& pkeys_;
   const Ledger& ledger_;
+  std::atomic<uint64_t> full_observations_ = 0;
+  mutable Published<Drivers> drivers_;
   Published<HostOptions> options_;
   Published<HealthObservation> health_;
   Published<GuestWords> guests_;

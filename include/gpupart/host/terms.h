@@ -90,6 +90,8 @@ struct Ttl {
     UniqueFd nodes;
     // A domain is about to, through copies of the nodes.
     std::atomic<bool> announced = false;
+    // The time of the last search for holders after which a slice was found to be unused.
+    std::atomic<Instant> unused_at;
 
     bool WasOpened() const;
   };

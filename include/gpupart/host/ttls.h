@@ -17,8 +17,8 @@ namespace gpupart {
 // its devices since it was ready.
 class Ttls : public Resource {
  public:
-  Ttls(const DeviceNodes& nodes, const Holders& holders, SliceDriver& slices,
-       Allocations& allocations, Store& store)
+  Ttls(const DeviceNodes& nodes, Holders& holders, SliceDriver& slices, Allocations& allocations,
+       Store& store)
       : nodes_(nodes),
         holders_(holders),
         slices_(slices),
@@ -27,6 +27,10 @@ class Ttls : public Resource {
 
   void BeginUse(Allocation& allocation) override;
 
+  // Searches for holders as far as the running ttls need that.
+  void Observe(const LedgerSnapshot& ledger);
+  static bool AnyIsRunning(const LedgerSnapshot& ledger);
+
   // A Duty for the reconciler. Settle ends the ttl if the allocation has been used or may have
   // been, and otherwise releases it once the time is up.
   bool IsDue(const Allocation& allocation) const;
@@ -34,7 +38,7 @@ class Ttls : public Resource {
 
  private:
   const DeviceNodes& nodes_;
-  const Holders& holders_;
+  Holders& holders_;
   SliceDriver& slices_;
   Allocations& allocations_;
   Store& store_;

@@ -15,22 +15,25 @@
 
 namespace gpupart {
 
-// Sends the warm pool's units back to their host driver, through a reset, if they may have been
-// used or the config has turned the pool off. Each is reset in the background. Thread-safe.
+// Fills the warm pool with the GPUs that are free. Sends its units back to their host driver,
+// through a reset, if they may have been used or the config has turned the pool off. Either is a
+// clean-up, and runs in the background. Thread-safe.
 class WarmWatch {
  public:
-  WarmWatch(WarmPool& pool, const Ledger& ledger, const Observer& observer, const PciBus& bus,
+  WarmWatch(WarmPool& pool, const Ledger& ledger, Observer& observer, const PciBus& bus,
             Maintenance& maintenance)
       : pool_(pool), ledger_(ledger), observer_(observer), bus_(bus), maintenance_(maintenance) {}
 
   // Reviews the pool, and starts the clean-ups that are due.
   void Poll();
-  // The same, but quick unless a unit may have been used. Returns once no allocation can choose
-  // one.
+  // Quick unless a unit may have been used. Returns once no allocation can choose one.
   void CleanUpTouched();
+  // Sends a warm GPU back to its host driver, and waits for that.
+  void Cool(const PciAddress& gpu);
   // Both leave out a clean-up that has taken so long that it must be stuck.
   bool IsCleaning() const { return !Running().empty(); }
-  void AwaitCleanUps() const;
+  // Once one has ended, the others get only a little longer.
+  void AwaitCleanUps(Instant deadline = Instant::max()) const;
 
   bool HoldsEveryFreeGpu() const;
 
@@ -40,15 +43,20 @@ class WarmWatch {
     Instant overdue;
   };
   std::map<PciAddress, CleanUp> Running() const;
+  void Review();
+  void Fill();
+  // Does nothing if the GPU has a clean-up under way.
+  CleanUp Start(const PciAddress& gpu, bool to_warm) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   WarmPool& pool_;
   const Ledger& ledger_;
-  const Observer& observer_;
+  Observer& observer_;
   const PciBus& bus_;
   Maintenance& maintenance_;
   // The GPUs of a hive take turns.
   std::mutex hive_turn_;
   mutable Mutex mutex_;
+  std::map<PciAddress, Instant> left_cold_until_ ABSL_GUARDED_BY(mutex_);
   std::map<PciAddress, CleanUp> clean_ups_ ABSL_GUARDED_BY(mutex_);
 };
 

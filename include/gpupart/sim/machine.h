@@ -43,6 +43,9 @@ struct Operation {
   friend auto operator<=>(const Operation&, const Operation&) = default;
 };
 
+// It can have a latency too, which NVML's start takes for each GPU that is not in persistence mode.
+inline constexpr char kColdOpen[] = "cold_open";
+
 enum class Effect {
   kFail,        // Returns an error and changes nothing.
   kFailAfter,   // Takes effect, but returns an error.

@@ -17,8 +17,8 @@ namespace {
 
 using enum HealthAction;
 
-// Reading the links takes a helper process and wakes the bridges.
-constexpr unsigned kPassesPerBusLook = 5;
+// The AER counters are read this often even if the kernel has logged nothing.
+constexpr unsigned kPassesPerAerReading = 12;
 constexpr Milliseconds kSecondLookPause(100);
 
 // A GPU is neither unbound nor reset while it has a ready slice.
@@ -62,16 +62,17 @@ void Health::Resume() {
 }
 
 void Health::Poll() {
-  const bool bus_is_due = passes_++ % kPassesPerBusLook == 0 || in_doubt_;
   std::vector<PciAddress> devices;
   {
     const MutexLock lock(mutex_);
     ReadLog();
-    if (bus_is_due) devices = ListDevices();
-    for (const PciAddress& device : devices) ReadAer(device);
+    devices = ListDevices();
+    const bool all_are_due = passes_++ % kPassesPerAerReading == 0;
+    for (const PciAddress& device : devices)
+      all_are_due ? ReadAer(device) : ReadAerIfLogged(device);
     findings_.Commit().IgnoreError();
   }
-  if (bus_is_due) in_doubt_ = ObserveLinks(devices);
+  in_doubt_ = ObserveLinks(devices);
 }
 
 void Health::CatchUp() {
@@ -101,7 +102,7 @@ absl::Status Health::Confirm(const Record& record) {
   ReadLog();
   // The others' counters were read when their steps ended.
   for (const UnitRecord& unit : record.units) {
-    if (unit.warm) ReadAer(unit.Lead().address);
+    if (unit.warm) ReadAerIfLogged(unit.Lead().address);
   }
   findings_.Commit().IgnoreError();
   const std::optional<Concern> fault = findings_.FaultOf(record.Functions(), record.id);

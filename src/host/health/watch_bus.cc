@@ -99,6 +99,7 @@ void Health::ReadAer(const PciAddress& device) {
   }
 
   Tracked& tracked = devices_[device];
+  tracked.log_at_last_aer = log_.next_record();
   const uint64_t total = path->near.correctable + path->far.correctable;
   const uint64_t corrected = std::exchange(tracked.correctable, total).value_or(total);
   if (total <= corrected) return;
@@ -109,6 +110,12 @@ void Health::ReadAer(const PciAddress& device) {
   if (!IsDisturbed(device)) tracked.burst += total - corrected;
   TakeAer(device, "correctable", total - corrected,
           tracked.burst >= kCorrectableBurst ? options_.Get()->aer_correctable : kNone);
+}
+
+void Health::ReadAerIfLogged(const PciAddress& device) {
+  if (!log_is_readable_ || !bus_.log_events().listening() ||
+      devices_[device].log_at_last_aer != log_.next_record())
+    ReadAer(device);
 }
 
 std::vector<PciAddress> Health::ListDevices() {

@@ -74,6 +74,7 @@ void Health::ReadLog() {
           TakeLogged(*topology, device, fault);
         }
       });
+  log_is_readable_ = lost.ok();
   findings_.SetLogProblem(
       lost.ok() ? "" : absl::StrCat("no Xid can be seen: ", lost.status().message()));
   const bool overran = lost.value_or(0) > 0;

@@ -23,4 +23,8 @@ absl::StatusOr<std::vector<uint32_t>> CallPersistenceSocket(const std::string& p
 absl::StatusOr<ProgramResult> RunToCompletion(const std::string& path,
                                               const std::vector<std::string>& arguments);
 
+std::vector<UniqueFd> WatchDevicesOverNetlink();
+std::vector<UniqueFd> WatchKernelLog();
+std::optional<std::string> CountModuleReferences();
+
 }  // namespace gpupart

@@ -170,6 +170,18 @@ class LinuxKernel final : public Kernel {
     return WatchFiles(root_, nodes, IN_OPEN);
   }
 
+  std::vector<UniqueFd> WatchDevices() override {
+    return root_.empty() ? WatchDevicesOverNetlink() : std::vector<UniqueFd>();
+  }
+
+  std::vector<UniqueFd> WatchLog() override {
+    return root_.empty() ? WatchKernelLog() : std::vector<UniqueFd>();
+  }
+
+  std::optional<std::string> CountOpenFiles() override {
+    return root_.empty() ? CountModuleReferences() : std::nullopt;
+  }
+
   absl::Status LoadModule(const std::string& name) override {
     if (!root_.empty()) return ErrnoError(ENOTSUP, "load the module " + name + " under --root");
     const std::unique_ptr<kmod_ctx, decltype(&kmod_unref)> context(kmod_new(nullptr, nullptr),

@@ -11,6 +11,7 @@
 #include "gpupart/core/plain_step.h"
 #include "gpupart/resources/kernel/kernel.h"
 #include "gpupart/resources/nvidia/driver_gate.h"
+#include "gpupart/resources/nvidia/persistence_daemon.h"
 #include "gpupart/resources/nvidia/registers.h"
 #include "resources/nvidia/nvidia.pb.h"
 
@@ -59,6 +60,7 @@ HostCheck LookupOf(const PciAddress& gpu, const absl::StatusOr<GpuReport>& repor
 GPUPART_HELPER_CALL(QueryGpus, wire::QueryGpus, nvml, gpus);
 GPUPART_HELPER_CALL(CountNvmlGpus, wire::CountGpus, nvml);
 GPUPART_HELPER_CALL(SetPersistenceMode, wire::SetPersistence, nvml, gpu, enabled);
+GPUPART_HELPER_CALL(HavePersistenceDaemonLetGo, wire::SetPersistence, gpu);
 GPUPART_HELPER_CALL(SetLastingMode, wire::SetLastingMode, nvml, gpu, fact, enabled);
 GPUPART_HELPER_CALL(ReadGpuRegisters, wire::ReadGpuRegisters, gpu, device_id);
 
@@ -148,9 +150,11 @@ absl::Status Nvidia::SetPersistence(const UnitRecord& unit, bool enabled) {
         bus_.DriverOf(function.address) != driver())
       continue;
     if (options_.library.empty()) return NvmlIsOff();
-    const Job job = GpuJob("setting the persistence mode of", function.address);
+    Job job = GpuJob("setting the persistence mode of", function.address);
+    job.needs_own_process = enabled;
     RETURN_IF_ERROR(
-        helpers_.Run<SetPersistenceMode>(job, AccessFor(job), function.address, enabled));
+        enabled ? helpers_.Run<SetPersistenceMode>(job, AccessFor(job), function.address, true)
+                : helpers_.Run<HavePersistenceDaemonLetGo>(job, function.address));
   }
   return absl::OkStatus();
 }

@@ -8,13 +8,10 @@
 #include "gpupart/base/text.h"
 #include "gpupart/helper/helpers.h"
 #include "gpupart/resources/kernel/sysfs.h"
+#include "gpupart/resources/nvidia/persistence_daemon.h"
 
 namespace gpupart {
 namespace {
-
-// The procedures of nvidia-persistenced.
-constexpr uint32_t kSetPersistenceMode = 1;
-constexpr uint32_t kGetPersistenceMode = 2;
 
 // A second turn would wait behind an unbind that waits for the first.
 absl::StatusOr<std::shared_ptr<UniqueFd>> TurnOfThisThread(const DriverGate& gate, DriverUse use) {
@@ -178,34 +175,19 @@ absl::StatusOr<std::string> NvmlSession::Uuid(nvml::Device device) const {
   return Printable(uuid);
 }
 
-std::optional<bool> NvmlSession::DaemonPersistence() const {
-  const absl::StatusOr<std::vector<uint32_t>> reply = kernel_.CallPersistenceDaemon(
-      kGetPersistenceMode, {gpu_.domain, gpu_.bus, gpu_.device, gpu_.function});
-  if (!reply.ok() || reply->size() != 2 || reply->front() != 0) return std::nullopt;
-  return reply->back() != 0;
-}
-
-void NvmlSession::AskDaemonForPersistence(bool enabled) const {
-  if (DaemonPersistence() != !enabled) return;
-  kernel_
-      .CallPersistenceDaemon(kSetPersistenceMode,
-                             {gpu_.domain, gpu_.bus, gpu_.device, gpu_.function, enabled ? 1U : 0U})
-      .IgnoreError();
-}
-
 absl::StatusOr<bool> NvmlSession::Persistence() const {
   uint32_t enabled = 0;
   ASSIGN_OR_RETURN(const bool known,
                    NVML_SUPPORTED(*this, "read the persistence mode of",
                                   nvmlDeviceGetPersistenceMode, device_, &enabled));
-  return (known && enabled != 0) || DaemonPersistence() == true;
+  return (known && enabled != 0) || PersistenceDaemonMode(kernel_, gpu_) == true;
 }
 
 absl::Status NvmlSession::SetPersistence(bool enabled) {
   ASSIGN_OR_RETURN(bool mode, Persistence());
   if (mode == enabled) return absl::OkStatus();
   // NVML sets only the driver's own mode, which also stands in where the daemon cannot open a GPU.
-  AskDaemonForPersistence(enabled);
+  AskPersistenceDaemon(kernel_, gpu_, enabled);
   ASSIGN_OR_RETURN(mode, Persistence());
   if (mode == enabled) return absl::OkStatus();
   const nvml::Code answer =

@@ -72,9 +72,6 @@ class NvmlSession {
   NvmlSession(Kernel& kernel, const std::string& library) : kernel_(kernel), library_(library) {}
 
   bool AnyGpuOpens() const;
-  // Nothing if nvidia-persistenced is not running, or does not know the GPU.
-  std::optional<bool> DaemonPersistence() const;
-  void AskDaemonForPersistence(bool enabled) const;
 
   Kernel& kernel_;
   std::shared_ptr<UniqueFd> turn_;

@@ -5,10 +5,13 @@
 #include <memory>
 
 #include "gpupart/base/files.h"
+#include "gpupart/base/mutex.h"
 #include "gpupart/base/text.h"
 
 extern "C" {
 #include <pci/pci.h>
+
+#include <map>
 }
 
 namespace gpupart {
@@ -122,8 +125,21 @@ Capabilities LibPci::ReadCapabilities(const PciAddress& address) {
   }
 }
 
+// Each LibPci that looks up a name parses the whole of pci.ids.
 std::string LibPci::ModelName(const PciFunction& function) {
   if (auto known = KnownGpuModel(function.vendor_id, function.device_id)) return *known;
+  static Published<std::map<std::pair<std::string, DeviceKind>, std::string>> names;
+  const std::pair model(function.Ids(), Classify(function));
+  if (const auto known = names.Get(); known->contains(model)) return known->at(model);
+  const FailedLooks looks;
+  errno = 0;
+  std::string name = LookUpName(function);
+  FailedLooks::Note(errno);
+  if (looks.status().ok()) names.Update([&](auto& all) { all[model] = name; });
+  return name;
+}
+
+std::string LibPci::LookUpName(const PciFunction& function) {
   char buffer[256];
   const char* found = nullptr;
   try {

@@ -23,6 +23,8 @@ class LibPci {
   std::string ModelName(const PciFunction& function);
 
  private:
+  std::string LookUpName(const PciFunction& function);
+
   pci_access* access_;
   bool usable_ = false;
 };

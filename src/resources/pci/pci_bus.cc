@@ -49,8 +49,22 @@ void PciBus::MarkStale(const std::vector<PciAddress>& functions) {
   stale_.insert(functions.begin(), functions.end());
 }
 
+void PciBus::ListenTo(Kernel& kernel) {
+  device_events_.Listen(kernel.WatchDevices());
+  log_events_.Listen(kernel.WatchLog());
+}
+
+void PciBus::ObserveIfAnnounced() {
+  {
+    const MutexLock lock(mutex_);
+    if (stale_.empty() && device_events_.Count() == events_observed_) return;
+  }
+  Observe();
+}
+
 void PciBus::Observe() {
   const MutexLock discovering(discovery_mutex_);
+  const uint64_t events = device_events_.Count();
   const std::shared_ptr<const Topology> previous = topology();
   std::set<PciAddress> stale;
   {
@@ -58,7 +72,10 @@ void PciBus::Observe() {
     stale.swap(stale_);
   }
   const FailedLooks looks;
-  if (stale.empty() && !TopologyChanged(root_, *previous)) return;
+  if (stale.empty() && !TopologyChanged(root_, *previous)) {
+    if (looks.status().ok()) events_observed_ = events;
+    return;
+  }
   const std::shared_ptr<const Topology> found = Discovered(previous.get(), stale);
   // No running host has lost its whole bus.
   if (!looks.status().ok() || found->devices().empty())
@@ -67,6 +84,7 @@ void PciBus::Observe() {
   if (listener_) listener_(found);
   const MutexLock lock(mutex_);
   topology_ = found;
+  events_observed_ = events;
 }
 
 Observed<std::map<PciAddress, std::string>> PciBus::DriversOf(const Topology& topology) const {

@@ -50,8 +50,11 @@ double LinkSpeed(const std::string& file) {
 // The device and then each bridge above it, with its folder.
 std::vector<std::pair<PciAddress, std::string>> PathToRoot(const std::string& device) {
   std::vector<std::pair<PciAddress, std::string>> path;
-  std::error_code gone;
-  for (auto folder = std::filesystem::canonical(device, gone);; folder = folder.parent_path()) {
+  // One reading of the link costs far less than resolving each part of the path.
+  std::filesystem::path folder(device);
+  if (const std::string target = LinkTarget(device); !target.empty())
+    folder = (folder.parent_path() / target).lexically_normal();
+  for (;; folder = folder.parent_path()) {
     const absl::StatusOr<PciAddress> address = PciAddress::Parse(folder.filename().string());
     if (!address.ok() || address->ToString() != folder.filename()) return path;
     path.emplace_back(*address, folder);
@@ -68,10 +71,13 @@ std::vector<PcieLink> LinksAbove(const std::string& device) {
       const auto port = read(absl::StrCat(lower, "/..", file));
       return port > 0 ? std::min(read(lower + file), port) : read(lower + file);
     };
-    const double speed = LinkSpeed(lower + "/current_link_speed");
-    const PcieLink link{address, Lanes(lower + "/current_link_width"),
-                        both_can(Lanes, "/max_link_width"),
-                        speed > 0 && speed < both_can(LinkSpeed, "/max_link_speed")};
+    PcieLink link{address, Lanes(lower + "/current_link_width"), Lanes(lower + "/max_link_width")};
+    // The rest matters only for a link that may be too narrow.
+    if (link.width != link.possible_width) {
+      const double speed = LinkSpeed(lower + "/current_link_speed");
+      link.possible_width = both_can(Lanes, "/max_link_width");
+      link.slowed = speed > 0 && speed < both_can(LinkSpeed, "/max_link_speed");
+    }
     if (link.width > 0) links.push_back(link);
   }
   return links;

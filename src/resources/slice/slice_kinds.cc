@@ -16,6 +16,14 @@ namespace {
 bool ComputeInstanceIsPresent(const std::string& root, const std::vector<ContainerDevice>& nodes) {
   if (nodes.empty()) return false;
   const std::string folder = MigCapabilities(root, nodes.front().minor);
+  // Today's drivers number them so that this is the place to look first.
+  constexpr uint32_t kFirstMinor = 3;
+  constexpr uint32_t kMinorsPerGpu = 135;
+  constexpr uint32_t kMinorsPerInstance = 9;
+  const uint32_t offset = (nodes.back().minor - kFirstMinor) % kMinorsPerGpu;
+  if (CapabilityMinor(absl::StrCat(folder, "/gi", offset / kMinorsPerInstance, "/ci",
+                                   offset % kMinorsPerInstance - 1)) == nodes.back().minor)
+    return true;
   for (const std::string& instance : ListDirectory(folder)) {
     for (const std::string& compute : ListDirectory(absl::StrCat(folder, "/", instance))) {
       if (CapabilityMinor(absl::StrCat(folder, "/", instance, "/", compute)) == nodes.back().minor)

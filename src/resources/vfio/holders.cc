@@ -70,9 +70,30 @@ absl::StatusOr<HolderMap> Holders::Find(const std::vector<PciAddress>& functions
   return holders;
 }
 
+std::optional<std::string> Holders::Stamp() const {
+  const std::optional<std::string> open_files = kernel_.CountOpenFiles();
+  if (!open_files) return std::nullopt;
+  return absl::StrCat(*open_files, bus_.device_events().Count(), " ", count_own_changes_());
+}
+
+void Holders::ObserveIfChanged() {
+  const std::shared_ptr<const HolderObservation> known = Latest();
+  const auto has_ended = [](const Holder& holder) {
+    return holder.pid > 0 && !IsPersistenceDaemon(holder) &&
+           !PathExists(absl::StrCat("/proc/", holder.pid));
+  };
+  const auto lost_a_holder = [&](const auto& entry) {
+    return std::ranges::any_of(entry.second, has_ended);
+  };
+  if (!known->stamp || known->stamp != Stamp() ||
+      std::ranges::any_of(known->found.value, lost_a_holder))
+    Observe();
+}
+
 void Holders::Observe() {
   const FailedLooks looks;
   const Instant start = Clock::now();
+  std::optional<std::string> stamp = Stamp();
   const std::shared_ptr<const Topology> topology = bus_.topology();
   const std::shared_ptr<const HolderObservation> known = Latest();
   std::vector<PciAddress> functions;
@@ -85,7 +106,11 @@ void Holders::Observe() {
       for (; busy && Clock::now() < deadline; busy = helpers_.IsBusy(address)) {
         std::this_thread::sleep_for(Milliseconds(2));
       }
-      if (!busy) functions.push_back(address);
+      if (busy) {
+        stamp.reset();
+      } else {
+        functions.push_back(address);
+      }
     }
   }
 
@@ -93,7 +118,10 @@ void Holders::Observe() {
   if (!looks.status().ok()) holders = looks.status();
   latest_.Update([&](HolderObservation& latest) {
     latest.search = holders.status();
-    if (holders.ok() && start > latest.found.time) latest.found = {*std::move(holders), start};
+    if (!holders.ok()) latest.stamp.reset();
+    if (!holders.ok() || start <= latest.found.time) return;
+    latest.found = {*std::move(holders), start};
+    latest.stamp = stamp;
   });
 }
 

@@ -107,6 +107,16 @@ class Kernel {
   // A descriptor that is readable once anyone has opened one of these device files, or removed it.
   virtual absl::StatusOr<UniqueFd> WatchOpens(const std::vector<std::string>& nodes) = 0;
 
+  // Descriptors that do not block, and are readable once a device has come, gone or changed its
+  // driver, or a network interface, address or route has changed. None if that cannot be watched.
+  virtual std::vector<UniqueFd> WatchDevices() = 0;
+  // The same for a new record in the kernel's log.
+  virtual std::vector<UniqueFd> WatchLog() = 0;
+
+  // A text that changes with the number of open files of GPUs, NICs and VFIO, whichever copy of a
+  // node they were opened through. Nothing if they cannot be counted. Quick.
+  virtual std::optional<std::string> CountOpenFiles() = 0;
+
   // Loads a module and what it depends on. Succeeds if it is loaded or built in.
   virtual absl::Status LoadModule(const std::string& name) = 0;
 

@@ -2,6 +2,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -12,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "gpupart/base/announcements.h"
 #include "gpupart/base/clock.h"
 #include "gpupart/base/mutex.h"
 #include "gpupart/base/pci_address.h"
@@ -35,6 +37,13 @@ class PciBus {
   std::shared_ptr<const Topology> topology() const;
   // Discovers the host again if it has changed.
   void Observe();
+  // The same, but it trusts the kernel to have announced any change, and is quick if there was
+  // none.
+  void ObserveIfAnnounced();
+  // Call it before any thread starts. Until then everything counts as announced.
+  void ListenTo(Kernel& kernel);
+  const Announcements& device_events() const { return device_events_; }
+  const Announcements& log_events() const { return log_events_; }
   // Has the next Observe read these functions' configuration space again.
   void MarkStale(const std::vector<PciAddress>& functions);
   // `listener` is given each new topology before Observe returns. Call it before any thread starts.
@@ -67,6 +76,10 @@ class PciBus {
   const HostPolicy policy_;
   std::string boot_id_;
   std::function<void(std::shared_ptr<const Topology>)> listener_;
+  Announcements device_events_;
+  Announcements log_events_;
+  // Their count before the last Observe that saw the whole host.
+  std::atomic<uint64_t> events_observed_ = UINT64_MAX;
   Mutex discovery_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
   mutable Mutex mutex_;
   std::shared_ptr<const Topology> topology_ ABSL_GUARDED_BY(mutex_);

@@ -37,7 +37,7 @@ struct PcieLink {
   // In lanes. `possible_width` is what both ends can do.
   int width = 0;
   int possible_width = 0;
-  // It runs slower than both ends can, as it does while it saves power.
+  // It lacks lanes and also runs slower than both ends can, as it does while it saves power.
   bool slowed = false;
   GPUPART_FIELDS(address, width, possible_width, slowed)
 };
