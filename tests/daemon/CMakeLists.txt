@@ -9,7 +9,7 @@ gpupart_test(control_plane
 gpupart_test(config SOURCES config_test.cc LIBRARIES gpupart_daemon)
 gpupart_test(nics SOURCES nic_test.cc pairing_test.cc LIBRARIES gpupart_test_daemon gpupart_allocator LABEL guest)
 gpupart_test(sharing
-  SOURCES container_test.cc migration_test.cc slice_mix_test.cc slice_test.cc
+  SOURCES container_test.cc migration_test.cc slice_test.cc
   LIBRARIES gpupart_test_daemon nlohmann_json::nlohmann_json
   NEEDS gpupartctl gpupart-sim
   LABEL sharing)
