@@ -3,7 +3,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-bin)
 add_library(gpupart_bench STATIC caller.cc figures.cc)
 target_link_libraries(gpupart_bench PUBLIC gpupart_proto gpupart_base)
 
-add_executable(simulated_bench simulated_bench.cc)
+add_executable(simulated_bench hosts.cc simulated_bench.cc watching.cc)
 target_link_libraries(simulated_bench PRIVATE gpupart_bench gpupart_test_daemon gpupart_store)
 
 add_executable(lab_bench lab_bench.cc)

@@ -94,6 +94,25 @@ void Caller::Allocate(const std::string& id, uint32_t gpus) const {
   Call(*parts_->stub, &Stub::Allocate, RequestFor(id, gpus));
 }
 
+void Caller::AllocateMig(const std::string& id, const std::string& profile) const {
+  v1::AllocateRequest request = RequestFor(id, 1);
+  request.mutable_mig()->set_profile(profile);
+  request.mutable_ttl()->set_seconds(std::chrono::seconds(std::chrono::hours(1)).count());
+  Call(*parts_->stub, &Stub::Allocate, request);
+}
+
+void Caller::Watch(const std::function<void()>& watching,
+                   const std::function<bool(const std::string&)>& take) const {
+  grpc::ClientContext context;
+  const auto stream = parts_->stub->WatchEvents(&context, {});
+  stream->WaitForInitialMetadata();
+  watching();
+  for (v1::WatchEventsResponse message; stream->Read(&message);) {
+    if (!take(message.event().type())) return context.TryCancel();
+  }
+  throw std::runtime_error("the stream of events ended");
+}
+
 void Caller::Release(const std::string& id) const {
   v1::ReleaseRequest request;
   request.set_allocation_id(id);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -22,6 +23,11 @@ class Caller {
   void GetHost() const;
   void Plan(uint32_t gpus) const;
   void Allocate(const std::string& id, uint32_t gpus) const;
+  // With a ttl of an hour.
+  void AllocateMig(const std::string& id, const std::string& profile) const;
+  // Passes the type of each new event to `take`, until that returns false. Calls `watching` first.
+  void Watch(const std::function<void()>& watching,
+             const std::function<bool(const std::string&)>& take) const;
   // Also throws if a device was left quarantined.
   void Release(const std::string& id) const;
   // Each reads one page of the last 30 days, and returns the number of records on it.

@@ -4,10 +4,12 @@
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <future>
 #include <iostream>
+#include <sstream>
 
 #include "caller.h"
 #include "figures.h"
@@ -38,6 +40,17 @@ void Write(const std::string& path, const std::string& value) {
 void Execute(const Words& command) {
   const testing::Finished result = testing::RunProgram(command);
   if (result.exit_code != 0) throw std::runtime_error(command[0] + ": " + result.err);
+}
+
+// Of the whole machine, since it booted.
+double BusySeconds() {
+  std::istringstream line(ReadFile("/proc/stat").value());
+  std::string name;
+  double user = 0;
+  double nice = 0;
+  double system = 0;
+  line >> name >> user >> nice >> system;
+  return (user + nice + system) / static_cast<double>(sysconf(_SC_CLK_TCK));
 }
 
 void ForCard(const PciAddress& gpu, const Move& move) {
@@ -150,10 +163,14 @@ class Lab {
     // The emulator translates code when it first runs. This also fills the warm pool.
     caller.Allocate("vm", 8);
     caller.Release("vm");
+    const double busy_before = BusySeconds();
     double time = SecondsFor([&] { caller.Allocate("vm", 8); });
     ExpectDriver("vfio-pci");
     const double release = SecondsFor([&] { caller.Release("vm"); });
-    if (!warm) time += release;
+    if (!warm) {
+      time += release;
+      cold_cpu_.push_back(BusySeconds() - busy_before);
+    }
     caller.Cool();
     ExpectDriver("nvidia");
     daemon.Signal(SIGTERM);
@@ -161,7 +178,10 @@ class Lab {
     return time;
   }
 
+  const Samples& cold_cpu() const { return cold_cpu_; }
+
  private:
+  Samples cold_cpu_;
   testing::TempDir dir_;
   std::optional<Process> libvirtd_;
 };
@@ -185,7 +205,9 @@ void Run(int rounds) {
 
   std::map<std::string, Samples> times;
   const auto measure = [&](const std::string& name, const Peer& peer) {
+    const double busy_before = BusySeconds();
     const Trip trip = Travel(peer);
+    times[name + " cpu"].push_back(BusySeconds() - busy_before);
     times[name].push_back(trip.there + trip.back);
     times[name + " there"].push_back(trip.there);
     times[name + " alone"].push_back(trip.there + trip.back - trip.resets);
@@ -201,6 +223,8 @@ void Run(int rounds) {
   Figures figures;
   figures.AddRatio("cold_vs_serial", times["serial"], times["cold"]);
   figures.AddRatio("ceiling_vs_serial", times["serial"], times["threads"]);
+  figures.AddRatio("cold_over_ceiling", times["cold"], times["threads"]);
+  figures.AddRatio("cold_cpu_over_ceiling", lab.cold_cpu(), times["threads cpu"]);
   figures.AddRatio("cold_vs_driverctl", times["driverctl"], times["cold"]);
   figures.AddRatio("cold_vs_virsh", times["virsh"], times["cold"]);
   figures.AddRatio("cold_vs_virsh_without_resets", times["virsh alone"], times["cold"]);

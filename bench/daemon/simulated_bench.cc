@@ -2,9 +2,7 @@
 // Usage: simulated_bench [--cycles N] [NAME...]. State goes under TMPDIR, which should be on a
 // disk.
 
-#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
-#include <absl/strings/str_format.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
@@ -21,7 +19,9 @@
 #include "gpupart/base/files.h"
 #include "gpupart/store/database.h"
 #include "gpupart/store/journal.h"
+#include "hosts.h"
 #include "support/daemon.h"
+#include "watching.h"
 
 namespace gpupart::bench {
 namespace {
@@ -30,8 +30,6 @@ using testing::Daemon;
 
 constexpr int kRounds = 9;
 constexpr uint32_t kSizes[] = {1, 2, 4, 8};
-// The tests' daemon looks at its host far more often than a real one does.
-constexpr char kDefaults[] = R"("monitor_interval_seconds": 1)";
 constexpr char kWarm[] = R"("monitor_interval_seconds": 1, "vfio": {"warm_pool": true})";
 
 int cycles = 100000;
@@ -49,8 +47,9 @@ double MedianOf(
 }
 
 void SetLatencies(const sim::Machine& machine, bool on) {
-  const std::pair<const char*, int> latencies[] = {
-      {"unbind", 200}, {"bind", 50}, {"probe", 50}, {"reset", 1200}, {"activate", 100}};
+  const std::pair<const char*, int> latencies[] = {{"unbind", 200},   {"bind", 50},
+                                                   {"probe", 50},     {"reset", 1200},
+                                                   {"activate", 100}, {sim::kColdOpen, 2000}};
   for (const auto& [operation, milliseconds] : latencies) {
     Must(machine.SetLatency(operation, on ? milliseconds : 0));
   }
@@ -71,8 +70,8 @@ void EightOverOne(Figures& figures) {
   figures.AddRatio("eight_over_one", times[8], times[1]);
 }
 
-void PlanOverEcho(Figures& figures) {
-  const auto daemon = Daemon::Simulating("hgx-h100", kDefaults);
+void PlanOn(const char* profile, const std::string& name, Figures& figures) {
+  const auto daemon = Daemon::Simulating(profile, kDefaults);
   const Caller caller(daemon->address());
   const auto echo = [&](uint32_t) { caller.Echo(); };
   const auto plan = [&](uint32_t gpus) { caller.Plan(gpus); };
@@ -84,8 +83,13 @@ void PlanOverEcho(Figures& figures) {
     lone_echoes.push_back(MedianOf(12, echo, pause));
     lone_plans.push_back(MedianOf(12, plan, pause));
   }
-  figures.AddRatio("plan_over_echo", plans, echoes);
-  figures.AddRatio("lone_plan_over_echo", lone_plans, lone_echoes);
+  figures.AddRatio(name, plans, echoes);
+  figures.AddRatio("lone_" + name, lone_plans, lone_echoes);
+}
+
+void PlanOverEcho(Figures& figures) {
+  PlanOn("hgx-h100", "plan_over_echo", figures);
+  PlanOn("pcie-l40s", "plan_no_fabric_over_echo", figures);
 }
 
 void AllocateOn(const char* profile, const char* name, Figures& figures) {
@@ -135,6 +139,7 @@ void ReadUnderLoad(Figures& figures) {
   const sim::Machine machine = daemon->machine();
   const Caller caller(daemon->address());
   SetLatencies(machine, true);
+  Must(machine.SetLatency(sim::kColdOpen, 0));
   Samples loaded, idle;
   for (int round = 0; round < 5; ++round) {
     idle.push_back(ReadP99(caller));
@@ -166,24 +171,6 @@ void ReadUnderLoad(Figures& figures) {
   figures.AddRatio("read_p99_under_load", loaded, idle);
 }
 
-// An HGX host, filled up with RDMA NICs' VFs, each of which the daemon could hand out.
-std::string HostWith(size_t functions) {
-  std::string host = sim::LoadDescription("hgx-h100").value();
-  size_t count = 0;
-  for (const absl::string_view line : absl::StrSplit(host, '\n'))
-    count += absl::StrContains(line, "0000:");
-  for (int domain = 1; count + 2 < functions; ++domain) {
-    const size_t vfs = std::min<size_t>(functions - count - 2, 100);
-    absl::StrAppendFormat(
-        &host,
-        "%04x:00:01.0 0604 8086:352a numa=0\n  %04x:01:00.0 0207 15b3:1021 driver=mlx5_core "
-        "net=extra%d rdma=extra%d vf_device=101e sriov=100:%d\n",
-        domain, domain, domain, domain, vfs);
-    count += vfs + 2;
-  }
-  return host;
-}
-
 void StartAtTenTimesTheSize(Figures& figures) {
   const std::string config = absl::StrCat(kDefaults, R"(, "nics": {"hand_out": "vfs"})");
   Daemon small({"--simulate", HostWith(500)}, config);
@@ -207,18 +194,13 @@ void StartAtTenTimesTheSize(Figures& figures) {
   figures.AddRatio("start_10x", larges, smalls);
 }
 
-// Of a process and its descendants. Pages that they share count for each of them.
-double ResidentMib(pid_t pid) {
-  const std::string status = ReadFile(absl::StrCat("/proc/", pid, "/status")).value_or("");
-  const size_t at = status.find("VmRSS:");
-  double total = at == std::string::npos ? 0 : std::stod(status.substr(at + 6)) / 1024;
-  for (const std::string& name : ListDirectory("/proc")) {
-    pid_t other = 0;
-    if (absl::SimpleAtoi(name, &other) &&
-        absl::StrContains(ReadFile("/proc/" + name + "/status").value_or(""),
-                          absl::StrCat("\nPPid:\t", pid, "\n"))) {
-      total += ResidentMib(other);
-    }
+// Pages that they share count for each of them.
+double ResidentMib(pid_t daemon) {
+  double total = 0;
+  for (const std::string& process : FamilyOf(daemon)) {
+    const std::string status = ReadFile(process + "/status").value_or("");
+    if (const size_t at = status.find("VmRSS:"); at != std::string::npos)
+      total += std::stod(status.substr(at + 6)) / 1024;
   }
   return total;
 }
@@ -325,7 +307,8 @@ int Run(const std::vector<std::string>& arguments) {
       {"allocate_over_floor", AllocateOverFloor}, {"eight_over_one", EightOverOne},
       {"million_records", MillionRecords},        {"plan_over_echo", PlanOverEcho},
       {"read_p99_under_load", ReadUnderLoad},     {"rss_mib", Footprint},
-      {"start_10x", StartAtTenTimesTheSize}};
+      {"start_10x", StartAtTenTimesTheSize},      {"idle_cpu_percent", IdleCpu},
+      {"fault_to_event_ms", FaultToEvent}};
   std::set<std::string> wanted;
   for (size_t index = 0; index < arguments.size(); ++index) {
     if (benchmarks.contains(arguments[index])) {

@@ -145,6 +145,9 @@ class Fleet {
         errors_.push_back(absl::StrCat(name, ": ", broken));
       }
     }
+    int gpus_left_waiting = 0;
+    for (const auto& [pod, gpus] : untried_) gpus_left_waiting += gpus;
+    const auto sliced = std::ranges::count_if(filled_, [](const auto& use) { return use.second; });
     const Json figures = {{"hosts", nodes_.size()},
                           {"gpus", nodes_.size() * kGpusPerHost},
                           {"claims", sizes_.size()},
@@ -153,6 +156,8 @@ class Fleet {
                           {"claims_sharing_a_device_before_any_prepare", double_booked},
                           {"resource_slices_rewritten_while_scheduling", rewritten},
                           {"gpus_filled", filled_.size()},
+                          {"gpus_sliced", sliced},
+                          {"gpus_that_unplaced_claims_ask_for", gpus_left_waiting},
                           {"mig_slices_prepared", mig_slices_},
                           {"overlaps", overlaps_},
                           {"schedule_seconds", schedule_seconds},
