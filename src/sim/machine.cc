@@ -261,6 +261,19 @@ absl::Status Machine::SetPersistenceMode(const PciAddress& gpu, bool enabled) co
   });
 }
 
+absl::Status Machine::RestartPersistenceDaemon() const {
+  RETURN_IF_ERROR(WithHardware(dir_, [&](Transaction& files) {
+    files.Remove(layout::kPersistenceDaemonList);
+    return absl::OkStatus();
+  }));
+  return WithHardware(dir_, [&](Transaction& files) {
+    for (const Device& gpu : GpusOnNvidia(files)) {
+      if (InPersistenceMode(files, gpu)) SetPersistence(files, gpu, true);
+    }
+    return absl::OkStatus();
+  });
+}
+
 absl::Status Machine::SetInterfaceAddressed(const std::string& interface, bool addressed) const {
   return WithHardware(dir_, [&](Transaction& files) {
     const auto offers = [&](const std::string& name) {

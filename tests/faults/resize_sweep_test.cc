@@ -38,6 +38,8 @@ class ResizeSweep : public DaemonFixture, public ::testing::WithParamInterface<R
   }
 
   void Arrange() {
+    // Only a GPU that it holds has an operation to turn persistence off.
+    ASSERT_OK(machine().RestartPersistenceDaemon());
     before_ =
         client().Allocate("vm", GetParam().request + " labels {key: 'order' value: '17'}").value();
     ASSERT_OK(StartUsing(machine(), before_, absl::StrCat("tenant", ++tenants_)));

@@ -127,8 +127,11 @@ class Sweep : public DaemonFixture,
   bool Releasing() const { return std::get<1>(GetParam()) == Call::kRelease; }
 
   void Arrange() {
-    // A crash or a quarantine may have sent the GPUs back to their driver.
-    if (absl::StrContains(scenario().config, "warm_pool") && !Releasing()) {
+    if (!absl::StrContains(scenario().config, "warm_pool")) {
+      // Only a GPU that it holds has an operation to turn persistence off.
+      ASSERT_OK(machine().RestartPersistenceDaemon());
+    } else if (!Releasing()) {
+      // A crash or a quarantine may have sent the GPUs back to their driver.
       ASSERT_OK(client().Allocate("vm", scenario().request));
       ASSERT_OK(client().Release("vm"));
     }

@@ -73,18 +73,14 @@ TEST_F(RenderTest, ADeviceNodeGoesToTheOwnerAndHoldsItsGpuWhileItIsOpen) {
   Start(SmallPcieHost() + "iommufd on\n", R"("vfio": {"warm_pool": true})");
   const PciAddress gpu =
       GpusOf(client().Allocate("vm", "gpus {count: 1} owner_uid: 1234").value()).at(0);
-  const auto owner = [&] {
-    return machine()
-        .MakeKernel()
-        ->NodeOwner(VfioDeviceNodes(machine().root(), DevicePath(gpu)).at(0))
-        .value();
-  };
+  const std::string path = VfioDeviceNodes(machine().root(), DevicePath(gpu)).at(0);
+  const auto owner = [&] { return machine().MakeKernel()->NodeOwner(path).value(); };
   EXPECT_EQ(owner(), 1234);
   EXPECT_THAT(Render({"--format", "qemu", "--iommufd"}).out, HasSubstr("-object\niommufd,"));
   {
-    const UniqueFd node = OpenFile(machine().root() + "/dev/vfio/devices/vfio0", O_RDONLY).value();
+    const UniqueFd node = OpenFile(machine().root() + path, O_RDONLY).value();
     ASSERT_EQ(flock(node.get(), LOCK_SH), 0);
-    EXPECT_THAT(client().Release("vm"), Fails(Reason::kDeviceHeld, "/dev/vfio/devices/vfio0"));
+    EXPECT_THAT(client().Release("vm"), Fails(Reason::kDeviceHeld, path));
   }
   EXPECT_THAT(client().Release("vm").value().quarantined_devices(), IsEmpty());
   EXPECT_EQ(owner(), 0);

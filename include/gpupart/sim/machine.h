@@ -157,6 +157,9 @@ class Machine {
   absl::Status Regroup(const PciAddress& address, uint32_t group) const;
   // As nvidia-smi -pm would. Turning it off also frees an unbind that waits for it.
   absl::Status SetPersistenceMode(const PciAddress& gpu, bool enabled) const;
+  // If nvidia-persistenced runs, it lists the GPUs afresh and holds each that is in persistence
+  // mode. Until then, it finds only one of them after all have been off their driver at once.
+  absl::Status RestartPersistenceDaemon() const;
   // As an operator or a passthrough tenant could leave it. The GPU's slices go.
   absl::Status SetMigMode(const PciAddress& gpu, bool on) const;
   // Removes the GPU's instances and vGPUs, as someone else might. It is never a violation.
