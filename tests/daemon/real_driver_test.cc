@@ -116,6 +116,19 @@ TEST_F(RealDriver, PersistenceThatCannotBeRestoredIsOnlyAWarning) {
   EXPECT_THAT(daemon_->Log(), HasSubstr("restart nvidia-persistenced"));
 }
 
+TEST_F(RealDriver, PersistenceIsRestoredThroughPassingFailures) {
+  Start(TwoGpus(absl::StrCat(kL40s, "vgpu=mdev-vfs")));
+  for (const char* request : {"vgpu {type: 'L40S-12Q'}", "gpus {count: 1}"}) {
+    const PciAddress gpu = GpusOf(client().Allocate("vm", request).value()).at(0);
+    // A try asks nvidia-persistenced, and then NVML. A vGPU's release first turns the mode off.
+    ASSERT_OK(machine().AddFault({.operation = {"persistence", gpu.ToString()},
+                                  .skip = machine().PersistenceMode(gpu) ? 1 : 0,
+                                  .times = 4}));
+    ASSERT_OK(client().Release("vm"));
+    EXPECT_TRUE(machine().PersistenceMode(gpu)) << request;
+  }
+}
+
 TEST_F(RealDriver, AGraceGpuIsLookedUpAgainAfterPersistenceEnds) {
   Start("0009:01:00.0 0302 10de:2342 driver=nvidia\n");
   ASSERT_OK(machine().SetPersistenceMode(Pci("0009:01:00.0"), true));

@@ -76,8 +76,10 @@ std::vector<std::unique_ptr<Step>> Nvidia::MakeSteps() {
   off.undo = [this](const Target& target) {
     const FailedLooks looks;
     absl::Status status = SetPersistence(*target.unit, true);
-    // Nothing comes back to it later, so a passing failure gets a second try.
-    if (!status.ok() && !IsHardwareFault(status)) status = SetPersistence(*target.unit, true);
+    for (int tries = 1; tries < kPersistenceTries && !status.ok() && !IsHardwareFault(status);
+         ++tries) {
+      status = SetPersistence(*target.unit, true);
+    }
     if (status.ok() || IsHardwareFault(status) || !looks.status().ok()) return status;
     // A sound GPU works without it, and only opens more slowly.
     Log(LogLevel::kWarning, status.message());

@@ -12,6 +12,7 @@
 #include "gpupart/base/log.h"
 #include "gpupart/base/text.h"
 #include "gpupart/resources/kernel/sysfs.h"
+#include "gpupart/resources/nvidia/persistence_daemon.h"
 #include "gpupart/resources/vfio/binding.h"
 #include "gpupart/resources/vfio/holder_search.h"
 #include "gpupart/topology/device.h"
@@ -52,10 +53,16 @@ absl::Status GpuSteps::RefuseIfSliced(absl::string_view change) {
 }
 
 absl::Status GpuSteps::Finish(const absl::Status& result) {
-  const auto session = NvmlSession::OpenIfPresent(kernel_, gpu_);
-  const absl::Status restored = session.ok() && *session != nullptr
-                                    ? (*session)->SetPersistence(host_.persistence_mode)
-                                    : session.status();
+  const auto restore = [&] {
+    ASSIGN_OR_RETURN(const auto session, NvmlSession::OpenIfPresent(kernel_, gpu_));
+    return session != nullptr ? session->SetPersistence(host_.persistence_mode) : absl::OkStatus();
+  };
+  absl::Status restored = restore();
+  for (int tries = 1;
+       tries < kPersistenceTries && !restored.ok() && ReasonOf(restored) != Reason::kHardwareFailed;
+       ++tries) {
+    restored = restore();
+  }
   if (!result.ok() || restored.ok()) return result;
   if (ReasonOf(restored) == Reason::kHardwareFailed) return restored;
   // The GPU works without it, and only opens more slowly.

@@ -11,6 +11,9 @@
 // It can block, so call these only in a helper process.
 namespace gpupart {
 
+// How often to try to put a GPU's persistence mode back, since nothing comes back to it later.
+inline constexpr int kPersistenceTries = 3;
+
 // Nothing if it is not running, or does not know the GPU.
 std::optional<bool> PersistenceDaemonMode(Kernel& kernel, const PciAddress& gpu);
 // Read the mode afterwards to see whether this worked.
