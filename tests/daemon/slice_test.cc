@@ -250,6 +250,16 @@ TEST_F(Slices, AStuckDriverDoesNotHideTheVmFromARelease) {
   EXPECT_THAT(machine().ActivePartitions(), ElementsAre(vgpu.partition_id()));
 }
 
+TEST_F(Slices, AFailingDriverHidesNoContainerFromAReleaseAndInventsNone) {
+  Start(TwoGpus(kH100));
+  const v1::Allocation used = Mig("used", "1g.10gb").value();
+  ASSERT_EQ(Mig("idle", "1g.10gb").value().slice().gpu_address(), used.slice().gpu_address());
+  const auto container = StartUsing(machine(), used, "a").value();
+  Inject("nvml_query", used.slice().gpu_address(), sim::Effect::kFail, -1);
+  EXPECT_THAT(client().Release("used"), Fails(Reason::kDeviceHeld, "stop the container"));
+  EXPECT_OK(client().Release("idle"));
+}
+
 TEST_F(Slices, VfsInOneIommuGroupAreRefused) {
   Start(
       "10:00.0 0380 8086:56c0 driver=i915 sriov=2:2 group=1\n10:00.1 0380 8086:56c0 physfn=10:00.0 "

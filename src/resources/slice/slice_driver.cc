@@ -3,6 +3,8 @@
 #include <absl/strings/str_cat.h>
 #include <unistd.h>
 
+#include <cerrno>
+
 #include "gpupart/base/fields.h"
 #include "gpupart/base/status.h"
 #include "gpupart/resources/kernel/sysfs.h"
@@ -25,6 +27,7 @@ GPUPART_HELPER_CALL(InspectGpuSharing, wire::InspectSharing, gpu);
 GPUPART_HELPER_CALL(RunSliceStep, wire::RunSliceStep, gpu, slice, host, step, undo);
 GPUPART_HELPER_CALL(FindGpuSlice, wire::FindSlice, gpu, slice);
 GPUPART_HELPER_CALL(FindSliceHolders, wire::FindSliceHolders, gpu, slice);
+GPUPART_HELPER_CALL(FindSliceFileHolders, wire::FindSliceFileHolders, slice, access);
 GPUPART_HELPER_CALL(ReadVgpuMetadata, wire::ExportVgpu, gpu, slice);
 GPUPART_HELPER_CALL(CompareVgpuMetadata, wire::CompareVgpu, gpu, metadata);
 
@@ -97,6 +100,22 @@ absl::StatusOr<Hold> SliceDriver::HoldSlice(const PciAddress& gpu, const Slice& 
   ASSIGN_OR_RETURN(const std::vector<Holder> holders, SliceHolders(gpu, slice));
   if (!holders.empty()) return HeldBy(subject, holders);
   return hold;
+}
+
+absl::Status SliceDriver::RefuseIfOpen(const PciAddress& gpu, const Slice& slice,
+                                       const SliceAccess& access) {
+  const std::string subject = absl::StrCat("the ", slice.type, " on ", gpu.ToString());
+  const std::optional<int>& group = access.iommu_group;
+  if (group && ErrnoOf(kernel_.OpenVfioGroup(*group).status()) == EBUSY) {
+    return Error(Reason::kDeviceHeld, subject, " is held through /dev/vfio/", *group,
+                 "; stop the VM first");
+  }
+  ASSIGN_OR_RETURN(
+      const std::vector<Holder> holders,
+      helpers_.Run<FindSliceFileHolders>(HolderSearch(helpers_, subject), slice, access));
+  if (holders.empty()) return absl::OkStatus();
+  return Error(Reason::kDeviceHeld, subject, " is held by ", holders, "; stop the ",
+               group ? "VM" : "container", " first");
 }
 
 absl::StatusOr<bool> SliceDriver::SliceIsUsed(const PciAddress& gpu, const Slice& slice) {

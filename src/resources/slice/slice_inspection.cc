@@ -1,4 +1,5 @@
 #include <absl/strings/numbers.h>
+#include <sys/sysmacros.h>
 
 #include <algorithm>
 
@@ -7,6 +8,7 @@
 #include "gpupart/helper/process.h"
 #include "gpupart/resources/kernel/sysfs.h"
 #include "gpupart/resources/slice/shared_gpu.h"
+#include "gpupart/resources/slice/slice_kinds.h"
 #include "gpupart/resources/vfio/binding.h"
 #include "gpupart/topology/device.h"
 #include "resources/nvidia/driver_text.h"
@@ -16,6 +18,8 @@
 
 namespace gpupart {
 namespace {
+
+constexpr char kCapabilityFile[] = "/dev/nvidia-caps/nvidia-cap";
 
 absl::Status AddFromNvml(const NvmlSession& session, uint32_t total_vfs, GpuSharing& sharing) {
   nvml::Memory memory{};
@@ -70,7 +74,7 @@ absl::StatusOr<std::vector<ContainerDevice>> ContainerDevices(const std::string&
   for (const std::string& folder : {instance, absl::StrCat(instance, "/ci", compute_id)}) {
     const std::optional<uint32_t> number = CapabilityMinor(folder);
     if (!number) return hidden();
-    nodes.push_back({absl::StrCat("/dev/nvidia-caps/nvidia-cap", *number), *capabilities, *number});
+    nodes.push_back({absl::StrCat(kCapabilityFile, *number), *capabilities, *number});
   }
   return nodes;
 }
@@ -181,6 +185,23 @@ absl::StatusOr<std::vector<Holder>> FindSliceHolders(Kernel& kernel, const Share
   for (std::string& node : VfioDeviceNodes(root, path)) nodes.push_back({std::move(node)});
   holders = kernel.FindHolders(nodes);
   std::erase_if(holders, [](const Holder& holder) { return holder.role == Holder::Role::kHelper; });
+  return holders;
+}
+
+std::vector<Holder> FindSliceFileHolders(Kernel& kernel, const Slice& slice,
+                                         const SliceAccess& access) {
+  std::vector<DeviceNode> nodes;
+  // A MIG slice shares its other files with the rest of the GPU.
+  for (const ContainerDevice& file : access.container_devices) {
+    if (file.path.starts_with(kCapabilityFile))
+      nodes.push_back({file.path, makedev(file.major, file.minor)});
+  }
+  if (access.iommu_group) {
+    for (std::string& node : VfioDeviceNodes(kernel.root(), VfioFolderOf(slice, access)))
+      nodes.push_back({std::move(node)});
+  }
+  std::vector<Holder> holders = kernel.FindHolders(nodes);
+  std::erase_if(holders, [](const Holder& holder) { return holder.role != Holder::Role::kOther; });
   return holders;
 }
 

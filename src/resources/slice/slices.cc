@@ -205,13 +205,9 @@ absl::Status Slices::Exclude(const Subject& subject, Hold& hold) {
   absl::StatusOr<Hold> held = driver_.HoldSlice(gpu, slice->plan);
   if (held.ok()) std::ranges::move(*held, std::back_inserter(hold));
 
-  // A VM can still be seen while the GPU's driver is stuck.
-  const std::optional<int>& group = slice->access.iommu_group;
-  if (IsHardwareFault(held.status()) && group && IsPresent(*subject.unit) &&
-      ErrnoOf(kernel_.OpenVfioGroup(*group).status()) == EBUSY) {
-    return Error(Reason::kDeviceHeld, "the ", slice->plan.type, " on ", gpu,
-                 " is held through /dev/vfio/", *group, "; stop the VM first");
-  }
+  // A hardware fault does not stop a release, but a tenant that still runs must.
+  if (IsHardwareFault(held.status()) && IsPresent(*subject.unit))
+    RETURN_IF_ERROR(driver_.RefuseIfOpen(gpu, slice->plan, slice->access));
   return held.status();
 }
 

@@ -31,6 +31,14 @@ constexpr Milliseconds kQueryPatience(500);
 
 GPUPART_HELPER_CALL(FindFunctionHolders, wire::FindHolders, functions);
 
+Job HolderSearch(const Helpers& helpers, const std::string& subject) {
+  // A few locks bound how many searches can pile up behind a stuck driver.
+  return {.what = "looking for holders of " + subject,
+          .limit = std::min<Milliseconds>(helpers.device_limit(), std::chrono::seconds(10)),
+          .locks = {{"holders-1", "holders-2", "holders-3", "holders-4"}},
+          .overdue = Reason::kDriverUnavailable};
+}
+
 absl::StatusOr<UniqueFd> OpenGroup(Kernel& kernel, int group, const std::string& subject,
                                    const std::function<std::vector<Holder>()>& find_holders) {
   absl::StatusOr<UniqueFd> fd = kernel.OpenVfioGroup(group);
@@ -50,13 +58,8 @@ absl::StatusOr<HolderMap> Holders::Find(const std::vector<PciAddress>& functions
   for (size_t first = 0; first < functions.size(); first += kMostFunctionsInASearch) {
     const std::span rest = std::span(functions).subspan(first);
     const std::span part = rest.first(std::min(rest.size(), kMostFunctionsInASearch));
-    // A few locks bound how many searches can pile up behind a stuck driver.
-    const Job search{
-        .what = "looking for holders of " +
-                (part.size() == 1 ? part.front().ToString() : Count(part.size(), "device")),
-        .limit = std::min<Milliseconds>(helpers_.device_limit(), std::chrono::seconds(10)),
-        .locks = {{"holders-1", "holders-2", "holders-3", "holders-4"}},
-        .overdue = Reason::kDriverUnavailable};
+    const Job search = HolderSearch(
+        helpers_, part.size() == 1 ? part.front().ToString() : Count(part.size(), "device"));
     ASSIGN_OR_RETURN(HolderMap found, helpers_.Run<FindFunctionHolders>(
                                           search, std::vector(part.begin(), part.end())));
     holders.merge(found);

@@ -57,6 +57,10 @@ absl::StatusOr<std::optional<SliceAccess>> FindGpuSlice(Kernel& kernel, const Sh
 // The daemon's own helpers do not count.
 absl::StatusOr<std::vector<Holder>> FindSliceHolders(Kernel& kernel, const SharedGpu& gpu,
                                                      const Slice& slice);
+// The tenant's processes that have the slice's own device files open. It asks the GPU's driver
+// nothing, so it works while that is stuck.
+std::vector<Holder> FindSliceFileHolders(Kernel& kernel, const Slice& slice,
+                                         const SliceAccess& access);
 
 absl::StatusOr<std::string> ReadVgpuMetadata(Kernel& kernel, const SharedGpu& gpu,
                                              const Slice& slice);

@@ -47,7 +47,10 @@ class SliceDriver {
   // Opens the slice's VFIO group, if it exists and has one. kDeviceHeld names the VM that has it,
   // or the process that uses a MIG slice.
   absl::StatusOr<Hold> HoldSlice(const PciAddress& gpu, const Slice& slice);
-  // Looks for those holders without opening the group, which could fail a VM that is starting.
+  // For when HoldSlice fails because the GPU's driver does: kDeviceHeld if the kernel shows a user
+  // of the slice all the same.
+  absl::Status RefuseIfOpen(const PciAddress& gpu, const Slice& slice, const SliceAccess& access);
+  // Looks for its holders without opening the group, which could fail a VM that is starting.
   absl::StatusOr<bool> SliceIsUsed(const PciAddress& gpu, const Slice& slice);
 
   // NVML's metadata of the slice's vGPU, as raw bytes; empty if there is none, as while no VM runs

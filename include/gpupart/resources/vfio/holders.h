@@ -59,6 +59,9 @@ class Holders {
   Published<HolderObservation> latest_;
 };
 
+// The job for a helper that searches the processes. It waits for no device.
+Job HolderSearch(const Helpers& helpers, const std::string& subject);
+
 // Opens a VFIO group, which only one process can. kDeviceHeld names `subject`, and whoever
 // `find_holders` says has it.
 absl::StatusOr<UniqueFd> OpenGroup(Kernel& kernel, int group, const std::string& subject,
