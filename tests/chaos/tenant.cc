@@ -223,12 +223,17 @@ bool Tenant::Recover() {
     phase_ == Phase::kHas ? ExpectUnchanged(*now) : Take(*now);
     return true;
   }
+  if (!IsDegraded(*now)) return false;
   // It does what the condition tells an operator to, and gives up if that does not help.
-  if (!stay_.sizes.empty() && IsDegraded(*now)) {
-    workload_.clear();
-    if (phase_ == Phase::kHas) Move("Repair", "");
-    if (phase_ == Phase::kMoving) Release();
+  workload_.clear();
+  if (phase_ == Phase::kAllocating) {
+    // Its answer was lost, so it may be rolling back, or have been ready before a reboot.
+    for (const PciAddress& gpu : GpusOf(*now))
+      client_.Call("ResetDevice", "address: '" + gpu.ToString() + "'").IgnoreError();
+    client_.Call("Repair", IdField()).IgnoreError();
   }
+  if (phase_ == Phase::kHas) Move("Repair", "");
+  if (phase_ == Phase::kMoving) Release();
   return false;
 }
 
