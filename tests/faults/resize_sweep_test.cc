@@ -13,7 +13,8 @@ struct ResizeScenario {
   std::string host;
   std::string config;
   std::string request;
-  // Its VM runs throughout.
+  // Its VM or container runs throughout. nvidia-persistenced finds the GPUs that come back only if
+  // some have stayed on their driver.
   std::string bystander;
   int to = 0;
 };
@@ -125,7 +126,7 @@ INSTANTIATE_TEST_SUITE_P(
                                      "gpus {partition_id: 3} owner_uid: 1234",
                                      "gpus {partition_id: 2}", 2},
                       ResizeScenario{"shrink", SmallBoard(), "", "gpus {partition_id: 1}",
-                                     "gpus {partition_id: 2}", 1},
+                                     "gpus {partition_id: 2} container: true", 1},
                       ResizeScenario{"pkey", TwoPairs(kIb),
                                      R"("network": {"pkeys": {"first": 1, "last": 9}})",
                                      "gpus {count: 1} nics {per_gpu: 1} network {pkey: 2}", "", 2}),

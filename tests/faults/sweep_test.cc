@@ -49,8 +49,9 @@ std::vector<Scenario> Scenarios() {
   return {
       {"hopper", SmallBoard("hopper"), kRequest, other_half, "", "activate"},
 
-      {"warm", SmallBoard("hopper"), kRequest, other_half, R"("vfio": {"warm_pool": true})",
-       "activate"},
+      // A container keeps its GPUs on their driver, so that nvidia-persistenced finds the others.
+      {"warm", SmallBoard("hopper"), kRequest, other_half + " container: true",
+       R"("vfio": {"warm_pool": true})", "activate"},
       {"restore", SmallPcieHost(), second_gpu, first_gpu,
        R"("hand_over": {"wanted": {"ecc": "on"}})", "lasting_mode"},
       {"container", SmallBoard("hopper"), "gpus {partition_id: 3} container: true",
@@ -92,6 +93,7 @@ class Sweep : public DaemonFixture,
     daemon_->SetProgram(scenario().program);
     Restart();
     ASSERT_NO_FATAL_FAILURE(StartBystander());
+    ASSERT_OK(machine().RestartPersistenceDaemon());
     free_ = client().Host().gpus().free();
     Arrange();
     ASSERT_OK(Act());
