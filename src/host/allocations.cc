@@ -100,7 +100,7 @@ absl::StatusOr<Allocation> Allocations::Allocate(const std::string& id,
       continue;
     }
     // The GPUs that it lacks may be on their way into or out of the warm pool.
-    if (!reserved.ok() && cleaning && Clock::now() < deadline) {
+    if (!reserved.ok() && (cleaning || warm_watch_.IsCleaning()) && Clock::now() < deadline) {
       warm_watch_.AwaitCleanUps();
       continue;
     }
@@ -190,7 +190,8 @@ absl::StatusOr<Previewed> Allocations::Preview(const std::string& id,
     const bool cleaning = warm_watch_.IsCleaning();
     std::shared_ptr<const HostStatus> host = observer_.FreshStatus();
     absl::StatusOr<Allocation> planned = PlanAllocation(*host, id, request, "");
-    if (!planned.ok() && cleaning && Clock::now() < deadline) continue;
+    if (!planned.ok() && (cleaning || warm_watch_.IsCleaning()) && Clock::now() < deadline)
+      continue;
     RETURN_IF_ERROR(planned.status());
     RETURN_IF_ERROR(lifecycle_.Rehearse(*planned));
     return Previewed{*std::move(planned), std::move(host)};

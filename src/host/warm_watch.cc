@@ -16,6 +16,8 @@ namespace gpupart {
 namespace {
 
 constexpr Milliseconds kLongestCleanUp = std::chrono::seconds(15);
+// After a boot all GPUs are warmed at once, and NVML takes seconds to open each.
+constexpr Milliseconds kLongestWarming = std::chrono::seconds(60);
 constexpr Milliseconds kPatienceForStragglers = std::chrono::seconds(1);
 constexpr Milliseconds kCleanUpPause(5);
 // A GPU that has left the pool may be wanted on its driver, for a slice or by an operator.
@@ -82,7 +84,8 @@ WarmWatch::CleanUp WarmWatch::Start(const PciAddress& gpu, bool to_warm) {
         to_warm ? maintenance_.Warm(gpu) : maintenance_.ResetDevice(gpu, "").status();
     if (!status.ok()) Log(LogLevel::kDebug, status.message());
   };
-  return clean_ups_[gpu] = {std::async(std::launch::async, work), Clock::now() + kLongestCleanUp};
+  return clean_ups_[gpu] = {std::async(std::launch::async, work),
+                            Clock::now() + (to_warm ? kLongestWarming : kLongestCleanUp)};
 }
 
 void WarmWatch::Cool(const PciAddress& gpu) {

@@ -192,6 +192,16 @@ TEST_F(WarmPool, TheFirstTenantAfterABootIsAsQuickAsTheRest) {
         << receipt.DebugString();
 }
 
+TEST_F(WarmPool, ATenantWaitsForGpusThatAreSlowToWarm) {
+  Start(SmallBoard(), absl::StrCat(kWarm, R"(, "timeouts": {"device_seconds": 90})"));
+  ASSERT_TRUE(AreWarm("10 20 30 40"));
+  ASSERT_OK(machine().SetLatency("reset", 18'000));
+  daemon_->Reboot();
+  ASSERT_TRUE(Eventually([&] { return client().Host().gpus().free() == 0; }));
+  EXPECT_OK(client().Allocate("vm", 4));
+  ASSERT_OK(machine().SetLatency("reset", 0));
+}
+
 TEST_F(WarmPool, ItTakesNoGpuThatIsCordonedOrInUseUntilThatEnds) {
   Start(SmallPcieHost());
   ASSERT_OK(client().Call("Cordon", "address: '10:00.0'"));
