@@ -339,10 +339,9 @@ TEST_F(PrometheusTest, EveryMetricIsCleanAndIsTheOneThatTheDocsAndRulesName) {
                     {"client_ca", files.ca},
                     {"readers", {"one"}}};
   Start("hgx-h100", absl::StrCat(kAnyPort, R"(, "tls": )", tls.dump()));
-  // openssl's default is 30 days.
   EXPECT_NEAR(
       std::stod(Value(R"(gpupart_certificate_expiry_timestamp_seconds{key="tls.certificate"})")),
-      static_cast<double>(time(nullptr) + int64_t{30} * 86400), 3600);
+      static_cast<double>(time(nullptr) + int64_t{Certificates::kDays} * 86400), 3600);
   ASSERT_OK(client().Allocate("vm", OnGpu(ForTenant())));
   ASSERT_OK(client().Allocate("part", "mig {profile: '1g.10gb'} tenant: 't'"));
   ASSERT_OK(client().Call("ReportHealth", "allocation_id: 'vm' xid: 79"));

@@ -14,6 +14,9 @@ namespace gpupart::testing {
 // A certificate authority of its own. It needs the openssl program.
 class Certificates {
  public:
+  // How long each lasts. openssl's default is exactly where the daemon begins to warn of expiry.
+  static constexpr int kDays = 365;
+
   Certificates() { Make("ca", {}); }
 
   // One with this common name, good for 127.0.0.1 unless `address` says otherwise.
@@ -28,9 +31,10 @@ class Certificates {
 
  private:
   void Make(const std::string& name, std::vector<std::string> argv) const {
-    argv.insert(argv.begin(), {"openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt",
-                               "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=" + name,
-                               "-keyout", dir_ / (name + ".key"), "-out", dir_ / (name + ".pem")});
+    argv.insert(argv.begin(),
+                {"openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256",
+                 "-nodes", "-subj", "/CN=" + name, "-days", std::to_string(kDays), "-keyout",
+                 dir_ / (name + ".key"), "-out", dir_ / (name + ".pem")});
     const Finished result = RunProgram(argv);
     if (result.exit_code != 0) throw std::runtime_error(result.err);
   }
