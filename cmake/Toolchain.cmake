@@ -37,6 +37,10 @@ if(GPUPART_SANITIZE)
     -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${GPUPART_SANITIZE})
 endif()
+if(GPUPART_SANITIZE STREQUAL thread)
+  # With this macro, protobuf's headers add members to its maps that Debian's library lacks.
+  add_compile_options(-U__SANITIZE_THREAD__ -D_GLIBCXX_TSAN=1)
+endif()
 
 # The build tree is laid out like an installation, so programs find their private files at
 # ../lib/gpupart in both.
