@@ -1,4 +1,4 @@
-#include <absl/strings/match.h>
+#include <absl/strings/str_split.h>
 #include <endian.h>
 #include <fcntl.h>
 #include <ifaddrs.h>
@@ -139,9 +139,12 @@ class LinuxKernel final : public Kernel {
 
   std::vector<Holder> FindHolders(const std::vector<DeviceNode>& nodes) override {
     std::map<dev_t, std::string> wanted;
+    std::map<absl::string_view, dev_t> numbers;
     for (const DeviceNode& node : nodes) {
       const auto number = node.number ? node.number : CharacterDevice(root_ + node.path);
-      if (number) wanted[*number] = node.path;
+      if (!number) continue;
+      wanted[*number] = node.path;
+      numbers[node.path] = *number;
     }
     std::vector<Holder> holders;
     if (wanted.empty()) return holders;
@@ -155,8 +158,9 @@ class LinuxKernel final : public Kernel {
       }
       // A mapping keeps its file open after the descriptor is closed.
       const std::string maps = ReadFile(process + "/maps", kMaxMapsBytes).value_or("");
-      for (const auto& [number, path] : wanted) {
-        if (absl::StrContains(maps, absl::StrCat(" ", path, "\n"))) held.insert(number);
+      for (const absl::string_view line : absl::StrSplit(maps, '\n')) {
+        const auto mapped = numbers.find(line.substr(line.rfind(' ') + 1));
+        if (mapped != numbers.end()) held.insert(mapped->second);
       }
       for (const dev_t number : held) {
         holders.push_back({std::stoi(pid), Printable(ReadAttribute(process + "/comm").value_or("")),
