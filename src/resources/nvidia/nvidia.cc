@@ -4,8 +4,6 @@
 #include <absl/strings/str_cat.h>
 
 #include "gpupart/base/fields.h"
-#include "gpupart/base/files.h"
-#include "gpupart/base/log.h"
 #include "gpupart/base/status.h"
 #include "gpupart/base/text.h"
 #include "gpupart/core/plain_step.h"
@@ -74,16 +72,7 @@ std::vector<std::unique_ptr<Step>> Nvidia::MakeSteps() {
   };
   off.apply = [this](const Target& target) { return SetPersistence(*target.unit, false); };
   off.undo = [this](const Target& target) {
-    const FailedLooks looks;
-    absl::Status status = SetPersistence(*target.unit, true);
-    for (int tries = 1; tries < kPersistenceTries && !status.ok() && !IsHardwareFault(status);
-         ++tries) {
-      status = SetPersistence(*target.unit, true);
-    }
-    if (status.ok() || IsHardwareFault(status) || !looks.status().ok()) return status;
-    // A sound GPU works without it, and only opens more slowly.
-    Log(LogLevel::kWarning, status.message());
-    return absl::OkStatus();
+    return RestorePersistence([&] { return SetPersistence(*target.unit, true); });
   };
   return StepList(std::move(off));
 }

@@ -3,13 +3,17 @@
 #include <cstdint>
 #include <vector>
 
+#include "gpupart/base/files.h"
+#include "gpupart/base/log.h"
 #include "gpupart/base/status.h"
+#include "gpupart/core/reports.h"
 
 namespace gpupart {
 namespace {
 
 constexpr uint32_t kSetPersistenceMode = 1;
 constexpr uint32_t kGetPersistenceMode = 2;
+constexpr int kPersistenceTries = 3;
 
 }  // namespace
 
@@ -33,6 +37,18 @@ absl::Status HavePersistenceDaemonLetGo(Kernel& kernel, const PciAddress& gpu) {
   if (PersistenceDaemonMode(kernel, gpu) != true) return absl::OkStatus();
   return Error(Reason::kDriverUnavailable, "the persistence mode of ", gpu,
                " did not change; restart nvidia-persistenced");
+}
+
+absl::Status RestorePersistence(const std::function<absl::Status()>& restore) {
+  const FailedLooks looks;
+  absl::Status status;
+  for (int tries = 0; tries < kPersistenceTries; ++tries) {
+    status = restore();
+    if (status.ok() || IsHardwareFault(status)) return status;
+  }
+  if (!looks.status().ok()) return status;
+  Log(LogLevel::kWarning, status.message());
+  return absl::OkStatus();
 }
 
 }  // namespace gpupart

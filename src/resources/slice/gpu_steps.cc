@@ -9,7 +9,6 @@
 
 #include "gpupart/base/clock.h"
 #include "gpupart/base/files.h"
-#include "gpupart/base/log.h"
 #include "gpupart/base/text.h"
 #include "gpupart/resources/kernel/sysfs.h"
 #include "gpupart/resources/nvidia/persistence_daemon.h"
@@ -53,21 +52,11 @@ absl::Status GpuSteps::RefuseIfSliced(absl::string_view change) {
 }
 
 absl::Status GpuSteps::Finish(const absl::Status& result) {
-  const auto restore = [&] {
+  const absl::Status restored = RestorePersistence([&] {
     ASSIGN_OR_RETURN(const auto session, NvmlSession::OpenIfPresent(kernel_, gpu_));
     return session != nullptr ? session->SetPersistence(host_.persistence_mode) : absl::OkStatus();
-  };
-  absl::Status restored = restore();
-  for (int tries = 1;
-       tries < kPersistenceTries && !restored.ok() && ReasonOf(restored) != Reason::kHardwareFailed;
-       ++tries) {
-    restored = restore();
-  }
-  if (!result.ok() || restored.ok()) return result;
-  if (ReasonOf(restored) == Reason::kHardwareFailed) return restored;
-  // The GPU works without it, and only opens more slowly.
-  Log(LogLevel::kWarning, restored.message());
-  return absl::OkStatus();
+  });
+  return result.ok() ? restored : result;
 }
 
 absl::Status GpuSteps::SwitchMig(bool on) {
