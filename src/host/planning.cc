@@ -68,12 +68,9 @@ absl::StatusOr<SliceChoice> Whole(absl::StatusOr<Choice> choice) {
 absl::StatusOr<SliceChoice> ChooseNewSlice(const HostStatus& host, const SliceRequest& request) {
   // A warm GPU must first go back to its driver, so it is the last choice.
   absl::StatusOr<SliceChoice> chosen;
-  if (!host.ledger().warm.empty()) {
-    chosen = ChooseSlice(host.SliceSupplyWith([](UnitStatus& status) {
-      if (status.warm) status.cordon = "avoided";
-    }),
-                         request);
-  }
+  std::set<PciAddress> warm;
+  for (const auto& [gpu, unit] : host.ledger().warm) warm.insert(gpu);
+  if (!warm.empty()) chosen = ChooseSlice(host.Avoiding(warm).SliceSupplyWith(), request);
   if (!chosen.ok()) chosen = ChooseSlice(host.SliceSupplyWith(), request);
   if (chosen.ok() && chosen->slice && !chosen->slice->vgpu_type_id.empty())
     chosen->slice->mdev_uuid = RandomUuid();

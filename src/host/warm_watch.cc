@@ -37,13 +37,16 @@ void WarmWatch::Poll() {
 void WarmWatch::Fill() {
   const HostStatus host = observer_.Status();
   const Instant now = Clock::now();
+  // At the start of the daemon, the hives are known only once the drivers have answered.
+  const std::shared_future<void> observed =
+      std::async(std::launch::deferred, [this] { observer_.ObserveAll(); });
   const MutexLock lock(mutex_);
   for (size_t unit = 0; unit < host.topology().gpu_units().size(); ++unit) {
     const PciAddress& gpu = host.topology().units()[unit].gpus.front();
     Instant& left_cold_until = left_cold_until_[gpu];
     const bool due =
         now >= left_cold_until && MayBeWarmed(host, unit) && pool_.Suits(host.Describe(unit));
-    if (due) Start(gpu, /*to_warm=*/true);
+    if (due) StartWarming(gpu, observed);
     if (due || host.ledger().warm.contains(gpu) || !host.units()[unit].claims.empty())
       left_cold_until = now + host.options().monitor_interval * kIntervalsLeftCold;
   }
@@ -69,28 +72,42 @@ void WarmWatch::Review() {
   });
 
   const MutexLock lock(mutex_);
-  for (const PciAddress& gpu : due) Start(gpu, /*to_warm=*/false);
+  for (const PciAddress& gpu : due) StartCooling(gpu);
 }
 
-WarmWatch::CleanUp WarmWatch::Start(const PciAddress& gpu, bool to_warm) {
+void WarmWatch::StartWarming(const PciAddress& gpu, const std::shared_future<void>& observed) {
+  Start(gpu, kLongestWarming, [this, gpu, observed] {
+    observed.wait();
+    const std::unique_lock turn = TakeHiveTurn();
+    return maintenance_.Warm(gpu);
+  });
+}
+
+WarmWatch::CleanUp WarmWatch::StartCooling(const PciAddress& gpu) {
+  return Start(gpu, kLongestCleanUp, [this, gpu] {
+    const std::unique_lock turn = TakeHiveTurn();
+    return maintenance_.ResetDevice(gpu, "").status();
+  });
+}
+
+WarmWatch::CleanUp WarmWatch::Start(const PciAddress& gpu, Milliseconds limit,
+                                    std::function<absl::Status()> work) {
   std::erase_if(clean_ups_, [](const auto& entry) { return HasEnded(entry.second.done); });
   if (clean_ups_.contains(gpu)) return clean_ups_.at(gpu);
-  const auto work = [this, gpu, to_warm] {
-    // At the start of the daemon, the hives are known only once the drivers have answered.
-    if (to_warm) observer_.ObserveAll();
-    const bool has_hive = std::ranges::any_of(observer_.Latest().links, &LinkSet::shares_reset);
-    const auto turn = has_hive ? std::unique_lock(hive_turn_) : std::unique_lock<std::mutex>();
-    const absl::Status status =
-        to_warm ? maintenance_.Warm(gpu) : maintenance_.ResetDevice(gpu, "").status();
-    if (!status.ok()) Log(LogLevel::kDebug, status.message());
+  const auto run = [work = std::move(work)] {
+    if (const absl::Status status = work(); !status.ok()) Log(LogLevel::kDebug, status.message());
   };
-  return clean_ups_[gpu] = {std::async(std::launch::async, work),
-                            Clock::now() + (to_warm ? kLongestWarming : kLongestCleanUp)};
+  return clean_ups_[gpu] = {std::async(std::launch::async, run), Clock::now() + limit};
+}
+
+std::unique_lock<std::mutex> WarmWatch::TakeHiveTurn() {
+  const bool has_hive = std::ranges::any_of(observer_.Latest().links, &LinkSet::shares_reset);
+  return has_hive ? std::unique_lock(hive_turn_) : std::unique_lock<std::mutex>();
 }
 
 void WarmWatch::Cool(const PciAddress& gpu) {
   MutexLock lock(mutex_);
-  const CleanUp clean_up = Start(gpu, /*to_warm=*/false);
+  const CleanUp clean_up = StartCooling(gpu);
   lock.Unlock();
   clean_up.done.wait_until(clean_up.overdue);
 }

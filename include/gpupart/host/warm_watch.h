@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <future>
 #include <map>
 #include <mutex>
@@ -45,15 +46,20 @@ class WarmWatch {
   std::map<PciAddress, CleanUp> Running() const;
   void Review();
   void Fill();
-  // Does nothing if the GPU has a clean-up under way.
-  CleanUp Start(const PciAddress& gpu, bool to_warm) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // These do nothing if the GPU has a clean-up under way.
+  void StartWarming(const PciAddress& gpu, const std::shared_future<void>& observed)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  CleanUp StartCooling(const PciAddress& gpu) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  CleanUp Start(const PciAddress& gpu, Milliseconds limit, std::function<absl::Status()> work)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // The GPUs of a hive take turns. Holds nothing on a host without one.
+  std::unique_lock<std::mutex> TakeHiveTurn();
 
   WarmPool& pool_;
   const Ledger& ledger_;
   Observer& observer_;
   const PciBus& bus_;
   Maintenance& maintenance_;
-  // The GPUs of a hive take turns.
   std::mutex hive_turn_;
   mutable Mutex mutex_;
   std::map<PciAddress, Instant> left_cold_until_ ABSL_GUARDED_BY(mutex_);
