@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <future>
 #include <iostream>
 #include <sstream>
@@ -15,6 +16,8 @@
 #include "figures.h"
 #include "gpupart/base/files.h"
 #include "gpupart/resources/kernel/kernel.h"
+#include "gpupart/resources/nvidia/nvml.h"
+#include "gpupart/resources/vfio/holder_search.h"
 #include "gpupart/sim/machine.h"
 #include "lab/devices.h"
 #include "lab/guest_devices.h"
@@ -178,6 +181,29 @@ class Lab {
     return time;
   }
 
+  // The least that the checks of one trip can take: a search for each GPU's holders, and one start
+  // of NVML each way. They run in this process, where a GPU that hangs would stop all eight.
+  double ChecksAlone() {
+    setenv(sim::kMachineVariable, (dir_ / "board").c_str(), 1);
+    const std::unique_ptr<Kernel> kernel = MakeLinuxKernel("");
+    const NvmlAccess nvml{testing::BuildPath("lib/gpupart/sim/libnvidia-ml.so.1"),
+                          {.path = dir_ / "gate", .patience_ms = 1000}};
+    const auto ask_nvml = [&] {
+      for (const auto& [gpu, report] : QueryNvml(*kernel, nvml, {kGpus.begin(), kGpus.end()}))
+        Must(report.status());
+    };
+    // The emulator translates code when it first runs.
+    ask_nvml();
+    return SecondsFor([&] {
+      ask_nvml();
+      for (const PciAddress& gpu : kGpus) {
+        if (!FindFunctionHolders(*kernel, {gpu}).empty())
+          throw std::runtime_error(gpu.ToString() + " is held");
+      }
+      ask_nvml();
+    });
+  }
+
   const Samples& cold_cpu() const { return cold_cpu_; }
 
  private:
@@ -217,6 +243,7 @@ void Run(int rounds) {
     times["warm"].push_back(lab.Ours(/*warm=*/true));
     measure("serial", serial);
     measure("threads", threads);
+    times["checked"].push_back(times["threads"].back() + lab.ChecksAlone());
     measure("driverctl", driverctl);
     measure("virsh", virsh);
   }
@@ -224,6 +251,7 @@ void Run(int rounds) {
   figures.AddRatio("cold_vs_serial", times["serial"], times["cold"]);
   figures.AddRatio("ceiling_vs_serial", times["serial"], times["threads"]);
   figures.AddRatio("cold_over_ceiling", times["cold"], times["threads"]);
+  figures.AddRatio("checks_over_ceiling", times["checked"], times["threads"]);
   figures.AddRatio("cold_cpu_over_ceiling", lab.cold_cpu(), times["threads cpu"]);
   figures.AddRatio("cold_vs_driverctl", times["driverctl"], times["cold"]);
   figures.AddRatio("cold_vs_virsh", times["virsh"], times["cold"]);

@@ -6,7 +6,9 @@
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
+#include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <filesystem>
 #include <future>
 #include <iostream>
@@ -17,6 +19,7 @@
 #include "figures.h"
 #include "gpupart/base/clock.h"
 #include "gpupart/base/files.h"
+#include "gpupart/resources/nvswitch/fabric_manager.h"
 #include "gpupart/store/database.h"
 #include "gpupart/store/journal.h"
 #include "hosts.h"
@@ -92,6 +95,26 @@ void PlanOverEcho(Figures& figures) {
   PlanOn("pcie-l40s", "plan_no_fabric_over_echo", figures);
 }
 
+// The calls that no Allocate can do without: a list to plan on, the activation, and a list to
+// confirm it. They go straight to a stand-in of their own, with no helper in between.
+double FabricCallsAlone() {
+  const testing::TempDir dir;
+  const std::string board = dir / "board";
+  Must(sim::Machine::Create(board, sim::LoadDescription("hgx-h100").value()).status());
+  setenv(sim::kMachineVariable, board.c_str(), 1);
+  const FabricEndpoint fabric{testing::BuildPath("lib/gpupart/sim/libnvfm.so.1"), "unix:/stand-in"};
+  uint32_t id = 0;
+  return MedianOf(
+      100,
+      [&](uint32_t gpus) {
+        const std::vector<FabricPartition> table = ListFabricPartitions(fabric).value().partitions;
+        id = std::ranges::find(table, gpus, [](const auto& row) { return row.gpus.size(); })->id;
+        Must(SetFabricPartitionActive(fabric, id, true));
+        Must(ListFabricPartitions(fabric).status());
+      },
+      [&] { Must(SetFabricPartitionActive(fabric, id, false)); });
+}
+
 void AllocateOn(const char* profile, const char* name, Figures& figures) {
   const auto daemon = Daemon::Simulating(profile, kWarm);
   const Caller caller(daemon->address());
@@ -110,13 +133,16 @@ void AllocateOn(const char* profile, const char* name, Figures& figures) {
   };
   // A write-ahead log that is still growing commits more slowly than one that is being reused.
   MedianOf(1000, floor);
-  Samples allocations, floors;
+  const bool has_fabric = !daemon->machine().PartitionGpus(0).empty();
+  Samples allocations, floors, floors_with_fabric;
   for (int round = 0; round < kRounds; ++round) {
     floors.push_back(MedianOf(100, floor));
+    if (has_fabric) floors_with_fabric.push_back(floors.back() + FabricCallsAlone());
     allocations.push_back(MedianOf(
         100, [&](uint32_t gpus) { caller.Allocate("vm", gpus); }, [&] { caller.Release("vm"); }));
   }
   figures.AddRatio(name, allocations, floors);
+  if (has_fabric) figures.AddRatio("fabric_calls_over_floor", floors_with_fabric, floors);
 }
 
 void AllocateOverFloor(Figures& figures) {

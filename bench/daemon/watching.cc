@@ -51,6 +51,8 @@ void IdleCpu(Figures& figures) {
   daemons["idle_10k_cpu_percent"] = Daemon::Simulating(
       HostWith(10000), absl::StrCat(kDefaults, R"(, "nics": {"hand_out": "vfs"})"));
   daemons["idle_cpu_percent"] = Daemon::Simulating("hgx-h100", kDefaults);
+  daemons["idle_unwatched_cpu_percent"] =
+      Daemon::Simulating("hgx-h100", R"("monitor_interval_seconds": 3600)");
   const auto& sliced = daemons["idle_slices_cpu_percent"] =
       Daemon::Simulating("hgx-h100", kDefaults);
   {
