@@ -33,7 +33,8 @@ if(GPUPART_WERROR)
 endif()
 if(GPUPART_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELWITHDEBINFO "-O0 -g1 -DNDEBUG")
-  add_compile_options(-fsanitize=${GPUPART_SANITIZE} -fno-sanitize-recover=all
+  # The check of vptrs needs a pipe, and takes the lack of descriptors in some tests for an error.
+  add_compile_options(-fsanitize=${GPUPART_SANITIZE} -fno-sanitize=vptr -fno-sanitize-recover=all
     -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${GPUPART_SANITIZE})
 endif()
