@@ -43,7 +43,10 @@ struct VgpuHandle {
   std::string name;
 };
 
+// The order of the locks is `session_mutex`, a transaction's, and then `mutex`.
 struct Library {
+  // Held while a session starts or ends.
+  std::mutex session_mutex;
   std::mutex mutex;
   int sessions = 0;
   std::string dir;

@@ -112,9 +112,10 @@ Code nvmlInitWithFlags(uint32_t flags) {
   if ((flags & ~(kInitTolerateNoGpus | kInitNoAttach)) != 0) return kInvalidArgument;
   const char* dir = getenv(sim::kMachineVariable);
   if (dir == nullptr) return kDriverNotLoaded;
-  const std::scoped_lock lock(library.mutex);
+  const std::scoped_lock starting(library.session_mutex);
   std::chrono::milliseconds opening(0);
   const auto start = [&](Transaction& files) {
+    const std::scoped_lock lock(library.mutex);
     if (files.List(sim::layout::kNvidiaGpus).empty()) return ErrnoError(ENODEV, "no driver");
     const std::vector<sim::Device> gpus = sim::GpusOnNvidia(files);
     if (gpus.empty() && (flags & kInitTolerateNoGpus) == 0) return ErrnoError(ENODEV, "no GPU");
@@ -148,12 +149,14 @@ Code nvmlInitWithFlags(uint32_t flags) {
   };
   if (library.sessions == 0 && !Transaction::Run(dir, start).ok()) return kDriverNotLoaded;
   std::this_thread::sleep_for(opening);
+  const std::scoped_lock lock(library.mutex);
   library.dir = dir;
   ++library.sessions;
   return kSuccess;
 }
 
 Code nvmlShutdown() {
+  const std::scoped_lock ending(library.session_mutex);
   const std::scoped_lock lock(library.mutex);
   if (library.sessions == 0) return kUninitialized;
   if (--library.sessions > 0) return kSuccess;
