@@ -69,6 +69,18 @@ TEST(DashboardOptions, NeedsFrom1To900Hosts) {
               Fails(Reason::kInvalidRequest, "901 hosts"));
 }
 
+// With 84 hosts, each profile gets each of the script's loads.
+TEST(DemoFleet, FillsItsHostsAndServesThePage) {
+  Process demo({SourcePath("scripts/demo-fleet"), "84", "--http", "127.0.0.1:0"},
+               {"GPUPART_BUILD_DIR=" + BuildPath(".")});
+  EXPECT_TRUE(
+      Eventually([&] { return !demo.Running() || absl::StrContains(demo.Stdout(), "http://"); },
+                 std::chrono::minutes(5)));
+  ASSERT_TRUE(demo.Running()) << demo.Stderr();
+  demo.Signal(SIGTERM);
+  EXPECT_EQ(demo.Wait(), 0);
+}
+
 class DashboardTest : public DaemonFixture {
  protected:
   void SetUp() override { Start(SmallBoard()); }
