@@ -157,8 +157,7 @@ absl::StatusOr<UnitRecord> Maintenance::ResetDevice(const PciAddress& address,
     return topology->Find(address) != nullptr && !topology->At(address).blockers.empty();
   };
   // A GPU that is too broken to remove its MIG instance loses it with the reset. One that NVML
-  // cannot open
-  // may get its persistence mode back after it.
+  // cannot open may get its persistence mode back after it.
   const auto reset_may_help = [&](const Quarantine& quarantine, const absl::Status& failure) {
     const bool only_lacks_persistence =
         std::ranges::all_of(quarantine.units, [](const UnitRecord& each) {
@@ -169,14 +168,14 @@ absl::StatusOr<UnitRecord> Maintenance::ResetDevice(const PciAddress& address,
   };
   ASSIGN_OR_RETURN(std::optional<Lease<Quarantine>> existing,
                    quarantines.Merge(all, reset_may_help, caller));
-  if (existing && !existing->record().Gpus().empty()) {
-    bus.Observe();
-    // A GPU that never goes to VFIO can only be checked through its driver.
-    if (is_blocked()) {
-      if (SliceOf(existing->record())) RETURN_IF_ERROR(slices.Observe(address).status());
-      RETURN_IF_ERROR(quarantines.Recheck(*existing, caller));
-      return existing->record().units.front();
-    }
+  // That may have given the device its driver back. A look in the middle of a bind can find a NIC
+  // that has no interface yet, which reads as one that the host uses in another namespace.
+  if (!all.empty()) bus.Observe();
+  // A GPU that never goes to VFIO can only be checked through its driver.
+  if (existing && !existing->record().Gpus().empty() && is_blocked()) {
+    if (SliceOf(existing->record())) RETURN_IF_ERROR(slices.Observe(address).status());
+    RETURN_IF_ERROR(quarantines.Recheck(*existing, caller));
+    return existing->record().units.front();
   }
 
   const Observation observed = observer.Latest();

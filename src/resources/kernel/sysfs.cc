@@ -160,6 +160,8 @@ NetworkUse NetworkUseOf(const std::string& root, const PciAddress& address,
   }
   NetworkUse found;
   for (const std::string& folder : folders) {
+    // Asked first too, since a driver may make the folder just after it was listed.
+    if (!PathExists(folder)) continue;
     const std::vector<std::string> names = ListDirectory(folder);
     if (names.empty() && PathExists(folder)) found.use = "its interface is in another namespace";
     for (const std::string& name : names) {
