@@ -119,7 +119,13 @@ absl::Status Vfio::Exclude(const Subject& subject, Hold& hold) {
     return absl::OkStatus();
   }
   RETURN_IF_ERROR(helpers_.WaitUntilIdle(functions));
-  ASSIGN_OR_RETURN(Hold groups, HoldGroups(*subject.unit));
+  absl::StatusOr<Hold> held = HoldGroups(*subject.unit);
+  // A unit without steps may have a quarantine too, whose helper has just taken the node away.
+  if (ReasonOf(held.status()) == Reason::kDriverUnavailable && subject.unit->steps.empty()) {
+    RETURN_IF_ERROR(helpers_.WaitUntilIdle(functions));
+    held = HoldGroups(*subject.unit);
+  }
+  ASSIGN_OR_RETURN(Hold groups, std::move(held));
   RETURN_IF_ERROR(RefuseIfDeviceNodeIsOpen(functions));
   // A crash can leave a container's card half on VFIO. A hold would keep the rest from being bound.
   if (subject.unit->Has(kBackToHostStep) && !IsBound(*subject.unit)) return absl::OkStatus();
