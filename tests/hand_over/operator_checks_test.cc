@@ -98,15 +98,18 @@ TEST_F(OperatorCheck, ALongOneIsVisibleAndIsRunAgainAfterACrashAndAReboot) {
   EXPECT_THAT(client().Allocate("next", kFirstGpu),
               Fails(Reason::kDeviceUnavailable, "being cleaned"));
 
-  ASSERT_TRUE(HasRun(1));
+  // The other GPUs are being warmed, and may be checked too.
+  const auto runs = [&] { return std::ranges::count(Runs(), "0000:10:00.0 id=GPU-one;$(x)"); };
+  ASSERT_TRUE(Eventually([&] { return runs() >= 1; }));
   daemon_->Kill();
   Restart();
-  ASSERT_TRUE(HasRun(2));
+  ASSERT_TRUE(Eventually([&] { return runs() >= 2; }));
   EXPECT_THAT(client().Call("AcceptBaseline", "address: '10:00.0'"),
               Fails(Reason::kDeviceUnavailable, "has not been compared"));
   ASSERT_EQ(daemon_->Stop(), 0);
+  const auto before_reboot = runs();
   daemon_->Reboot();
-  ASSERT_TRUE(HasRun(3));
+  ASSERT_TRUE(Eventually([&] { return runs() > before_reboot; }));
   EXPECT_EQ(client().CountEvents("QUARANTINED"), 0);
   EXPECT_THAT(Lines(ReceiptOf("vm").after()), Contains(HasSubstr("restart NOT_VERIFIED")));
   EXPECT_EQ(client().Device("10").state(), v1::DEVICE_STATE_CLEANING);
