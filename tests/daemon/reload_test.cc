@@ -1,5 +1,7 @@
 // SIGHUP, ReloadConfig, and certificates that run out.
 
+#include <absl/strings/match.h>
+
 #include <atomic>
 #include <csignal>
 #include <filesystem>
@@ -40,7 +42,8 @@ TEST_F(ReloadTest, SighupAppliesTenantsAndHealthRulesUnderARunningCall) {
   Rewrite(Tenants(R"({"acme": {"pkey": 3}})") + R"(, "health": {"xid": {"13": "reset_device"}})");
   daemon_->process().Signal(SIGHUP);
   ASSERT_TRUE(Eventually([&] { return client().CountEvents("CONFIG_RELOADED") == 1; }));
-  EXPECT_THAT(daemon_->Log(), HasSubstr("the config was reloaded"));
+  EXPECT_TRUE(
+      Eventually([&] { return absl::StrContains(daemon_->Log(), "the config was reloaded"); }));
   ASSERT_OK(machine().ClearFaults());
   ASSERT_OK(call.get());
   EXPECT_EQ(client().Allocate("a", request)->network().pkey(), 3);
