@@ -1,14 +1,11 @@
 #include "hosts.h"
 
 #include <absl/strings/match.h>
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
-#include <iterator>
 
-#include "gpupart/base/files.h"
 #include "gpupart/sim/machine.h"
 
 namespace gpupart::bench {
@@ -28,19 +25,6 @@ std::string HostWith(size_t functions) {
     count += vfs + 2;
   }
   return host;
-}
-
-std::vector<std::string> FamilyOf(pid_t pid) {
-  std::vector<std::string> family = {absl::StrCat("/proc/", pid)};
-  for (const std::string& name : ListDirectory("/proc")) {
-    pid_t other = 0;
-    if (absl::SimpleAtoi(name, &other) &&
-        absl::StrContains(ReadFile("/proc/" + name + "/status").value_or(""),
-                          absl::StrCat("\nPPid:\t", pid, "\n"))) {
-      std::ranges::copy(FamilyOf(other), std::back_inserter(family));
-    }
-  }
-  return family;
 }
 
 }  // namespace gpupart::bench

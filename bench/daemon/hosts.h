@@ -1,9 +1,6 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <string>
-#include <vector>
 
 // What the benchmarks on the simulator share.
 namespace gpupart::bench {
@@ -13,8 +10,5 @@ inline constexpr char kDefaults[] = R"("monitor_interval_seconds": 1)";
 
 // An HGX host, filled up with RDMA NICs' VFs, each of which the daemon could hand out.
 std::string HostWith(size_t functions);
-
-// The folders in /proc of a process and its descendants.
-std::vector<std::string> FamilyOf(pid_t pid);
 
 }  // namespace gpupart::bench

@@ -27,7 +27,7 @@ constexpr std::chrono::seconds kTimeToSettle(10);
 // Of the process and its descendants, with those that have ended.
 double CpuSeconds(pid_t daemon) {
   double total = 0;
-  for (const std::string& process : FamilyOf(daemon)) {
+  for (const std::string& process : testing::FamilyOf(daemon)) {
     const std::string stat = ReadFile(process + "/stat").value_or("");
     clockid_t clock = 0;
     timespec own{};

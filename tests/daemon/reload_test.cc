@@ -7,7 +7,7 @@
 #include <filesystem>
 
 #include "gpupart/base/files.h"
-#include "network/subnet/certificates.h"
+#include "support/certificates.h"
 #include "support/daemon_fixture.h"
 #include "support/loopback.h"
 

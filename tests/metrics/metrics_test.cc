@@ -17,7 +17,7 @@
 #include "gpupart/api/server.h"
 #include "gpupart/base/files.h"
 #include "gpupart/sim/health.h"
-#include "network/subnet/certificates.h"
+#include "support/certificates.h"
 #include "support/daemon_fixture.h"
 
 namespace gpupart::testing {

@@ -1,5 +1,7 @@
 #include "support/process.h"
 
+#include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 #include <fcntl.h>
 #include <spawn.h>
@@ -10,6 +12,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstring>
+#include <iterator>
 #include <stdexcept>
 #include <thread>
 
@@ -104,6 +107,19 @@ bool HaveProgram(const std::string& name) {
     if (access((std::string(folder) + "/" + name).c_str(), X_OK) == 0) return true;
   }
   return false;
+}
+
+std::vector<std::string> FamilyOf(pid_t pid) {
+  std::vector<std::string> family = {absl::StrCat("/proc/", pid)};
+  for (const std::string& name : ListDirectory("/proc")) {
+    pid_t other = 0;
+    if (absl::SimpleAtoi(name, &other) &&
+        absl::StrContains(ReadFile("/proc/" + name + "/status").value_or(""),
+                          absl::StrCat("\nPPid:\t", pid, "\n"))) {
+      std::ranges::copy(FamilyOf(other), std::back_inserter(family));
+    }
+  }
+  return family;
 }
 
 bool Eventually(const std::function<bool()>& condition, std::chrono::seconds limit) {

@@ -51,6 +51,9 @@ Finished RunProgram(const std::vector<std::string>& argv,
 // Whether a program of this name is on PATH.
 bool HaveProgram(const std::string& name);
 
+// The folders in /proc of a process and its descendants.
+std::vector<std::string> FamilyOf(pid_t pid);
+
 // Polls until `condition` holds. The limit only ends a test that has already failed.
 [[nodiscard]] bool Eventually(const std::function<bool()>& condition,
                               std::chrono::seconds limit = std::chrono::seconds(60));

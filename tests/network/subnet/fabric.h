@@ -6,7 +6,7 @@
 
 #include "gpupart/base/json.h"
 #include "gpupart/topology/network.h"
-#include "network/subnet/certificates.h"
+#include "support/certificates.h"
 
 namespace gpupart::testing {
 

@@ -6,8 +6,8 @@
 #include <random>
 
 #include "gpupart/resources/pkey/subnet_manager_options.h"
-#include "network/subnet/certificates.h"
 #include "network/subnet/ufm_stand_in.h"
+#include "support/certificates.h"
 #include "support/process.h"
 #include "support/status_matchers.h"
 
