@@ -33,7 +33,7 @@ generate_proto(${CMAKE_CURRENT_SOURCE_DIR} gpupart/v1/topology)
 generate_proto(${CMAKE_CURRENT_SOURCE_DIR} gpupart/v1/host_service GRPC)
 generate_proto(${CMAKE_CURRENT_SOURCE_DIR} google/rpc/error_details)
 generate_proto(${CMAKE_CURRENT_SOURCE_DIR} google/rpc/status)
-generate_proto(${CMAKE_CURRENT_SOURCE_DIR} grpc/health/v1/health)
+generate_proto(${CMAKE_CURRENT_SOURCE_DIR} grpc/health/v1/health GRPC)
 
 add_library(gpupart_proto STATIC ${generated})
 target_include_directories(gpupart_proto SYSTEM PUBLIC ${out})

@@ -1,15 +1,13 @@
 #include "caller.h"
 
 #include <grpcpp/grpcpp.h>
-#include <grpcpp/impl/client_unary_call.h>
 
-#include <optional>
 #include <stdexcept>
 #include <thread>
 
 #include "gpupart/base/clock.h"
 #include "gpupart/v1/host_service.grpc.pb.h"
-#include "grpc/health/v1/health.pb.h"
+#include "grpc/health/v1/health.grpc.pb.h"
 
 namespace gpupart::bench {
 namespace {
@@ -47,7 +45,7 @@ v1::AllocateRequest RequestFor(const std::string& id, uint32_t gpus) {
 struct Caller::Parts {
   std::shared_ptr<grpc::Channel> channel;
   std::unique_ptr<Stub> stub;
-  std::optional<grpc::internal::RpcMethod> echo;
+  std::unique_ptr<grpc::health::v1::Health::Stub> echo;
 };
 
 Caller::Caller(const std::string& address) : parts_(std::make_unique<Parts>()) {
@@ -64,8 +62,7 @@ Caller::Caller(const std::string& address) : parts_(std::make_unique<Parts>()) {
     if (parts_->stub->GetHost(&context, {}, &response).ok() && response.host().ready() &&
         response.host().fabric().module_map_complete() &&
         response.host().fabric().state() != v1::FABRIC_STATE_UNAVAILABLE) {
-      parts_->echo.emplace("/grpc.health.v1.Health/Check", grpc::internal::RpcMethod::NORMAL_RPC,
-                           parts_->channel);
+      parts_->echo = grpc::health::v1::Health::NewStub(parts_->channel);
       return;
     }
     std::this_thread::sleep_for(Milliseconds(2));
@@ -78,8 +75,7 @@ Caller::~Caller() = default;
 void Caller::Echo() const {
   grpc::ClientContext context;
   grpc::health::v1::HealthCheckResponse response;
-  Must(grpc::internal::BlockingUnaryCall(parts_->channel.get(), *parts_->echo, &context,
-                                         grpc::health::v1::HealthCheckRequest(), &response));
+  Must(parts_->echo->Check(&context, {}, &response));
 }
 
 void Caller::GetHost() const { Call(*parts_->stub, &Stub::GetHost, {}); }

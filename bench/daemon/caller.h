@@ -18,7 +18,7 @@ class Caller {
   Caller& operator=(const Caller&) = delete;
   ~Caller();
 
-  // gRPC's own health check, which reaches none of the daemon's code.
+  // The standard health check, which does next to nothing.
   void Echo() const;
   void GetHost() const;
   void Plan(uint32_t gpus) const;

@@ -14,8 +14,8 @@
 namespace gpupart {
 namespace {
 
-constexpr int kLaneLimits[] = {kMaxQuickCalls, kMaxSlowCalls, kMaxReleases, kMaxChecks,
-                               kMaxWatchers};
+constexpr int kLaneLimits[] = {kMaxQuickCalls, kMaxSlowCalls, kMaxReleases,
+                               kMaxChecks,     kMaxWatchers,  kMaxStatusWatchers};
 
 std::vector<std::string> CertificateNames(const grpc::ServerContext& context) {
   std::vector<std::string> names;
@@ -87,6 +87,10 @@ absl::StatusOr<std::string> Admission::Authorize(const grpc::ServerContext& cont
 absl::Status Admission::Admit(const grpc::ServerContext& context, Access access, Lane lane,
                               const std::function<absl::Status(const std::string&)>& call) {
   ASSIGN_OR_RETURN(const std::string caller, Authorize(context, access));
+  return Occupy(lane, [&] { return call(caller); });
+}
+
+absl::Status Admission::Occupy(Lane lane, const std::function<absl::Status()>& call) {
   const int limit = kLaneLimits[static_cast<size_t>(lane)];
   {
     const MutexLock lock(mutex_);
@@ -102,7 +106,7 @@ absl::Status Admission::Admit(const grpc::ServerContext& context, Access access,
     --running_[lane];
     call_ended_.notify_all();
   };
-  return call(caller);
+  return call();
 }
 
 absl::Status Admission::Readmit(const grpc::ServerContext& context,
@@ -116,12 +120,20 @@ absl::Status Admission::Readmit(const grpc::ServerContext& context,
 void Admission::Close(Instant deadline) {
   MutexLock lock(mutex_);
   closed_ = true;
+  closing_.notify_all();
   // A watcher that has stopped reading would never end by itself.
   const auto is_awaited = [](const auto& entry) {
-    return entry.first != Lane::kWatch && entry.second > 0;
+    return entry.first != Lane::kWatch && entry.first != Lane::kStatusWatch && entry.second > 0;
   };
   while (std::ranges::any_of(running_, is_awaited) && lock.WaitUntil(call_ended_, deadline))
     continue;
+}
+
+bool Admission::AwaitClose(Milliseconds patience) {
+  MutexLock lock(mutex_);
+  const Instant deadline = Clock::now() + patience;
+  while (!closed_ && lock.WaitUntil(closing_, deadline)) continue;
+  return closed_;
 }
 
 bool Admission::closed() const {

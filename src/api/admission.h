@@ -32,6 +32,7 @@ enum class Lane {
   kRelease,
   kCheck,
   kWatch,
+  kStatusWatch,
 };
 
 // Decides whether a call may run: who is asking, with what role, and whether there is room.
@@ -46,6 +47,8 @@ class Admission {
   // Runs `call` in a place of the lane and tells it who is asking, or else refuses.
   absl::Status Admit(const grpc::ServerContext& context, Access access, Lane lane,
                      const std::function<absl::Status(const std::string& caller)>& call);
+  // The same for a call that anyone who can connect may make.
+  absl::Status Occupy(Lane lane, const std::function<absl::Status()>& call);
 
   // For a stream: whether its caller may still read. `checked` remembers the config that was asked
   // last.
@@ -55,6 +58,8 @@ class Admission {
   // Refuses every later call, and waits until `deadline` for those that were admitted.
   void Close(Instant deadline);
   bool closed() const;
+  // Whether it is closed, or becomes so within that time.
+  bool AwaitClose(Milliseconds patience);
 
  private:
   absl::StatusOr<std::string> Authorize(const grpc::ServerContext& context, Access access) const;
@@ -62,6 +67,7 @@ class Admission {
   const Published<LiveOptions>& live_;
   mutable Mutex mutex_;
   std::condition_variable call_ended_;
+  std::condition_variable closing_;
   std::map<std::string, std::string> unix_callers_ ABSL_GUARDED_BY(mutex_);
   std::map<Lane, int> running_ ABSL_GUARDED_BY(mutex_);
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;

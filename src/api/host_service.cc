@@ -38,22 +38,6 @@ namespace {
 constexpr size_t kMaxErrorBytes = 1500;
 constexpr size_t kMaxDetailBytes = 512;
 
-grpc::Status ToWire(const absl::Status& status) {
-  if (status.ok()) return grpc::Status::OK;
-  google::rpc::ErrorInfo info;
-  info.set_reason(ReasonName(ReasonOf(status)));
-  info.set_domain("gpupart");
-  for (const auto& [key, value] : DetailsOf(status))
-    (*info.mutable_metadata())[key] = Printable(value.substr(0, kMaxDetailBytes));
-  google::rpc::Status details;
-  details.set_code(status.raw_code());
-  details.set_message(Printable(status.message().substr(0, kMaxErrorBytes)) +
-                      (status.message().size() > kMaxErrorBytes ? "..." : ""));
-  details.add_details()->PackFrom(info);
-  return {static_cast<grpc::StatusCode>(status.raw_code()), details.message(),
-          details.SerializeAsString()};
-}
-
 std::string NewInstanceId() {
   std::random_device random;
   return absl::StrCat(absl::Hex(random(), absl::kZeroPad8), absl::Hex(random(), absl::kZeroPad8));
@@ -460,6 +444,22 @@ class HostService final : public v1::HostService::Service {
 };
 
 }  // namespace
+
+grpc::Status ToWire(const absl::Status& status) {
+  if (status.ok()) return grpc::Status::OK;
+  google::rpc::ErrorInfo info;
+  info.set_reason(ReasonName(ReasonOf(status)));
+  info.set_domain("gpupart");
+  for (const auto& [key, value] : DetailsOf(status))
+    (*info.mutable_metadata())[key] = Printable(value.substr(0, kMaxDetailBytes));
+  google::rpc::Status details;
+  details.set_code(status.raw_code());
+  details.set_message(Printable(status.message().substr(0, kMaxErrorBytes)) +
+                      (status.message().size() > kMaxErrorBytes ? "..." : ""));
+  details.add_details()->PackFrom(info);
+  return {static_cast<grpc::StatusCode>(status.raw_code()), details.message(),
+          details.SerializeAsString()};
+}
 
 std::unique_ptr<grpc::Service> MakeHostService(const Services& services, Admission& admission,
                                                const ServerOptions& options,

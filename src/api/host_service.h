@@ -30,6 +30,9 @@ std::unique_ptr<grpc::Service> MakeHostService(const Services& services, Admissi
 
 // The rest are the parts of it that have files of their own.
 
+// With its reason and details as google.rpc.ErrorInfo.
+grpc::Status ToWire(const absl::Status& status);
+
 // ReportHealth. Returns the GPU that the report was about.
 absl::StatusOr<PciAddress> TakeHealthReport(const Services& to,
                                             const v1::ReportHealthRequest& request,

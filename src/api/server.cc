@@ -9,16 +9,15 @@
 #include "admission.h"
 #include "gpupart/base/status.h"
 #include "gpupart/base/unique_fd.h"
-#include "grpc/health/v1/health.pb.h"
 #include "host_service.h"
 #include "metrics/metrics.h"
 #include "mutual_tls.h"
+#include "serving_status.h"
 #include "unix_listener.h"
 
 namespace gpupart {
 namespace {
 
-constexpr char kServiceName[] = "gpupart.v1.HostService";
 constexpr Milliseconds kLastRepliesPatience(200);
 
 struct Running final : ApiServer {
@@ -31,7 +30,6 @@ struct Running final : ApiServer {
   }
 
   void Drain(Instant deadline) override {
-    server->GetHealthCheckService()->Shutdown();
     listeners.clear();
     admission.Close(deadline);
   }
@@ -40,6 +38,7 @@ struct Running final : ApiServer {
   const ServerOptions options;
   Admission admission;
   std::unique_ptr<grpc::Service> service;
+  const std::unique_ptr<grpc::Service> serving_status = MakeServingStatus(admission);
   std::shared_ptr<prometheus::Collectable> latencies;
   std::shared_ptr<prometheus::Collectable> gauges;
   std::vector<std::shared_ptr<grpc::ServerCredentials>> credentials;
@@ -56,12 +55,10 @@ absl::StatusOr<std::unique_ptr<ApiServer>> ApiServer::Start(const Services& serv
   auto api = std::make_unique<Running>(options, reloading.live);
   api->service = MakeHostService(services, api->admission, api->options, reloading);
 
-  // Reflection can describe the built-in health service only if its messages are linked in.
-  grpc::health::v1::HealthCheckRequest::descriptor();
-  grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   builder.RegisterService(api->service.get());
+  builder.RegisterService(api->serving_status.get());
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
   // Otherwise a second daemon would silently share the port.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
@@ -78,7 +75,6 @@ absl::StatusOr<std::unique_ptr<ApiServer>> ApiServer::Start(const Services& serv
                  "cannot listen on TCP; check that the address is this host's and free, and that "
                  "tls.certificate and tls.key belong together");
   }
-  api->server->GetHealthCheckService()->SetServingStatus(kServiceName, true);
 
   if (!options.http_address.empty()) {
     ASSIGN_OR_RETURN(api->exposer, Expose(options.http_address, {api->gauges, api->latencies}));

@@ -1,6 +1,7 @@
 gpupart_test(daemon
   SOURCES allocation_test.cc hosts_test.cc lost_state_test.cc real_driver_test.cc service_test.cc
-  LIBRARIES gpupart_test_daemon
+    serving_status_test.cc
+  LIBRARIES gpupart_test_daemon gpupart_config
   LABEL daemon)
 gpupart_test(control_plane
   SOURCES control_plane_test.cc reload_test.cc resize_test.cc

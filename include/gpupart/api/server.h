@@ -43,6 +43,7 @@ inline constexpr int kMaxSlowCalls = 128;
 inline constexpr int kMaxReleases = 512;
 inline constexpr int kMaxChecks = 32;
 inline constexpr int kMaxQuickCalls = 256;
+inline constexpr int kMaxStatusWatchers = 256;
 inline constexpr int kMaxWatchers = 64;
 
 // Mutual TLS, with roles by a client certificate's common name or subject alternative name.
