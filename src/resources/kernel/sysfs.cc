@@ -151,24 +151,28 @@ RoutedInterfaces FindRoutedInterfaces(const std::string& root) {
   return names;
 }
 
+std::optional<std::string> InterfaceFolderOf(const std::string& root, const PciAddress& address) {
+  const std::string device = root + DevicePath(address);
+  if (PathExists(device + "/net")) return device + "/net/";
+  for (const std::string& name : ListDirectory(device)) {
+    if (!name.starts_with("virtio")) continue;
+    const std::string folder = absl::StrCat(device, "/", name, "/net/");
+    if (PathExists(folder)) return folder;
+  }
+  return std::nullopt;
+}
+
 NetworkUse NetworkUseOf(const std::string& root, const PciAddress& address,
                         const RoutedInterfaces& routed) {
-  const std::string device = root + DevicePath(address);
-  std::vector<std::string> folders = {device + "/net/"};
-  for (const std::string& name : ListDirectory(device)) {
-    if (name.starts_with("virtio")) folders.push_back(absl::StrCat(device, "/", name, "/net/"));
-  }
-  NetworkUse found;
-  for (const std::string& folder : folders) {
-    // Asked first too, since a driver may make the folder just after it was listed.
-    if (!PathExists(folder)) continue;
-    const std::vector<std::string> names = ListDirectory(folder);
-    if (names.empty() && PathExists(folder)) found.use = "its interface is in another namespace";
-    for (const std::string& name : names) {
-      found.interfaces.push_back(name);
-      const std::string use = UseOfInterface(folder + name, name, routed);
-      if (!use.empty()) found.use = Printable(absl::StrCat(name, " ", use));
-    }
+  const std::optional<std::string> folder = InterfaceFolderOf(root, address);
+  if (!folder) return {};
+  NetworkUse found{.interfaces = ListDirectory(*folder)};
+  // A driver that is just letting go takes the folder away too.
+  if (found.interfaces.empty() && PathExists(*folder))
+    found.use = "its interface is in another namespace";
+  for (const std::string& name : found.interfaces) {
+    const std::string use = UseOfInterface(*folder + name, name, routed);
+    if (!use.empty()) found.use = Printable(absl::StrCat(name, " ", use));
   }
   return found;
 }

@@ -11,9 +11,11 @@
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
+#include <map>
 
 #include "gpupart/base/files.h"
 #include "gpupart/resources/kernel/sysfs.h"
+#include "gpupart/topology/device.h"
 
 namespace gpupart {
 namespace {
@@ -51,34 +53,44 @@ double LinkSpeed(const std::string& file) {
 std::vector<std::pair<PciAddress, std::string>> PathToRoot(const std::string& device) {
   std::vector<std::pair<PciAddress, std::string>> path;
   // One reading of the link costs far less than resolving each part of the path.
-  std::filesystem::path folder(device);
+  std::filesystem::path resolved(device);
   if (const std::string target = LinkTarget(device); !target.empty())
-    folder = (folder.parent_path() / target).lexically_normal();
-  for (;; folder = folder.parent_path()) {
-    const absl::StatusOr<PciAddress> address = PciAddress::Parse(folder.filename().string());
-    if (!address.ok() || address->ToString() != folder.filename()) return path;
+    resolved = (resolved.parent_path() / target).lexically_normal();
+  for (std::string folder = "." / resolved;; folder.resize(folder.rfind('/'))) {
+    const std::string name = folder.substr(folder.rfind('/') + 1);
+    const absl::StatusOr<PciAddress> address = PciAddress::Parse(name);
+    if (!address.ok() || address->ToString() != name) return path;
     path.emplace_back(*address, folder);
   }
 }
 
+// The link from the device in the folder `lower` up to its port.
+PcieLink ReadLink(const PciAddress& address, const std::string& lower) {
+  const auto both_can = [&](const auto& read, const std::string& file) {
+    const auto port = read(absl::StrCat(lower, "/..", file));
+    return port > 0 ? std::min(read(lower + file), port) : read(lower + file);
+  };
+  PcieLink link{address, Lanes(lower + "/current_link_width"), Lanes(lower + "/max_link_width")};
+  // The rest matters only for a link that may be too narrow.
+  if (link.width != link.possible_width) {
+    const double speed = LinkSpeed(lower + "/current_link_speed");
+    link.possible_width = both_can(Lanes, "/max_link_width");
+    link.slowed = speed > 0 && speed < both_can(LinkSpeed, "/max_link_speed");
+  }
+  return link;
+}
+
+// Devices below one switch share its link, which is then read once.
+using KnownLinks = std::map<PciAddress, PcieLink>;
+
 // A switch's two kinds of port are joined inside it, so only every second step is a link.
-std::vector<PcieLink> LinksAbove(const std::string& device) {
+std::vector<PcieLink> LinksAbove(const std::string& device, KnownLinks& known) {
   const auto path = PathToRoot(device);
   std::vector<PcieLink> links;
   for (size_t step = 0; step < path.size() && (step == 0 || step + 1 < path.size()); step += 2) {
-    const auto& [address, lower] = path[step];
-    const auto both_can = [&lower = lower](const auto& read, const std::string& file) {
-      const auto port = read(absl::StrCat(lower, "/..", file));
-      return port > 0 ? std::min(read(lower + file), port) : read(lower + file);
-    };
-    PcieLink link{address, Lanes(lower + "/current_link_width"), Lanes(lower + "/max_link_width")};
-    // The rest matters only for a link that may be too narrow.
-    if (link.width != link.possible_width) {
-      const double speed = LinkSpeed(lower + "/current_link_speed");
-      link.possible_width = both_can(Lanes, "/max_link_width");
-      link.slowed = speed > 0 && speed < both_can(LinkSpeed, "/max_link_speed");
-    }
-    if (link.width > 0) links.push_back(link);
+    const auto& [address, folder] = path[step];
+    if (!known.contains(address)) known[address] = ReadLink(address, folder);
+    if (known[address].width > 0) links.push_back(known[address]);
   }
   return links;
 }
@@ -117,7 +129,8 @@ void AddIntelCounts(const std::string& device, std::optional<DriverCounts>& coun
   }
 }
 
-std::optional<LinkReading> ReadLinkState(const std::string& root, const PciAddress& address) {
+std::optional<LinkReading> ReadLinkState(const std::string& root, const PciAddress& address,
+                                         KnownLinks& known) {
   const std::string device = root + DevicePath(address);
   if (!PathExists(device)) return LinkReading{address};
   if (IsPoweredDown(device)) return std::nullopt;
@@ -128,9 +141,9 @@ std::optional<LinkReading> ReadLinkState(const std::string& root, const PciAddre
     return std::nullopt;
   }
   if (vendor == 0xffff) return LinkReading{address};
-  LinkReading reading{address, true, LinksAbove(device)};
-  AddAmdCounts(device, reading.counts);
-  AddIntelCounts(device, reading.counts);
+  LinkReading reading{address, true, LinksAbove(device, known)};
+  if (vendor == kVendorAmd) AddAmdCounts(device, reading.counts);
+  if (vendor == kVendorIntel) AddIntelCounts(device, reading.counts);
   return reading;
 }
 
@@ -155,8 +168,10 @@ std::optional<PathErrors> ReadAerCounts(const std::string& root, const PciAddres
 
 std::vector<LinkReading> ReadLinkStates(Kernel& kernel, const std::vector<PciAddress>& devices) {
   std::vector<LinkReading> readings;
+  KnownLinks known;
   for (const PciAddress& address : devices) {
-    if (const auto reading = ReadLinkState(kernel.root(), address)) readings.push_back(*reading);
+    if (const auto reading = ReadLinkState(kernel.root(), address, known))
+      readings.push_back(*reading);
   }
   return readings;
 }

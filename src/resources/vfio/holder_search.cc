@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 #include <set>
 
 #include "gpupart/base/files.h"
@@ -101,13 +102,15 @@ void DropUsersOfOtherGpus(Kernel& kernel, std::vector<Holder>& holders) {
   });
 }
 
-std::vector<Holder> NetworkHolders(Kernel& kernel, const PciAddress& address) {
+// `known` is read when it is first needed, since it lists every interface of the host.
+std::vector<Holder> NetworkHolders(Kernel& kernel, const PciAddress& address,
+                                   std::optional<absl::StatusOr<std::set<std::string>>>& known) {
   constexpr char kName[] = "the host's network";
-  const std::vector<std::string> interfaces = NetworkUseOf(kernel.root(), address).interfaces;
+  const std::optional<std::string> folder = InterfaceFolderOf(kernel.root(), address);
   std::vector<Holder> holders;
-  if (interfaces.empty()) return holders;
-  const absl::StatusOr<std::set<std::string>> addressed = kernel.AddressedInterfaces();
-  for (const std::string& name : interfaces) {
+  if (!folder) return holders;
+  const auto& addressed = known ? *known : known.emplace(kernel.AddressedInterfaces());
+  for (const std::string& name : ListDirectory(*folder)) {
     // A wrong guess could take the host off the network.
     if (!addressed.ok()) {
       holders.push_back({0, kName,
@@ -126,6 +129,7 @@ HolderMap FindFunctionHolders(Kernel& kernel, const std::vector<PciAddress>& fun
   HolderMap holders;
   std::vector<DeviceNode> nodes;
   std::map<std::string, std::vector<PciAddress>> functions_by_node;
+  std::optional<absl::StatusOr<std::set<std::string>>> addressed;
   for (const PciAddress& address : functions) {
     for (DeviceNode& node : NodesOf(kernel.root(), address)) {
       std::vector<PciAddress>& owners = functions_by_node[node.path];
@@ -135,7 +139,7 @@ HolderMap FindFunctionHolders(Kernel& kernel, const std::vector<PciAddress>& fun
     if (HeldByModeSetting(kernel.root(), address)) {
       holders[address].push_back({0, "the module nvidia_drm", "modeset=1"});
     }
-    for (Holder& holder : NetworkHolders(kernel, address)) {
+    for (Holder& holder : NetworkHolders(kernel, address, addressed)) {
       holders[address].push_back(std::move(holder));
     }
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <fstream>
 #include <set>
 #include <thread>
 
@@ -17,7 +18,6 @@
 namespace gpupart {
 namespace {
 
-constexpr size_t kMaxAliasFileBytes = size_t{32} << 20;
 constexpr Milliseconds kHolderPause(25);
 constexpr char kPlainModule[] = "vfio_pci";
 
@@ -54,18 +54,15 @@ absl::Status Probe(Kernel& kernel, const PciAddress& address) {
 // Lines read "alias vfio_pci:v000010DEd00002342sv*sd*bc*sc*i* nvgrace_gpu_vfio_pci".
 std::string VfioModuleFor(const std::string& root, const PciAddress& address) {
   const std::string release = ReadAttribute(root + "/proc/sys/kernel/osrelease").value_or("");
-  const std::string aliases =
-      ReadFile(absl::StrCat(root, "/lib/modules/", release, "/modules.alias"), kMaxAliasFileBytes)
-          .value_or("");
+  std::ifstream aliases(absl::StrCat(root, "/lib/modules/", release, "/modules.alias"));
+  if (!aliases) FailedLooks::Note(errno);
   const std::string modalias =
       "vfio_" + ReadAttribute(root + DevicePath(address) + "/modalias").value_or("");
   std::string best = kPlainModule;
   auto fewest_wildcards = std::numeric_limits<ptrdiff_t>::max();
-  constexpr char kMarker[] = "alias vfio_pci:";
-  for (size_t at = aliases.find(kMarker); at != std::string::npos;
-       at = aliases.find(kMarker, at + 1)) {
-    const std::vector<std::string> words =
-        absl::StrSplit(aliases.substr(at, aliases.find('\n', at) - at), ' ');
+  for (std::string line; std::getline(aliases, line);) {
+    if (!line.starts_with("alias vfio_pci:")) continue;
+    const std::vector<std::string> words = absl::StrSplit(line, ' ');
     if (words.size() != 3 || fnmatch(words[1].c_str(), modalias.c_str(), 0) != 0) continue;
     const ptrdiff_t wildcards = std::count(words[1].begin(), words[1].end(), '*');
     if (wildcards < fewest_wildcards) {

@@ -47,6 +47,9 @@ std::vector<PciAddress> VfsOf(const std::string& root, const PciAddress& physica
 std::optional<std::vector<std::string>> ResetMethodsOf(const std::string& root,
                                                        const PciAddress& address);
 
+// The folder that has an entry for each network interface of the function, ending in a slash.
+std::optional<std::string> InterfaceFolderOf(const std::string& root, const PciAddress& address);
+
 // The interfaces that have a route, or an IPv6 address beyond their link; nothing if that cannot be
 // told. IPv4 addresses cannot be listed without a lock that a driver can hold: see holders.h.
 using RoutedInterfaces = std::optional<std::set<std::string>>;
