@@ -61,12 +61,15 @@ Change Lifecycle::Unwind(Run& run) {
     return unit.warm && allocation.phase == Allocation::Phase::kRollingBack &&
            warm_pool_.Wants(allocation, unit);
   });
-  work.ForEachUnit([&](const UnitRecord& unit) { return handed_over && WhyNotFree(unit).ok(); },
-                   [&](UnitRecord& unit) {
-                     const absl::Status passed = runner_.PassGate(work, unit);
-                     if (!passed.ok()) unit.fault = ConditionFor(passed);
-                     return passed;
-                   });
+  const UnitFilter is_back = [&](const UnitRecord& unit) {
+    return handed_over && WhyNotFree(unit).ok();
+  };
+  const std::vector<UnitRecord*> at_gate = work.Units(is_back);
+  runner_.PassGate(work, is_back);
+  for (UnitRecord* unit : at_gate) {
+    const absl::Status& passed = work.unit_results[work.IndexOf(*unit)];
+    if (!passed.ok()) unit->fault = ConditionFor(passed);
+  }
   std::erase_if(to_rewarm, [&](size_t index) {
     const UnitRecord& unit = allocation.units[index];
     return !allocation.steps.empty() || !WhyNotFree(unit).ok() ||

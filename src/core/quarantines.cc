@@ -72,8 +72,9 @@ absl::Status Quarantines::Reconcile(Lease<Quarantine>& lease) {
 }
 
 absl::Status Quarantines::PassGate(Quarantine& quarantine, Occasion occasion) const {
-  const Work work(quarantine, occasion);
-  for (const UnitRecord& unit : quarantine.units) RETURN_IF_ERROR(runner_.PassGate(work, unit));
+  Work work(quarantine, occasion);
+  runner_.PassGate(work, [](const UnitRecord&) { return true; });
+  RETURN_IF_ERROR(work.FirstError());
   return occasion == Occasion::kReturn ? absl::OkStatus() : runner_.Confirm(quarantine);
 }
 

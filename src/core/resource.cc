@@ -5,17 +5,22 @@
 
 namespace gpupart {
 
-void Work::ForEachUnit(const std::function<bool(const UnitRecord&)>& wanted,
-                       const std::function<absl::Status(UnitRecord&)>& action) {
-  std::vector<size_t> due;
-  for (size_t index = 0; index < record.units.size(); ++index) {
-    if (unit_results[index].ok() && wanted(record.units[index])) due.push_back(index);
+std::vector<UnitRecord*> Work::Units(const UnitFilter& wanted) const {
+  std::vector<UnitRecord*> units;
+  for (UnitRecord& unit : record.units) {
+    if (unit_results[IndexOf(unit)].ok() && wanted(unit)) units.push_back(&unit);
   }
-  InParallel(due.size(), [&](size_t task) {
-    UnitRecord& unit = record.units[due[task]];
-    const absl::Status result = action(unit);
-    unit_results[due[task]] = WithDetails(result, MentionOf(unit.Lead().address).details);
-  });
+  return units;
+}
+
+void Work::Note(const UnitRecord& unit, const absl::Status& result) {
+  unit_results[IndexOf(unit)].Update(WithDetails(result, MentionOf(unit.Lead().address).details));
+}
+
+void Work::ForEachUnit(const UnitFilter& wanted,
+                       const std::function<absl::Status(UnitRecord&)>& action) {
+  const std::vector<UnitRecord*> due = Units(wanted);
+  InParallel(due.size(), [&](size_t index) { Note(*due[index], action(*due[index])); });
 }
 
 absl::Status Work::FirstError() const {

@@ -276,6 +276,9 @@ void StepRunner::Undo(Work& work, Exclusion& exclusion,
     const auto is_due = [&](const Subject& subject) {
       return subject.unit == nullptr || !stopped[work.IndexOf(*subject.unit)];
     };
+    step->BeforeUndo(work.allocation, work.Units([&](const UnitRecord& unit) {
+      return unit.Has(step->traits().name) && !stopped[work.IndexOf(unit)];
+    }));
     RunStep(work, *step, is_due, [&](UnitRecord* unit) {
       Hold none;
       Hold& hold = unit != nullptr ? exclusion.holds[work.IndexOf(*unit)] : none;
@@ -302,11 +305,9 @@ void StepRunner::Undo(Work& work, Exclusion& exclusion,
   NoteFaults(work);
 }
 
-absl::Status StepRunner::PassGate(const Work& work, const UnitRecord& unit) const {
-  RETURN_IF_ERROR(WhyNotFree(unit));
-  for (const auto& resource : registry_.resources())
-    RETURN_IF_ERROR(resource->CheckReturned(work, unit));
-  return absl::OkStatus();
+void StepRunner::PassGate(Work& work, const UnitFilter& due) const {
+  for (const UnitRecord* unit : work.Units(due)) work.Note(*unit, WhyNotFree(*unit));
+  for (const auto& resource : registry_.resources()) resource->CheckReturned(work, due);
 }
 
 }  // namespace gpupart

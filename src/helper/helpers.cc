@@ -69,8 +69,8 @@ absl::StatusOr<std::string> Helpers::Send(const Job& job, const std::string& fun
   const Instant deadline = Clock::now() + job.limit;
   wire::HelperReply reply;
   for (Milliseconds left = job.limit;;) {
-    const absl::StatusOr<std::string> bytes = client_->Call(request.SerializeAsString(), keep_open,
-                                                            left, /*reuse=*/!job.needs_own_process);
+    const absl::StatusOr<std::string> bytes =
+        client_->Call(request.SerializeAsString(), keep_open, left, job.reuse);
     if (!bytes.ok()) return explain(bytes.status());
     if (!reply.ParseFromString(*bytes))
       return explain(Error(Reason::kInternal, "its helper process died"));

@@ -25,10 +25,12 @@ namespace {
 
 using Handler = std::function<std::string(const std::string&)>;
 
-// Each is about 6 MiB resident, and saves a fork.
-constexpr size_t kMostIdleWorkers = 3;
+// Each is about 6 MiB resident.
+constexpr size_t kMostIdleWorkers = 2;
+constexpr size_t kMostIdleWorkersWithLibrary = 1;
+constexpr size_t kMostIdleWorkersInABurst = 32;
 // So that a vendor's library is loaded afresh soon after an upgrade, and cannot leak much.
-constexpr Milliseconds kWorkerLife = std::chrono::seconds(30);
+constexpr Milliseconds kWorkerLife = std::chrono::minutes(2);
 constexpr int kControlFd = 3;
 constexpr int kProgramFd = 4;
 constexpr size_t kMaxDescriptors = 253;  // The kernel's SCM_MAX_FD.
@@ -255,13 +257,15 @@ absl::Status HelperClient::SendToServer(const std::string& message, const std::v
 }
 
 absl::StatusOr<HelperClient::Worker> HelperClient::SendToWorker(const std::string& message,
-                                                                const std::vector<int>& fds) {
+                                                                const std::vector<int>& fds,
+                                                                Reuse kind) {
   {
     const MutexLock lock(mutex_);
-    std::erase_if(idle_, [](const Worker& worker) { return Clock::now() >= worker.retires; });
-    while (!idle_.empty()) {
-      Worker worker = std::move(idle_.back());
-      idle_.pop_back();
+    std::vector<Worker>& idle = idle_[kind];
+    std::erase_if(idle, [](const Worker& worker) { return Clock::now() >= worker.retires; });
+    while (!idle.empty()) {
+      Worker worker = std::move(idle.back());
+      idle.pop_back();
       if (Deliver(worker.socket.get(), message, fds)) return worker;
     }
   }
@@ -273,7 +277,7 @@ absl::StatusOr<HelperClient::Worker> HelperClient::SendToWorker(const std::strin
 
 absl::StatusOr<std::string> HelperClient::Call(const std::string& request,
                                                const std::vector<int>& keep_open,
-                                               Milliseconds limit, bool reuse) {
+                                               Milliseconds limit, Reuse reuse) {
   const Instant deadline = Clock::now() + limit;
   ASSIGN_OR_RETURN(SocketPair sockets, MakeSocketPair(SOCK_STREAM));
   std::vector<int> fds = {sockets.theirs.get()};
@@ -283,16 +287,36 @@ absl::StatusOr<std::string> HelperClient::Call(const std::string& request,
     return ErrnoError(E2BIG, "call a helper process");
   }
   Worker worker;
-  if (reuse) {
-    ASSIGN_OR_RETURN(worker, SendToWorker(message, fds));
+  if (reuse != Reuse::kNone) {
+    ASSIGN_OR_RETURN(worker, SendToWorker(message, fds, reuse));
   } else {
     RETURN_IF_ERROR(SendToServer(message, fds));
   }
   sockets.theirs.reset();
   ASSIGN_OR_RETURN(std::string reply, ReadReply(sockets.ours.get(), deadline, limit));
   const MutexLock lock(mutex_);
-  if (reuse && idle_.size() < kMostIdleWorkers) idle_.push_back(std::move(worker));
+  if (reuse != Reuse::kNone) idle_[reuse].push_back(std::move(worker));
+  DismissSurplus();
   return reply;
+}
+
+void HelperClient::DismissSurplus() {
+  for (auto& [kind, idle] : idle_) {
+    const size_t most = bursts_ > 0           ? kMostIdleWorkersInABurst
+                        : kind == Reuse::kAny ? kMostIdleWorkers
+                                              : kMostIdleWorkersWithLibrary;
+    idle.resize(std::min(idle.size(), most));
+  }
+}
+
+std::function<void()> HelperClient::ExpectBurst() {
+  const MutexLock lock(mutex_);
+  ++bursts_;
+  return [this] {
+    const MutexLock ending(mutex_);
+    --bursts_;
+    DismissSurplus();
+  };
 }
 
 void EndHelperProcess(const std::string& reply) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <iterator>
 
 #include "gpupart/base/log.h"
 #include "gpupart/base/parallel.h"
@@ -18,6 +19,16 @@ constexpr Milliseconds kLongestIdentifyPause = std::chrono::minutes(1);
 // Each call that hangs keeps its GPU busy for a whole time limit.
 constexpr int kLimitsAfterAHang = 10;
 constexpr int kIntervalsBetweenSlices = 10;
+
+// Their steps ask the driver themselves, and each start of NVML would hold up their unbinds.
+std::set<PciAddress> ChangingHands(const LedgerSnapshot& ledger) {
+  std::set<PciAddress> gpus;
+  for (const RecordPtr& record : ledger.Records()) {
+    if (record->extent == Record::Extent::kWhole && ledger.leased.contains(record->id))
+      std::ranges::copy(record->Gpus(), std::inserter(gpus, gpus.end()));
+  }
+  return gpus;
+}
 
 }  // namespace
 
@@ -49,9 +60,12 @@ GpuWatch::Question GpuWatch::DueFor(const Parts& parts, const PciAddress& gpu, R
 
 void GpuWatch::Ask(Round round) {
   const std::shared_ptr<const Parts> parts = gpus_.Latest();
+  const std::set<PciAddress> left_alone =
+      round == Round::kAgain ? ChangingHands(ledger_.Snapshot()) : std::set<PciAddress>();
   MutexLock lock(mutex_);
   std::vector<Question> questions;
   for (const auto& [gpu, part] : parts->gpu_parts) {
+    if (left_alone.contains(gpu)) continue;
     Question question = DueFor(*parts, gpu, round);
     question.identity = question.identity && gpus_.CanAsk(gpu);
     question.slices = question.slices && IsHostDriver(bus_.DriverOf(gpu));
@@ -96,6 +110,13 @@ void GpuWatch::Run(const std::vector<Question>& questions) {
     if (question.identity) unknown.push_back(question.gpu);
   }
   const GpuReports together = gpus_.AskTogether(unknown);
+  // If one has just hung, it would only hang again.
+  std::vector<PciAddress> to_survey;
+  for (const Question& question : questions) {
+    if (question.slices && (!question.identity || together.contains(question.gpu)))
+      to_survey.push_back(question.gpu);
+  }
+  const std::set<PciAddress> surveyed = slices_.ObserveTogether(to_survey);
 
   InParallel(questions.size(), [&](size_t index) {
     const auto& [gpu, asks_identity, asks_slices] = questions[index];
@@ -103,8 +124,9 @@ void GpuWatch::Run(const std::vector<Question>& questions) {
     if (asks_identity)
       identity = together.contains(gpu) ? together.at(gpu).status() : gpus_.Ask(gpu).status();
     const bool hung = ReasonOf(identity) == Reason::kHardwareHung;
+    const bool is_left = asks_slices && !hung && !surveyed.contains(gpu);
     Answered(questions[index], identity,
-             asks_slices && !hung ? slices_.Observe(gpu).status() : absl::OkStatus());
+             is_left ? slices_.Observe(gpu).status() : absl::OkStatus());
   });
 }
 

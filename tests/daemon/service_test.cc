@@ -1,6 +1,6 @@
 // The daemon as a service: sockets, TLS, limits, signals, systemd and stock gRPC tools.
 
-#include <absl/strings/str_split.h>
+#include <absl/strings/str_cat.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -10,6 +10,7 @@
 #include <csignal>
 
 #include "gpupart/base/files.h"
+#include "support/certificates.h"
 #include "support/daemon_fixture.h"
 #include "support/loopback.h"
 
@@ -18,20 +19,11 @@ namespace {
 
 using ServiceTest = DaemonFixture;
 
-// Makes NAME.pem and NAME.key, signed by `ca` or else by themselves.
-void MakeCertificate(const TempDir& dir, const std::string& name, const std::string& ca = "") {
-  std::vector<std::string> command = absl::StrSplit(
-      "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -addext "
-      "subjectAltName=IP:127.0.0.1",
-      ' ');
-  const std::string common_name = name.substr(name.find('-') + 1);
-  command.insert(command.end(), {"-subj", "/CN=" + common_name, "-keyout", dir / (name + ".key"),
-                                 "-out", dir / (name + ".pem")});
-  if (!ca.empty()) {
-    command.insert(command.end(), {"-CA", dir / (ca + ".pem"), "-CAkey", dir / (ca + ".key")});
-  }
-  const Finished result = RunProgram(command);
-  ASSERT_EQ(result.exit_code, 0) << result.err;
+// The config's "tls", in which "admin" and "reader" have those roles.
+std::string TlsConfig(const PemFiles& server) {
+  return absl::StrCat(R"("tls": {"certificate": ")", server.certificate, R"(", "key": ")",
+                      server.key, R"(", "client_ca": ")", server.ca,
+                      R"(", "admins": ["admin"], "readers": ["reader"]})");
 }
 
 TEST_F(ServiceTest, TheSocketIsForItsOwnerAndGroupAlone) {
@@ -145,31 +137,29 @@ TEST(TcpTest, WithoutTlsItRefusesToStart) {
 }
 
 TEST(TcpTest, CheckingTheConfigFindsAKeyThatIsNotTheCertificates) {
-  const Daemon daemon({"--simulate", SmallBoard()}, R"("tls": {"certificate": "one.pem",
-      "key": "two.key", "client_ca": "one.pem", "admins": ["admin"]})");
-  for (const char* name : {"one", "two"}) MakeCertificate(daemon.dir(), name);
+  const Certificates certificates;
+  PemFiles server = certificates.For("one");
+  server.key = certificates.For("two").key;
+  const Daemon daemon({"--simulate", SmallBoard()}, TlsConfig(server));
   std::vector<std::string> command = daemon.CommandLine();
   command.emplace_back("--check-config");
   EXPECT_THAT(RunProgram(command).err, HasSubstr("the key is not the certificate's"));
 }
 
 TEST(TcpTest, RolesGoByCertificateName) {
-  const Daemon daemon({"--simulate", SmallBoard()}, R"("tls": {"certificate": "server.pem",
-      "key": "server.key", "client_ca": "ca.pem", "admins": ["admin"], "readers": ["reader"]})");
-  const TempDir& dir = daemon.dir();
-  MakeCertificate(dir, "ca");
-  for (const char* name : {"server", "admin", "reader", "stranger"})
-    MakeCertificate(dir, name, "ca");
-  MakeCertificate(dir, "selfsigned-admin");
+  const Certificates certificates;
+  const PemFiles server = certificates.For("server");
+  const Daemon daemon({"--simulate", SmallBoard()}, TlsConfig(server));
   const std::string address = absl::StrCat("127.0.0.1:", FreeLoopbackPort());
   std::vector<std::string> command = daemon.CommandLine();
   command.back() = "tcp:" + address;
   const Process process(command);
-  const auto as = [&](const std::string& name) {
-    return Client(address, ClientTls{ReadFile(dir / "ca.pem").value(),
-                                     ReadFile(dir / (name + ".pem")).value_or(""),
-                                     ReadFile(dir / (name + ".key")).value_or("")});
+  const auto with = [&](const PemFiles& own) {
+    return Client(address,
+                  ClientTls{ReadFile(server.ca).value(), ReadFile(own.certificate).value_or(""),
+                            ReadFile(own.key).value_or("")});
   };
+  const auto as = [&](const std::string& name) { return with(certificates.For(name)); };
   ASSERT_TRUE(Eventually([&] { return as("reader").Call("GetHost", "").ok(); }))
       << process.Stderr();
 
@@ -182,10 +172,20 @@ TEST(TcpTest, RolesGoByCertificateName) {
         << method;
   }
   EXPECT_THAT(as("stranger").Call("GetHost", ""), Fails(Reason::kPermissionDenied, "stranger"));
-  for (const Client& outsider : {as("selfsigned-admin"), as("no-certificate"), Client(address)}) {
+  for (const Client& outsider : {with(Certificates().For("admin")), with({}), Client(address)}) {
     EXPECT_TRUE(absl::IsUnknown(outsider.Release("vm").status()));
   }
   EXPECT_OK(as("reader").Get("vm"));
+}
+
+TEST_F(ServiceTest, TheHelpersOfABurstDoNotStay) {
+  Start("hgx-h100");
+  // So that all eight are at work at once.
+  ASSERT_OK(machine().SetLatency("reset", 100));
+  ASSERT_OK(client().Allocate("vm", 8));
+  ASSERT_OK(client().Release("vm"));
+  // The daemon, the server that forks the helpers, and three of those.
+  EXPECT_TRUE(Eventually([&] { return FamilyOf(daemon_->process().pid()).size() <= 5; }));
 }
 
 TEST_F(ServiceTest, GrpcurlNeedsNothingButTheSocket) {

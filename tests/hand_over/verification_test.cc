@@ -24,6 +24,33 @@ TEST_F(Verify, AnUntouchedGpuIsVerifiedBothWays) {
   }
 }
 
+// The GPUs of one allocation are read in one go, and each must still be judged by itself.
+TEST_F(Verify, EachGpuOfOneReleaseIsJudgedAlone) {
+  Start(SmallBoard());
+  ASSERT_OK(client().Allocate("vm", 4));
+  Change("ecc", "off", "10");
+  Change("vbios", "96.00.99", "30");
+  ASSERT_OK(sim::SetRowRemap(machine(), Pci("40"), sim::RowRemap::kFailed));
+  ASSERT_OK(client().Release("vm"));
+  EXPECT_EQ(Setting("ecc"), "on");
+  EXPECT_EQ(client().Device("10").state(), v1::DEVICE_STATE_FREE);
+  EXPECT_EQ(client().Device("20").state(), v1::DEVICE_STATE_FREE);
+  EXPECT_THAT(client().Device("30").state_detail(), HasSubstr("vbios went"));
+  EXPECT_THAT(client().Device("40").state_detail(), HasSubstr("could not be remapped"));
+}
+
+// What the others said on their way out must not stand in for the answer that was not had.
+TEST_F(Verify, AGpuThatHangsAtItsReleaseHidesNoChangeOfAnother) {
+  Start(SmallBoard(), R"("timeouts": {"nvml_seconds": 3})");
+  ASSERT_OK(client().Allocate("vm", 4));
+  Change("vbios", "96.00.99", "30");
+  Inject("nvml_query", "10", sim::Effect::kHang, -1);
+  ASSERT_OK(client().Release("vm"));
+  EXPECT_EQ(client().Device("10").state(), v1::DEVICE_STATE_QUARANTINED);
+  EXPECT_THAT(client().Device("30").state_detail(), HasSubstr("vbios went"));
+  for (const char* sound : {"20", "40"}) EXPECT_TRUE(Becomes(v1::DEVICE_STATE_FREE, sound));
+}
+
 TEST_F(Verify, EccIsRestoredWithOrWithoutTheWarmPool) {
   for (const std::string config : {"", kWarmPool}) {
     Start(SmallBoard(), config);

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <optional>
+#include <vector>
 
 #include "gpupart/core/records.h"
 #include "gpupart/core/step.h"
@@ -21,6 +22,9 @@ struct PlainStep final : Step {
   absl::Status Apply(const Target& target) override { return apply(target); }
   absl::Status Undo(const Target& target) override {
     return undo ? undo(target) : absl::OkStatus();
+  }
+  void BeforeUndo(const Allocation* allocation, const std::vector<UnitRecord*>& units) override {
+    if (before_undo) before_undo(allocation, units);
   }
   absl::StatusOr<bool> Observe(const Subject& subject) const override {
     return !holds || holds(subject);
@@ -40,6 +44,7 @@ struct PlainStep final : Step {
   std::function<bool(const Subject&)> is_needed;
   std::function<absl::Status(const Target&)> apply;
   std::function<absl::Status(const Target&)> undo;
+  std::function<void(const Allocation*, const std::vector<UnitRecord*>&)> before_undo;
   std::function<bool(const Subject&)> holds;
   std::function<Condition(const Subject&)> if_lost;
   std::function<bool(const Subject&)> is_done_when_warm;

@@ -34,6 +34,8 @@ enum class Occasion {
   kMend,
 };
 
+using UnitFilter = std::function<bool(const UnitRecord&)>;
+
 // A record that is being worked on, and how that has gone so far for each of its units.
 struct Work {
   Work(Allocation& of, Occasion why) : record(of), allocation(&of), occasion(why) {}
@@ -47,8 +49,12 @@ struct Work {
   absl::Status record_result;
 
   // Runs `action`, side by side, on each unit that is `wanted` and has not failed.
-  void ForEachUnit(const std::function<bool(const UnitRecord&)>& wanted,
+  void ForEachUnit(const UnitFilter& wanted,
                    const std::function<absl::Status(UnitRecord&)>& action);
+  // Those same units.
+  std::vector<UnitRecord*> Units(const UnitFilter& wanted) const;
+  // Keeps the unit's first error, and says in it which unit that was.
+  void Note(const UnitRecord& unit, const absl::Status& result);
   size_t IndexOf(const UnitRecord& unit) const { return &unit - record.units.data(); }
   // A hardware fault comes before any other error.
   absl::Status FirstError() const;
@@ -98,11 +104,9 @@ class Resource {
   virtual void EndUse(Allocation& /*allocation*/) {}
   // Drops the notes that held only while the unit's steps were applied.
   virtual void Forget(UnitRecord& /*unit*/) const {}
-  // Reads back whatever a tenant could have changed that outlasts a reset. An error keeps the unit
-  // from becoming free.
-  virtual absl::Status CheckReturned(const Work& /*work*/, const UnitRecord& /*unit*/) {
-    return absl::OkStatus();
-  }
+  // Reads back whatever a tenant could have changed that outlasts a reset, on the units that are
+  // `due` and have not failed. An error in a unit's result keeps it from becoming free.
+  virtual void CheckReturned(Work& /*work*/, const UnitFilter& /*due*/) {}
 
   virtual bool MayStayWarm(const UnitRecord& /*unit*/) const { return true; }
   // A text that changes whenever someone else may have touched a warm unit.

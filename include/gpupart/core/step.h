@@ -4,6 +4,7 @@
 #include <absl/status/statusor.h>
 
 #include <optional>
+#include <vector>
 
 #include "gpupart/core/records.h"
 #include "gpupart/helper/helpers.h"
@@ -83,6 +84,10 @@ class Step {
   virtual bool IsNeeded(const Subject& subject) const = 0;
   virtual absl::Status Apply(const Target& target) = 0;
   virtual absl::Status Undo(const Target& target) = 0;
+  // Comes just before Undo, with all the units that it is then called for. Here a step can read in
+  // one go what would be costly to read for each, and leave it in their notes.
+  virtual void BeforeUndo(const Allocation* /*allocation*/,
+                          const std::vector<UnitRecord*>& /*units*/) {}
 
   // Whether it holds, or an error if that cannot be seen now. It must not block, so it may go by
   // its resource's latest observation. A step that cannot be observed at all counts as holding.

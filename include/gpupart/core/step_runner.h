@@ -75,8 +75,9 @@ class StepRunner {
   void Undo(Work& work, Exclusion& exclusion,
             const std::function<bool(const UnitRecord&)>& stops_clean = nullptr);
 
-  // The gate between one tenant and the next: WhyNotFree, and then each resource's read-back.
-  absl::Status PassGate(const Work& work, const UnitRecord& unit) const;
+  // The gate between one tenant and the next: WhyNotFree, and then each resource's read-back. Each
+  // unit that is `due` and does not pass gets an error as its result.
+  void PassGate(Work& work, const UnitFilter& due) const;
 
  private:
   void NoteFaults(Work& work) const;

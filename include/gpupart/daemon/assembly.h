@@ -131,7 +131,8 @@ struct Assembly {
   Lifecycle lifecycle{keeper, Summary};
   Quarantines quarantines{keeper};
 
-  GpuWatch gpu_watch{bus, gpus, slices, options.monitor_interval, settings.hardware.nvidia.limit};
+  GpuWatch gpu_watch{
+      bus, gpus, slices, ledger, options.monitor_interval, settings.hardware.nvidia.limit};
   Observer observer{bus, gpus, gpu_watch, holders, slices, fabric, pkeys, ledger, options};
   Health& health =
       registry.Add<Health>(bus, gpus, ledger, observer, options.health, foundation.health_notes);

@@ -54,8 +54,7 @@ struct Job {
   Reason overdue = Reason::kHardwareHung;
   // Waits for one more lock, after the others and outside the limit.
   std::function<absl::StatusOr<UniqueFd>()> take_turn;
-  // For a library that may keep a device open until its process ends.
-  bool needs_own_process = false;
+  Reuse reuse = Reuse::kAny;
   // Whether a call that gave way is begun again, for as long as the limit allows.
   bool resumes = true;
 };
@@ -100,6 +99,7 @@ class Helpers {
 
   Milliseconds device_limit() const { return device_limit_; }
   const HelperLocks& locks() const { return locks_; }
+  std::function<void()> ExpectBurst() { return client_->ExpectBurst(); }
 
   // Has the lock of each device, and the limit for devices.
   Job DeviceJob(absl::string_view doing, const std::vector<PciAddress>& devices,

@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -26,6 +27,16 @@ struct HelperCommand {
   std::vector<std::string> environment;
 };
 
+// Which process runs a call. One that has ended an earlier call saves a fork.
+enum class Reuse {
+  // For a call that leaves nothing open.
+  kAny,
+  // The same for one that loads a library, which its helper then has ready for the next.
+  kWithLibrary,
+  // For a library that may keep a device open until its process ends.
+  kNone,
+};
+
 // The daemon's side. Thread-safe.
 class HelperClient {
  public:
@@ -39,11 +50,12 @@ class HelperClient {
   // which may be longer than the daemon does; after a reply it has closed them.
   //
   // Past `limit` the result is kHardwareHung, and the helper ends as soon as the kernel lets it.
-  //
-  // With `reuse`, the helper may be one that has ended an earlier such call, and may serve later
-  // ones. That saves a fork and the loading of a library, and suits calls that leave nothing open.
   absl::StatusOr<std::string> Call(const std::string& request, const std::vector<int>& keep_open,
-                                   Milliseconds limit, bool reuse = false);
+                                   Milliseconds limit, Reuse reuse);
+
+  // Keeps more helpers waiting, for a run of calls on many devices at once, until the result is
+  // called.
+  std::function<void()> ExpectBurst();
 
  private:
   // A helper that waits for more calls, until this socket is closed.
@@ -56,14 +68,17 @@ class HelperClient {
   absl::Status StartServer() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void StopServer() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status SendToServer(const std::string& message, const std::vector<int>& fds);
-  absl::StatusOr<Worker> SendToWorker(const std::string& message, const std::vector<int>& fds);
+  absl::StatusOr<Worker> SendToWorker(const std::string& message, const std::vector<int>& fds,
+                                      Reuse kind);
+  void DismissSurplus() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const HelperCommand command_;
   const UniqueFd program_;
   Mutex mutex_;
   UniqueFd control_ ABSL_GUARDED_BY(mutex_);
   pid_t server_ ABSL_GUARDED_BY(mutex_) = -1;
-  std::vector<Worker> idle_ ABSL_GUARDED_BY(mutex_);
+  std::map<Reuse, std::vector<Worker>> idle_ ABSL_GUARDED_BY(mutex_);
+  int bursts_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 // The server's side. Returns when the daemon has gone.

@@ -12,6 +12,7 @@
 #include "gpupart/base/clock.h"
 #include "gpupart/base/mutex.h"
 #include "gpupart/base/pci_address.h"
+#include "gpupart/core/ledger.h"
 #include "gpupart/resources/gpu/gpus.h"
 #include "gpupart/resources/gpu/identity.h"
 #include "gpupart/resources/pci/pci_bus.h"
@@ -24,9 +25,14 @@ namespace gpupart {
 // Thread-safe.
 class GpuWatch {
  public:
-  GpuWatch(const PciBus& bus, Gpus& gpus, Slices& slices, Milliseconds interval,
-           Milliseconds nvml_limit)
-      : bus_(bus), gpus_(gpus), slices_(slices), interval_(interval), nvml_limit_(nvml_limit) {}
+  GpuWatch(const PciBus& bus, Gpus& gpus, Slices& slices, const Ledger& ledger,
+           Milliseconds interval, Milliseconds nvml_limit)
+      : bus_(bus),
+        gpus_(gpus),
+        slices_(slices),
+        ledger_(ledger),
+        interval_(interval),
+        nvml_limit_(nvml_limit) {}
 
   enum class Round {
     // Whatever this process has never asked.
@@ -67,6 +73,7 @@ class GpuWatch {
   const PciBus& bus_;
   Gpus& gpus_;
   Slices& slices_;
+  const Ledger& ledger_;
   const Milliseconds interval_;
   const Milliseconds nvml_limit_;
   const Instant started_ = Clock::now();

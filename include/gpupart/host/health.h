@@ -66,7 +66,7 @@ class Health : public Resource {
   absl::Status Confirm(const Record& record) override;
   void AddConditions(const Allocation& allocation,
                      std::vector<Condition>& conditions) const override;
-  absl::Status CheckReturned(const Work& work, const UnitRecord& unit) override;
+  void CheckReturned(Work& work, const UnitFilter& due) override;
 
  private:
   struct Tracked {
@@ -91,7 +91,8 @@ class Health : public Resource {
     return devices_[device].disturbances > 0;
   }
   // The GPU remembers what a guest's driver saw of its memory.
-  Concern AskDriver(const PciAddress& gpu);
+  Concern JudgeReport(const PciAddress& gpu, const absl::StatusOr<GpuReport>& report)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // In watch_nvlinks.cc. The facts are those of the GPU's driver.
   Concern JudgeNvlinks(const PciAddress& gpu, const Facts& facts)

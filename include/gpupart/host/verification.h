@@ -67,6 +67,7 @@ class Verification : public Resource {
   absl::Status VerifyFunction(const Target& target, FunctionRecord& function, const KnownPart& part,
                               Moment moment);
   absl::StatusOr<Facts> Read(const KnownPart& part);
+  void ReadTogether(const Allocation* allocation, const std::vector<UnitRecord*>& units);
   absl::Status Restore(UnitRecord& unit, const KnownPart& part,
                        const std::vector<Difference>& differences);
   absl::Status ReadRegisters(UnitRecord& unit, const Hold& hold, bool may_add_to_baseline);

@@ -6,6 +6,9 @@
 #include <absl/time/time.h>
 
 #include <algorithm>
+#include <functional>
+#include <map>
+#include <ranges>
 
 #include "gpupart/base/clock.h"
 #include "gpupart/base/fields.h"
@@ -46,8 +49,8 @@ absl::Status AsFault(UnitRecord& unit, const absl::Status& status) {
 }
 
 // After a rollback, nobody has had it.
-bool IsWorthChecking(const Target& target) {
-  return !target.unit->fault && (target.allocation == nullptr || target.unit->hand_over);
+bool IsWorthChecking(const Allocation* allocation, const UnitRecord& unit) {
+  return !unit.fault && (allocation == nullptr || unit.hand_over);
 }
 
 void Learn(KnownPart& part, const Facts& found, bool may_add) {
@@ -107,10 +110,11 @@ std::vector<std::unique_ptr<Step>> Verification::MakeSteps() {
     if (target.allocation == nullptr) return absl::OkStatus();
     return Verify(target, StaysWithItsTenant(target) ? Moment::kSameTenant : Moment::kBeforeTenant);
   };
+  verify.before_undo = std::bind_front(&Verification::ReadTogether, this);
   verify.undo = [this](const Target& target) {
     if (target.record.extent == Record::Extent::kWhole)
       RETURN_IF_ERROR(vfio_.PutBack(*target.unit, target.hold));
-    if (!IsWorthChecking(target)) return absl::OkStatus();
+    if (!IsWorthChecking(target.allocation, *target.unit)) return absl::OkStatus();
     return AsFault(*target.unit,
                    Verify(target, target.unit->hand_over ? Moment::kAfterTenant : Moment::kReset));
   };
@@ -130,7 +134,8 @@ std::vector<std::unique_ptr<Step>> Verification::MakeSteps() {
     return ReadRegisters(*target.unit, hold, !StaysWithItsTenant(target));
   };
   registers.undo = [this](const Target& target) {
-    if (!IsWorthChecking(target) || !vfio_.IsBound(*target.unit)) return absl::OkStatus();
+    if (!IsWorthChecking(target.allocation, *target.unit) || !vfio_.IsBound(*target.unit))
+      return absl::OkStatus();
     return AsFault(*target.unit,
                    ReadRegisters(*target.unit, target.hold, /*may_add_to_baseline=*/false));
   };
@@ -190,6 +195,23 @@ absl::StatusOr<Facts> Verification::Read(const KnownPart& part) {
   return facts;
 }
 
+// A GPU that gives no answer here is then asked alone.
+void Verification::ReadTogether(const Allocation* allocation,
+                                const std::vector<UnitRecord*>& units) {
+  std::map<PciAddress, FunctionRecord*> gpus;
+  for (UnitRecord* unit : units) {
+    for (FunctionRecord& function : unit->functions) {
+      function.notes.Erase<InspectedFacts>();
+      if (function.kind == DeviceKind::kGpu && IsWorthChecking(allocation, *unit))
+        gpus[function.address] = &function;
+    }
+  }
+  const auto addresses = std::views::keys(gpus);
+  for (const auto& [gpu, report] : gpus_.AskTogether({addresses.begin(), addresses.end()})) {
+    if (report.ok()) gpus.at(gpu)->notes.Edit<InspectedFacts>().facts = report->facts;
+  }
+}
+
 absl::Status Verification::Verify(const Target& target, Moment moment) {
   const FailedLooks looks;
   const size_t earlier_evidence = target.unit->evidence.size();
@@ -217,7 +239,7 @@ absl::Status Verification::VerifyFunction(const Target& target, FunctionRecord& 
   };
 
   const Facts& inspected = function.notes.Get<InspectedFacts>().facts;
-  absl::StatusOr<Facts> found = going_out && !inspected.empty() ? inspected : Read(part);
+  absl::StatusOr<Facts> found = inspected.empty() ? Read(part) : inspected;
   KnownPart known;
   RETURN_IF_ERROR(parts_.Edit(part.key, [&](KnownPart& stored) {
     if (found.ok()) Learn(stored, *found, !was_with_tenant);

@@ -4,7 +4,6 @@
 #include <iterator>
 #include <thread>
 
-#include "gpupart/base/parallel.h"
 #include "gpupart/base/status.h"
 #include "gpupart/core/reports.h"
 #include "gpupart/host/faults.h"
@@ -137,37 +136,42 @@ std::function<void()> Health::BeginSteps(const Work& work) {
 }
 
 // What it finds gets a quarantine of its own. So it fails only if the disk does not take that.
-absl::Status Health::CheckReturned(const Work& work, const UnitRecord& unit) {
+void Health::CheckReturned(Work& work, const UnitFilter& due) {
   // After a reboot, its addresses may be other devices'.
-  if (work.occasion == Occasion::kReturn && work.record.boot_id != bus_.boot_id())
-    return absl::OkStatus();
-  if (SliceOf(work.record) && HasReadySlice(ledger_.Snapshot(), unit.Lead().address)) {
-    return absl::OkStatus();
-  }
-  const std::vector<PciAddress> devices = WatchedAmong(*bus_.topology(), unit.Addresses());
+  if (work.occasion == Occasion::kReturn && work.record.boot_id != bus_.boot_id()) return;
+  const std::vector<UnitRecord*> units = work.Units(due);
+  if (units.empty() ||
+      (SliceOf(work.record) && HasReadySlice(ledger_.Snapshot(), units.front()->Lead().address)))
+    return;
+  std::vector<PciAddress> functions;
+  for (const UnitRecord* unit : units)
+    std::ranges::copy(unit->Addresses(), std::back_inserter(functions));
+  const std::vector<PciAddress> devices = WatchedAmong(*bus_.topology(), functions);
   if (ObserveLinks(devices, /*just_reset=*/true)) {
     std::this_thread::sleep_for(kSecondLookPause);
     ObserveLinks(devices, /*just_reset=*/true);
   }
-  std::vector<Concern> answers(devices.size());
-  InParallel(devices.size(), [&](size_t index) { answers[index] = AskDriver(devices[index]); });
+  const GpuReports reports = gpus_.AskAll(devices);
 
   const MutexLock lock(mutex_);
   ReadLog();
-  for (size_t index = 0; index < devices.size(); ++index) {
-    findings_.ForgetWarning(devices[index]);
-    ReadAer(devices[index]);
-    findings_.Happened(devices[index], answers[index].kind.empty() ? "nvml" : answers[index].kind,
-                       answers[index]);
+  for (const PciAddress& device : devices) {
+    findings_.ForgetWarning(device);
+    ReadAer(device);
+    const Concern answer =
+        reports.contains(device) ? JudgeReport(device, reports.at(device)) : Concern();
+    findings_.Happened(device, answer.kind.empty() ? "nvml" : answer.kind, answer);
   }
   // The board's GPUs stay out until the host has restarted.
   const auto failed_switches = findings_.notes().failed_switches;
   for (const auto& [name, message] : failed_switches) {
     findings_.LinkIs(PciAddress::Parse(name).value_or(PciAddress()), {kRestartHost, message});
   }
-  if (findings_.Commit().ok()) return absl::OkStatus();
-  const std::optional<Concern> fault = findings_.FaultOf(unit.Addresses(), work.record.id);
-  return fault ? ErrorWith(Reason::kHardwareFailed, CauseFor(*fault)) : absl::OkStatus();
+  if (findings_.Commit().ok()) return;
+  for (const UnitRecord* unit : units) {
+    if (const std::optional<Concern> fault = findings_.FaultOf(unit->Addresses(), work.record.id))
+      work.Note(*unit, ErrorWith(Reason::kHardwareFailed, CauseFor(*fault)));
+  }
 }
 
 std::vector<PciAddress> Health::DisturbedBy(const Record& record,
@@ -193,8 +197,7 @@ void Health::Settle(const std::vector<PciAddress>& disturbed) {
   }
 }
 
-Concern Health::AskDriver(const PciAddress& gpu) {
-  const absl::StatusOr<GpuReport> report = gpus_.Ask(gpu);
+Concern Health::JudgeReport(const PciAddress& gpu, const absl::StatusOr<GpuReport>& report) {
   if (IsHardwareFault(report.status())) {
     return {kResetDevice, std::string(report.status().message())};
   }
@@ -208,7 +211,6 @@ Concern Health::AskDriver(const PciAddress& gpu) {
   if (report.ok() && report->row_remap_pending) {
     return About(gpu, kResetDevice, "has bad memory that only a reset will remap");
   }
-  const MutexLock lock(mutex_);
   return report.ok() ? JudgeNvlinks(gpu, report->facts) : Concern();
 }
 

@@ -190,14 +190,16 @@ absl::Status Gpus::RefuseIfResetReachesVm(const Record& record, const UnitRecord
 }
 
 // After an operator's reset, the driver must be able to open the GPU.
-absl::Status Gpus::CheckReturned(const Work& work, const UnitRecord& unit) {
-  if (work.occasion == Occasion::kReturn) return absl::OkStatus();
-  for (const FunctionRecord& function : unit.functions) {
-    const absl::Status answer =
-        function.kind == DeviceKind::kGpu ? Ask(function.address).status() : absl::OkStatus();
-    if (ReasonOf(answer) != Reason::kUnsupported) RETURN_IF_ERROR(answer);
-  }
-  return absl::OkStatus();
+void Gpus::CheckReturned(Work& work, const UnitFilter& due) {
+  if (work.occasion == Occasion::kReturn) return;
+  work.ForEachUnit(due, [&](const UnitRecord& unit) {
+    for (const FunctionRecord& function : unit.functions) {
+      const absl::Status answer =
+          function.kind == DeviceKind::kGpu ? Ask(function.address).status() : absl::OkStatus();
+      if (ReasonOf(answer) != Reason::kUnsupported) RETURN_IF_ERROR(answer);
+    }
+    return absl::OkStatus();
+  });
 }
 
 std::vector<HostCheck> Gpus::TryTools(const GpuReports& reports) {

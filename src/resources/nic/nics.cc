@@ -203,9 +203,13 @@ absl::Status Nics::RefuseIfGuidChanged(const UnitRecord& recorded,
   return absl::OkStatus();
 }
 
+void Nics::CheckReturned(Work& work, const UnitFilter& due) {
+  work.ForEachUnit([&](const UnitRecord& unit) { return due(unit) && !GuidsOf(unit).empty(); },
+                   [this](const UnitRecord& unit) { return CheckGuids(unit); });
+}
+
 // A tenant that has a whole card may be able to give it another port's GUID.
-absl::Status Nics::CheckReturned(const Work& /*work*/, const UnitRecord& unit) {
-  if (GuidsOf(unit).empty()) return absl::OkStatus();
+absl::Status Nics::CheckGuids(const UnitRecord& unit) {
   const std::shared_ptr<const Parts> parts = gpus_.Latest();
   for (const FunctionRecord& function : unit.functions) {
     const Device* device = parts->topology->Find(function.address);

@@ -81,7 +81,7 @@ std::vector<std::unique_ptr<Step>> Nvidia::MakeSteps() {
 Job Nvidia::GpuJob(absl::string_view doing, const PciAddress& gpu) const {
   Job job = helpers_.DeviceJob(doing, {gpu});
   job.limit = options_.limit;
-  job.needs_own_process = true;
+  job.reuse = Reuse::kNone;
   return job;
 }
 
@@ -92,7 +92,7 @@ Job Nvidia::HostWideJob(std::string what) const {
           .limit = options_.limit,
           .locks = {{"nvml-1", "nvml-2", "nvml-3", "nvml-4"}},
           .overdue = Reason::kDriverUnavailable,
-          .needs_own_process = true,
+          .reuse = Reuse::kNone,
           .resumes = false};
 }
 
@@ -142,7 +142,7 @@ absl::Status Nvidia::SetPersistence(const UnitRecord& unit, bool enabled) {
       continue;
     if (options_.library.empty()) return NvmlIsOff();
     Job job = GpuJob("setting the persistence mode of", function.address);
-    job.needs_own_process = enabled;
+    job.reuse = enabled ? Reuse::kNone : Reuse::kAny;
     RETURN_IF_ERROR(
         enabled ? helpers_.Run<SetPersistenceMode>(job, AccessFor(job), function.address, true)
                 : helpers_.Run<HavePersistenceDaemonLetGo>(job, function.address));

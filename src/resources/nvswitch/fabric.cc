@@ -58,7 +58,8 @@ Fabric::Fabric(Helpers& helpers, const PciBus& bus, Gpus& gpus, Vfio& vfio, Fabr
 Job Fabric::FabricJob(absl::string_view doing) const {
   return {.what = absl::StrCat(doing, " Fabric Manager at ", options_.endpoint.address),
           .limit = options_.limit,
-          .overdue = Reason::kFabricUnavailable};
+          .overdue = Reason::kFabricUnavailable,
+          .reuse = Reuse::kWithLibrary};
 }
 
 FabricObservation Fabric::List() {

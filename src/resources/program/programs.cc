@@ -134,7 +134,7 @@ absl::StatusOr<ProgramEnding> Programs::Run(const std::string& place,
   const Job job{.what = "running " + Printable(arguments.front()),
                 .limit = limit + helpers_.device_limit(),
                 .locks = {{place}},
-                .needs_own_process = true};
+                .reuse = Reuse::kNone};
   return helpers_.Run<RunCheckProgram>(job, arguments, environment, limit.count(), PermitOf(place));
 }
 

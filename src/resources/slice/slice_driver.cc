@@ -24,6 +24,7 @@ absl::Status RunSliceStep(Kernel& kernel, const SharedGpu& gpu, const Slice& sli
 }  // namespace
 
 GPUPART_HELPER_CALL(InspectGpuSharing, wire::InspectSharing, gpu);
+GPUPART_HELPER_CALL(InspectGpusSharing, wire::InspectSharingTogether, gpus);
 GPUPART_HELPER_CALL(RunSliceStep, wire::RunSliceStep, gpu, slice, host, step, undo);
 GPUPART_HELPER_CALL(FindGpuSlice, wire::FindSlice, gpu, slice);
 GPUPART_HELPER_CALL(FindSliceHolders, wire::FindSliceHolders, gpu, slice);
@@ -33,7 +34,7 @@ GPUPART_HELPER_CALL(CompareVgpuMetadata, wire::CompareVgpu, gpu, metadata);
 
 Job SliceDriver::GpuJob(absl::string_view doing, const PciAddress& gpu, const Hold* hold) const {
   Job job = helpers_.DeviceJob(doing, {gpu}, hold);
-  job.needs_own_process = true;
+  job.reuse = Reuse::kNone;
   return job;
 }
 
@@ -47,6 +48,19 @@ auto SliceDriver::Read(absl::string_view doing, const PciAddress& gpu,
 
 absl::StatusOr<GpuSharing> SliceDriver::InspectSharing(const PciAddress& gpu) {
   return Read<InspectGpuSharing>("listing the slices of", gpu);
+}
+
+std::map<PciAddress, GpuSharing> SliceDriver::InspectSharingTogether(
+    const std::vector<PciAddress>& gpus) {
+  const Job job = nvidia_.HostWideJob("listing the slices of " + JoinAddresses(gpus));
+  const NvmlAccess nvml = nvidia_.ReadingAccessFor(job);
+  std::vector<SharedGpu> asked;
+  for (const PciAddress& gpu : gpus) {
+    if (BoundDriver(kernel_.root(), gpu) == nvidia_.driver())
+      asked.push_back({gpu, nvml, sriov_manage_});
+  }
+  if (asked.size() < 2 || nvml.library.empty()) return {};
+  return helpers_.Run<InspectGpusSharing>(job, asked).value_or(std::map<PciAddress, GpuSharing>());
 }
 
 absl::Status SliceDriver::ApplySliceStep(const PciAddress& gpu, const Slice& slice,

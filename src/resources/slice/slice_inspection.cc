@@ -148,6 +148,18 @@ absl::StatusOr<GpuSharing> InspectGpuSharing(Kernel& kernel, const SharedGpu& gp
   return sharing;
 }
 
+absl::StatusOr<std::map<PciAddress, GpuSharing>> InspectGpusSharing(
+    Kernel& kernel, const std::vector<SharedGpu>& gpus) {
+  // NVML counts its sessions, and opens the GPUs only for the first.
+  ASSIGN_OR_RETURN(const auto outer, NvmlSession::Start(kernel, gpus.front().nvml));
+  std::map<PciAddress, GpuSharing> all;
+  for (const SharedGpu& gpu : gpus) {
+    if (auto sharing = InspectGpuSharing(kernel, gpu); sharing.ok())
+      all[gpu.address] = *std::move(sharing);
+  }
+  return all;
+}
+
 absl::StatusOr<std::optional<SliceAccess>> FindGpuSlice(Kernel& kernel, const SharedGpu& gpu,
                                                         const Slice& slice) {
   const std::string& root = kernel.root();

@@ -110,16 +110,35 @@ absl::Status Slices::TurnMigOff(const PciAddress& gpu, bool persistence_mode) {
                "; a retry picks other GPUs");
 }
 
-absl::StatusOr<GpuSharing> Slices::Observe(const PciAddress& gpu) {
-  const Instant start = Clock::now();
-  ASSIGN_OR_RETURN(GpuSharing sharing, driver_.InspectSharing(gpu));
+absl::Status Slices::Remember(const PciAddress& gpu, const GpuSharing& sharing, Instant start) {
   // A GPU that has just left for VFIO shows nothing, which says nothing about its return.
   if (!IsHostDriver(bus_.DriverOf(gpu)))
     return Error(Reason::kDriverUnavailable, gpu, " is not on its host driver; try again");
   latest_.Update([&](SliceObservations& all) {
     if (start > all[gpu].time) all[gpu] = {std::make_shared<const GpuSharing>(sharing), start};
   });
+  return absl::OkStatus();
+}
+
+absl::StatusOr<GpuSharing> Slices::Observe(const PciAddress& gpu) {
+  const Instant start = Clock::now();
+  ASSIGN_OR_RETURN(GpuSharing sharing, driver_.InspectSharing(gpu));
+  RETURN_IF_ERROR(Remember(gpu, sharing, start));
   return sharing;
+}
+
+std::set<PciAddress> Slices::ObserveTogether(std::vector<PciAddress> gpus) {
+  // Without its lock, a GPU could be seen with half a slice. So those with a record are left out,
+  // and whoever makes one from now on looks later than this, and so prevails.
+  const Instant start = Clock::now();
+  for (const RecordPtr& record : ledger_.Snapshot().Records()) {
+    for (const PciAddress& gpu : record->Gpus()) std::erase(gpus, gpu);
+  }
+  std::set<PciAddress> seen;
+  for (const auto& [gpu, sharing] : driver_.InspectSharingTogether(gpus)) {
+    if (Remember(gpu, sharing, start).ok()) seen.insert(gpu);
+  }
+  return seen;
 }
 
 bool Slices::IsPresent(const UnitRecord& unit) const {

@@ -48,7 +48,7 @@ class Gpus : public Resource {
   }
   void ObserveAgain(const Allocation& /*allocation*/) override { bus_.Observe(); }
   absl::Status Exclude(const Subject& subject, Hold& hold) override;
-  absl::Status CheckReturned(const Work& work, const UnitRecord& unit) override;
+  void CheckReturned(Work& work, const UnitFilter& due) override;
 
   // Never waits for a device or the disk.
   std::shared_ptr<const Parts> Latest() const { return parts_.Get(); }

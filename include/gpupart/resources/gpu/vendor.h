@@ -55,7 +55,7 @@ struct GpuReport {
                  row_remap_pending, row_remap_failed, facts)
 };
 
-// The note on a function: the facts that its driver gave when the record was inspected.
+// The note on a function: the facts that its driver gave at the inspection, or after its return.
 struct InspectedFacts {
   Facts facts;
   GPUPART_FIELDS(facts)

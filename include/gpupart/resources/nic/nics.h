@@ -74,7 +74,7 @@ class Nics : public Resource {
   std::vector<std::unique_ptr<Step>> MakeSteps() override;
   void Inspect(Work& work) override;
   bool InspectsInDryRun() const override { return true; }
-  absl::Status CheckReturned(const Work& work, const UnitRecord& unit) override;
+  void CheckReturned(Work& work, const UnitFilter& due) override;
   bool MayStayWarm(const UnitRecord& unit) const override;
 
   // Reads the settings of every ready allocation's VFs.
@@ -85,6 +85,7 @@ class Nics : public Resource {
   absl::StatusOr<std::vector<NicPort>> ReadPorts(const PciAddress& function);
 
  private:
+  absl::Status CheckGuids(const UnitRecord& unit);
   Job ReadingJob(absl::string_view doing, const PciAddress& function) const;
   absl::StatusOr<std::vector<NicPort>> ReadOwnPorts(const PciAddress& function);
   absl::Status InspectPorts(UnitRecord& unit);

@@ -59,13 +59,14 @@ class Nvidia : public GpuVendor, public Resource {
   // Of those of the unit's GPUs that had it on, and are on the driver.
   absl::Status SetPersistence(const UnitRecord& unit, bool enabled);
 
+  // For a reading of several GPUs, which gives up early if one of them hangs.
+  Job HostWideJob(std::string what) const;
   // For the call of `job`, to change a GPU or only to read.
   NvmlAccess AccessFor(const Job& job) const;
   NvmlAccess ReadingAccessFor(const Job& job) const;
 
  private:
   Job GpuJob(absl::string_view doing, const PciAddress& gpu) const;
-  Job HostWideJob(std::string what) const;
   absl::StatusOr<GpuReports> Query(const Job& job, const std::vector<PciAddress>& gpus);
 
   Helpers& helpers_;

@@ -4,6 +4,7 @@
 #include <absl/status/statusor.h>
 #include <absl/strings/string_view.h>
 
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -29,6 +30,9 @@ struct SharedGpu {
 };
 
 absl::StatusOr<GpuSharing> InspectGpuSharing(Kernel& kernel, const SharedGpu& gpu);
+// The same for one or more of NVIDIA's GPUs, with one start of NVML. Those that fail are left out.
+absl::StatusOr<std::map<PciAddress, GpuSharing>> InspectGpusSharing(
+    Kernel& kernel, const std::vector<SharedGpu>& gpus);
 
 // All that there is to know about one SliceStep.
 struct SliceStepKind {

@@ -4,6 +4,7 @@
 #include <absl/status/statusor.h>
 #include <absl/strings/string_view.h>
 
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -31,6 +32,9 @@ class SliceDriver {
 
   // A GPU that cannot be sliced has an empty catalog.
   absl::StatusOr<GpuSharing> InspectSharing(const PciAddress& gpu);
+  // The same for several at once, where that saves starts of NVML. It takes no GPU's lock, and
+  // leaves out any that gives no quick answer.
+  std::map<PciAddress, GpuSharing> InspectSharingTogether(const std::vector<PciAddress>& gpus);
   // `host` is how the GPU was before its first slice. Both look before they act, are safe to repeat
   // after a kill at any point, and read their result back. Undoing what was never applied is
   // harmless. The caller keeps the steps of two slices of one GPU from interleaving.

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -68,12 +69,15 @@ class Slices : public Resource {
   absl::Status TurnMigOff(const PciAddress& gpu, bool persistence_mode);
   // Asks now what a GPU can be cut into and what is on it, and remembers the answer.
   absl::StatusOr<GpuSharing> Observe(const PciAddress& gpu);
+  // The same for several, in one go. Returns those that it has seen; ask about the others alone.
+  std::set<PciAddress> ObserveTogether(std::vector<PciAddress> gpus);
   std::shared_ptr<const SliceObservations> Latest() const { return latest_.Get(); }
   // Whether the unit's slice is still as it was made. Does not block.
   bool IsPresent(const UnitRecord& unit) const;
   SliceDriver& driver() { return driver_; }
 
  private:
+  absl::Status Remember(const PciAddress& gpu, const GpuSharing& sharing, Instant start);
   std::unique_ptr<Step> MakeStep(const SliceStepKind& kind);
   absl::Status InspectSlice(const Record& record, UnitRecord& unit);
   absl::Status RefuseIfSliced(const FunctionRecord& function);

@@ -52,6 +52,7 @@ class Vfio : public Resource {
 
   std::vector<std::unique_ptr<Step>> MakeSteps() override;
   void Inspect(Work& work) override;
+  std::function<void()> BeginSteps(const Work& /*work*/) override { return helpers_.ExpectBurst(); }
   absl::Status Exclude(const Subject& subject, Hold& hold) override;
   void EndUse(Allocation& allocation) override;
   bool MayStayWarm(const UnitRecord& unit) const override;
