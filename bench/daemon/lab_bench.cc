@@ -93,6 +93,8 @@ struct Peer {
   // What it does for a reset besides the write to sysfs.
   Move own_reset = [](const PciAddress&) {};
   bool parallel = false;
+  // No GPU is reset while another is on its driver, since a reset can disturb a linked GPU.
+  bool in_stages = false;
 };
 
 struct Trip {
@@ -118,20 +120,19 @@ Trip Travel(const Peer& peer) {
     const double time = SecondsFor([&] { Write(lab::SysfsPath(gpu, "reset"), "1"); });
     if (!peer.parallel) trip.resets += time;
   };
+  const auto both = [&](const Move& first, const Move& second) {
+    if (peer.in_stages) each(first);
+    each([&](const PciAddress& gpu) {
+      if (!peer.in_stages) first(gpu);
+      second(gpu);
+    });
+  };
   ChooseResetMethods(true);
-  trip.there = SecondsFor([&] {
-    each([&](const PciAddress& gpu) {
-      ForCard(gpu, peer.take);
-      reset(gpu);
-    });
-  });
+  trip.there =
+      SecondsFor([&] { both([&](const PciAddress& gpu) { ForCard(gpu, peer.take); }, reset); });
   ExpectDriver("vfio-pci");
-  trip.back = SecondsFor([&] {
-    each([&](const PciAddress& gpu) {
-      reset(gpu);
-      ForCard(gpu, peer.give_back);
-    });
-  });
+  trip.back = SecondsFor(
+      [&] { both(reset, [&](const PciAddress& gpu) { ForCard(gpu, peer.give_back); }); });
   ExpectDriver("nvidia");
   ChooseResetMethods(false);
   return trip;
@@ -218,6 +219,8 @@ void Run(int rounds) {
                     [](const PciAddress& each) { Rebind(each, ""); }};
   Peer threads = serial;
   threads.parallel = true;
+  Peer stages = threads;
+  stages.in_stages = true;
   const Peer driverctl{
       [](const PciAddress& each) {
         Execute({"driverctl", "--nosave", "set-override", each.ToString(), "vfio-pci"});
@@ -243,7 +246,8 @@ void Run(int rounds) {
     times["warm"].push_back(lab.Ours(/*warm=*/true));
     measure("serial", serial);
     measure("threads", threads);
-    times["checked"].push_back(times["threads"].back() + lab.ChecksAlone());
+    measure("stages", stages);
+    times["checked"].push_back(times["stages"].back() + lab.ChecksAlone());
     measure("driverctl", driverctl);
     measure("virsh", virsh);
   }
@@ -251,6 +255,7 @@ void Run(int rounds) {
   figures.AddRatio("cold_vs_serial", times["serial"], times["cold"]);
   figures.AddRatio("ceiling_vs_serial", times["serial"], times["threads"]);
   figures.AddRatio("cold_over_ceiling", times["cold"], times["threads"]);
+  figures.AddRatio("stages_over_ceiling", times["stages"], times["threads"]);
   figures.AddRatio("checks_over_ceiling", times["checked"], times["threads"]);
   figures.AddRatio("cold_cpu_over_ceiling", lab.cold_cpu(), times["threads cpu"]);
   figures.AddRatio("cold_vs_driverctl", times["driverctl"], times["cold"]);

@@ -97,23 +97,31 @@ void PlanOverEcho(Figures& figures) {
 
 // The calls that no Allocate can do without: a list to plan on, the activation, and a list to
 // confirm it. They go straight to a stand-in of their own, with no helper in between.
-double FabricCallsAlone() {
-  const testing::TempDir dir;
-  const std::string board = dir / "board";
-  Must(sim::Machine::Create(board, sim::LoadDescription("hgx-h100").value()).status());
-  setenv(sim::kMachineVariable, board.c_str(), 1);
-  const FabricEndpoint fabric{testing::BuildPath("lib/gpupart/sim/libnvfm.so.1"), "unix:/stand-in"};
-  uint32_t id = 0;
-  return MedianOf(
-      100,
-      [&](uint32_t gpus) {
-        const std::vector<FabricPartition> table = ListFabricPartitions(fabric).value().partitions;
-        id = std::ranges::find(table, gpus, [](const auto& row) { return row.gpus.size(); })->id;
-        Must(SetFabricPartitionActive(fabric, id, true));
-        Must(ListFabricPartitions(fabric).status());
-      },
-      [&] { Must(SetFabricPartitionActive(fabric, id, false)); });
-}
+class BareFabric {
+ public:
+  BareFabric() {
+    const std::string board = dir_ / "board";
+    Must(sim::Machine::Create(board, sim::LoadDescription("hgx-h100").value()).status());
+    setenv(sim::kMachineVariable, board.c_str(), 1);
+  }
+  BareFabric(const BareFabric&) = delete;
+  BareFabric& operator=(const BareFabric&) = delete;
+  ~BareFabric() { unsetenv(sim::kMachineVariable); }
+
+  void Activate(uint32_t gpus) {
+    const std::vector<FabricPartition> table = ListFabricPartitions(fabric_).value().partitions;
+    id_ = std::ranges::find(table, gpus, [](const auto& row) { return row.gpus.size(); })->id;
+    Must(SetFabricPartitionActive(fabric_, id_, true));
+    Must(ListFabricPartitions(fabric_).status());
+  }
+  void Deactivate() const { Must(SetFabricPartitionActive(fabric_, id_, false)); }
+
+ private:
+  const testing::TempDir dir_;
+  const FabricEndpoint fabric_{testing::BuildPath("lib/gpupart/sim/libnvfm.so.1"),
+                               "unix:/stand-in"};
+  uint32_t id_ = 0;
+};
 
 void AllocateOn(const char* profile, const char* name, Figures& figures) {
   const auto daemon = Daemon::Simulating(profile, kWarm);
@@ -134,15 +142,30 @@ void AllocateOn(const char* profile, const char* name, Figures& figures) {
   // A write-ahead log that is still growing commits more slowly than one that is being reused.
   MedianOf(1000, floor);
   const bool has_fabric = !daemon->machine().PartitionGpus(0).empty();
-  Samples allocations, floors, floors_with_fabric;
+  BareFabric fabric;
+  Samples allocations, floors, leasts;
   for (int round = 0; round < kRounds; ++round) {
     floors.push_back(MedianOf(100, floor));
-    if (has_fabric) floors_with_fabric.push_back(floors.back() + FabricCallsAlone());
-    allocations.push_back(MedianOf(
-        100, [&](uint32_t gpus) { caller.Allocate("vm", gpus); }, [&] { caller.Release("vm"); }));
+    // Each Allocate follows a release, which leaves the CPUs' caches cold. So must its least.
+    Samples allocation, least;
+    for (int turn = 0; turn < 100; ++turn) {
+      const uint32_t gpus = kSizes[turn % std::size(kSizes)];
+      allocation.push_back(SecondsFor([&] { caller.Allocate("vm", gpus); }));
+      caller.Release("vm");
+      if (!has_fabric) continue;
+      least.push_back(SecondsFor([&] {
+        floor(gpus);
+        fabric.Activate(gpus);
+      }));
+      fabric.Deactivate();
+      caller.Allocate("vm", gpus);
+      caller.Release("vm");
+    }
+    allocations.push_back(Median(allocation));
+    if (has_fabric) leasts.push_back(Median(least));
   }
   figures.AddRatio(name, allocations, floors);
-  if (has_fabric) figures.AddRatio("fabric_calls_over_floor", floors_with_fabric, floors);
+  if (has_fabric) figures.AddRatio("least_allocate_over_floor", leasts, floors);
 }
 
 void AllocateOverFloor(Figures& figures) {
@@ -223,7 +246,7 @@ void StartAtTenTimesTheSize(Figures& figures) {
 // Pages that they share count for each of them.
 double ResidentMib(pid_t daemon) {
   double total = 0;
-  for (const std::string& process : FamilyOf(daemon)) {
+  for (const std::string& process : testing::FamilyOf(daemon)) {
     const std::string status = ReadFile(process + "/status").value_or("");
     if (const size_t at = status.find("VmRSS:"); at != std::string::npos)
       total += std::stod(status.substr(at + 6)) / 1024;
