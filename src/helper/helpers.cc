@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
 #include <chrono>
 #include <map>
 
@@ -26,6 +27,13 @@ Job Helpers::DeviceJob(absl::string_view doing, const std::vector<PciAddress>& d
           .hold = hold};
   for (const PciAddress& device : devices) job.locks.push_back({device.ToString()});
   return job;
+}
+
+bool Helpers::WouldWait(const Job& job) const {
+  return std::ranges::any_of(job.locks, [&](const std::vector<std::string>& names) {
+    return std::ranges::all_of(names,
+                               [&](const std::string& name) { return locks_.IsTaken(name); });
+  });
 }
 
 absl::Status Helpers::WaitUntilIdle(const std::vector<PciAddress>& devices) const {

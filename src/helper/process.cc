@@ -305,7 +305,7 @@ void HelperClient::DismissSurplus() {
     const size_t most = bursts_ > 0           ? kMostIdleWorkersInABurst
                         : kind == Reuse::kAny ? kMostIdleWorkers
                                               : kMostIdleWorkersWithLibrary;
-    idle.resize(std::min(idle.size(), most));
+    if (idle.size() > most) idle.erase(idle.begin(), idle.end() - static_cast<ptrdiff_t>(most));
   }
 }
 

@@ -106,6 +106,8 @@ class Helpers {
                 const Hold* hold = nullptr) const;
   // Whether a helper, perhaps an earlier daemon's, has the device's lock.
   bool IsBusy(const PciAddress& device) const { return locks_.IsTaken(device.ToString()); }
+  // Whether others have every lock of one of the job's lists.
+  bool WouldWait(const Job& job) const;
   absl::Status WaitUntilIdle(const std::vector<PciAddress>& devices) const;
 
   // Returns the function's Status, or else a StatusOr of its value.

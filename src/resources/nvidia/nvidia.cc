@@ -131,8 +131,8 @@ absl::StatusOr<GpuReport> Nvidia::Ask(const PciAddress& gpu) {
 // Each start of NVML opens every GPU. If this one process hangs or crashes, only a process for each
 // GPU shows which was the cause, so it gives up early.
 GpuReports Nvidia::AskTogether(const std::vector<PciAddress>& gpus) {
-  return Query(HostWideJob("asking NVML about " + JoinAddresses(gpus)), gpus)
-      .value_or(GpuReports());
+  const Job job = HostWideJob("asking NVML about " + JoinAddresses(gpus));
+  return helpers_.WouldWait(job) ? GpuReports() : Query(job, gpus).value_or(GpuReports());
 }
 
 absl::Status Nvidia::SetPersistence(const UnitRecord& unit, bool enabled) {

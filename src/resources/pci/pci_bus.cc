@@ -101,9 +101,7 @@ absl::StatusOr<std::vector<LinkReading>> PciBus::ReadLinks(const std::vector<Pci
   const Job job{.what = "reading the link of " + JoinAddresses(devices),
                 .limit = std::min<Milliseconds>(helpers_.device_limit(), std::chrono::seconds(5)),
                 .locks = {{name + "-1", name + "-2"}}};
-  if (helpers_.locks().IsTaken(name + "-1") && helpers_.locks().IsTaken(name + "-2")) {
-    return Error(Reason::kHardwareHung, job.what, " is still stuck");
-  }
+  if (helpers_.WouldWait(job)) return Error(Reason::kHardwareHung, job.what, " is still stuck");
   return helpers_.Run<ReadLinkStates>(job, devices);
 }
 

@@ -59,7 +59,7 @@ std::map<PciAddress, GpuSharing> SliceDriver::InspectSharingTogether(
     if (BoundDriver(kernel_.root(), gpu) == nvidia_.driver())
       asked.push_back({gpu, nvml, sriov_manage_});
   }
-  if (asked.size() < 2 || nvml.library.empty()) return {};
+  if (asked.size() < 2 || nvml.library.empty() || helpers_.WouldWait(job)) return {};
   return helpers_.Run<InspectGpusSharing>(job, asked).value_or(std::map<PciAddress, GpuSharing>());
 }
 

@@ -154,6 +154,8 @@ absl::StatusOr<std::map<PciAddress, GpuSharing>> InspectGpusSharing(
   ASSIGN_OR_RETURN(const auto outer, NvmlSession::Start(kernel, gpus.front().nvml));
   std::map<PciAddress, GpuSharing> all;
   for (const SharedGpu& gpu : gpus) {
+    // It would seem to offer nothing. One that is there now cannot leave during the session.
+    if (BoundDriver(kernel.root(), gpu.address) != kNvidiaDriver) continue;
     if (auto sharing = InspectGpuSharing(kernel, gpu); sharing.ok())
       all[gpu.address] = *std::move(sharing);
   }

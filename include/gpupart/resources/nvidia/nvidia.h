@@ -59,7 +59,7 @@ class Nvidia : public GpuVendor, public Resource {
   // Of those of the unit's GPUs that had it on, and are on the driver.
   absl::Status SetPersistence(const UnitRecord& unit, bool enabled);
 
-  // For a reading of several GPUs, which gives up early if one of them hangs.
+  // For a reading of several GPUs, which gives up early if one of them hangs once NVML has started.
   Job HostWideJob(std::string what) const;
   // For the call of `job`, to change a GPU or only to read.
   NvmlAccess AccessFor(const Job& job) const;

@@ -33,7 +33,7 @@ class SliceDriver {
   // A GPU that cannot be sliced has an empty catalog.
   absl::StatusOr<GpuSharing> InspectSharing(const PciAddress& gpu);
   // The same for several at once, where that saves starts of NVML. It takes no GPU's lock, and
-  // leaves out any that gives no quick answer.
+  // leaves out any that it has no answer for.
   std::map<PciAddress, GpuSharing> InspectSharingTogether(const std::vector<PciAddress>& gpus);
   // `host` is how the GPU was before its first slice. Both look before they act, are safe to repeat
   // after a kill at any point, and read their result back. Undoing what was never applied is
