@@ -16,8 +16,8 @@
 #include "figures.h"
 #include "gpupart/base/files.h"
 #include "gpupart/resources/kernel/kernel.h"
-#include "gpupart/resources/nvidia/nvml.h"
-#include "gpupart/resources/vfio/holder_search.h"
+#include "gpupart/resources/nvidia/nvidia.h"
+#include "gpupart/resources/vfio/holders.h"
 #include "gpupart/sim/machine.h"
 #include "lab/devices.h"
 #include "lab/guest_devices.h"
@@ -93,7 +93,8 @@ struct Peer {
   // What it does for a reset besides the write to sysfs.
   Move own_reset = [](const PciAddress&) {};
   bool parallel = false;
-  // No GPU is reset while another is on its driver, since a reset can disturb a linked GPU.
+  // As the daemon does within one allocation, whose GPUs may be linked: all leave their driver
+  // before any is reset, and all are reset before any returns.
   bool in_stages = false;
 };
 
@@ -183,26 +184,36 @@ class Lab {
   }
 
   // The least that the checks of one trip can take: a search for each GPU's holders, and one start
-  // of NVML each way. They run in this process, where a GPU that hangs would stop all eight.
+  // of NVML each way. They run in helper processes, as anything must that a GPU can hang.
   double ChecksAlone() {
-    setenv(sim::kMachineVariable, (dir_ / "board").c_str(), 1);
+    const Milliseconds limit = std::chrono::seconds(60);
+    const std::unique_ptr<Helpers> helpers =
+        Helpers::Start({testing::BuildPath("lib/gpupart/gpupart-helper"),
+                        {"--root", ""},
+                        {absl::StrCat(sim::kMachineVariable, "=", dir_ / "board")}},
+                       dir_ / "locks", limit)
+            .value();
     const std::unique_ptr<Kernel> kernel = MakeLinuxKernel("");
-    const NvmlAccess nvml{testing::BuildPath("lib/gpupart/sim/libnvidia-ml.so.1"),
-                          {.path = dir_ / "gate", .patience_ms = 1000}};
+    const PciBus bus("", *helpers, {}, limit);
+    Holders holders(*kernel, *helpers, bus, [] { return uint64_t{0}; });
+    Nvidia nvidia(*helpers, bus,
+                  {.library = testing::BuildPath("lib/gpupart/sim/libnvidia-ml.so.1"),
+                   .gate = dir_ / "gate"});
     const auto ask_nvml = [&] {
-      for (const auto& [gpu, report] : QueryNvml(*kernel, nvml, {kGpus.begin(), kGpus.end()}))
-        Must(report.status());
+      const GpuReports reports = nvidia.AskTogether({kGpus.begin(), kGpus.end()});
+      for (const PciAddress& gpu : kGpus) Must(reports.at(gpu).status());
     };
-    // The emulator translates code when it first runs.
-    ask_nvml();
-    return SecondsFor([&] {
+    const auto check = [&] {
       ask_nvml();
       for (const PciAddress& gpu : kGpus) {
-        if (!FindFunctionHolders(*kernel, {gpu}).empty())
+        if (!holders.Find({gpu}).value().empty())
           throw std::runtime_error(gpu.ToString() + " is held");
       }
       ask_nvml();
-    });
+    };
+    // The emulator translates code when it first runs.
+    check();
+    return SecondsFor(check);
   }
 
   const Samples& cold_cpu() const { return cold_cpu_; }
@@ -247,7 +258,7 @@ void Run(int rounds) {
     measure("serial", serial);
     measure("threads", threads);
     measure("stages", stages);
-    times["checked"].push_back(times["stages"].back() + lab.ChecksAlone());
+    times["checked"].push_back(times["threads"].back() + lab.ChecksAlone());
     measure("driverctl", driverctl);
     measure("virsh", virsh);
   }

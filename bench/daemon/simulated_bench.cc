@@ -146,7 +146,8 @@ void AllocateOn(const char* profile, const char* name, Figures& figures) {
   Samples allocations, floors, leasts;
   for (int round = 0; round < kRounds; ++round) {
     floors.push_back(MedianOf(100, floor));
-    // Each Allocate follows a release, which leaves the CPUs' caches cold. So must its least.
+    // Each Allocate follows a release, with cold caches and helpers still ending. So must its
+    // least.
     Samples allocation, least;
     for (int turn = 0; turn < 100; ++turn) {
       const uint32_t gpus = kSizes[turn % std::size(kSizes)];
