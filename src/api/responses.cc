@@ -50,7 +50,7 @@ v1::Host DescribeHost(const HostStatus& host) {
   v1::Host out;
   *out.mutable_fabric() = DescribeFabric(host);
   *out.mutable_subnet_manager() = DescribeSubnetManager(host.observed().subnet_manager);
-  for (const Capacity& capacity : CapacityBySize(host.SupplyWith())) {
+  for (const Capacity& capacity : CapacityBySize(host.supply())) {
     v1::Capacity& size = *out.add_capacity();
     size.set_gpu_count(capacity.gpu_count);
     size.set_free(capacity.free);
@@ -90,7 +90,7 @@ v1::Versions DescribeVersions(const Versions& versions) {
 }
 
 v1::ListPartitionsResponse DescribePartitions(const HostStatus& host) {
-  const Supply supply = host.SupplyWith();
+  const Supply& supply = host.supply();
   v1::ListPartitionsResponse response;
   for (const auto& [partition, owner] : host.partitions()) {
     v1::Partition& out = *response.add_partitions();

@@ -32,7 +32,7 @@ double FitScore(const HostStatus& before, const Allocation& planned) {
   for (const UnitRecord& unit : planned.units) {
     if (const std::optional<size_t> index = before.Locate(planned, unit)) units.push_back(*index);
   }
-  const Supply supply = before.SupplyWith();
+  const Supply& supply = before.supply();
   if (!RequestOf(planned).slice || units.empty()) {
     return FitOfUnits(Leftover(supply, units),
                       OldestAgeAt(planned.created_unix_ms, before.ledger()));

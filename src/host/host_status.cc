@@ -319,6 +319,7 @@ void HostStatus::PlaceFaults() {
 
 HostStatus HostStatus::Avoiding(const std::set<PciAddress>& gpus) const {
   HostStatus narrowed = *this;
+  narrowed.supply_ = std::make_shared<LazySupply>();
   for (const PciAddress& gpu : gpus) {
     if (const auto unit = topology().UnitOf(gpu)) narrowed.units_[*unit].cordon = "avoided";
   }
@@ -338,6 +339,11 @@ bool HostStatus::ModuleMapComplete() const {
 
 std::optional<Obstacle> HostStatus::ObstacleOf(size_t unit) const {
   return FirstObstacle(units_[unit]);
+}
+
+const Supply& HostStatus::supply() const {
+  std::call_once(supply_->once, [&] { supply_->value = SupplyWith([](UnitStatus&) {}); });
+  return supply_->value;
 }
 
 Supply HostStatus::SupplyWith(const Relax& relax) const {

@@ -76,6 +76,7 @@ Neighbours::Neighbours(const HostStatus& host) : host_(host) {
 }
 
 std::vector<SharedResource> Neighbours::Of(const Allocation& record, size_t most_ids) const {
+  if (users_.empty()) return {};
   const Topology& topology = host_.topology();
   std::set<Shared> own;
   std::set<std::string> direct = direct_switches_;

@@ -234,6 +234,8 @@ absl::StatusOr<SliceChoice> ChooseNew(const HostStatus& host, const AllocationRe
     return Whole(Choose(supply, request.gpus, Purpose::kFabricOnly));
   }
   if (request.slice) return ChooseNewSlice(host, *request.slice);
+  if (host.supply().linked_units.empty() && request.nics_per_gpu == 0)
+    return Whole(ChoosePreferringLinks(host.supply(), request));
   const Supply for_tenant = host.SupplyWith([&](UnitStatus& status) {
     std::erase_if(status.linked,
                   [&](const LinkedUser& user) { return MayBeLinkedTo(user, request.tenant); });

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
@@ -198,9 +199,11 @@ class HostStatus {
 
   // What stands in the way of a new passthrough allocation.
   std::optional<Obstacle> ObstacleOf(size_t unit) const;
-  // `relax` may first strike out of each unit's status whatever is not to count.
+  // What can be handed out whole. It is worked out once, for all the calls that share this status.
+  const Supply& supply() const;
+  // The same, where `relax` may first strike out of each unit's status whatever is not to count.
   using Relax = std::function<void(UnitStatus&)>;
-  Supply SupplyWith(const Relax& relax = [](UnitStatus&) {}) const;
+  Supply SupplyWith(const Relax& relax) const;
   // The same for a slice.
   SliceSupply SliceSupplyWith(const Relax& relax = [](UnitStatus&) {}) const;
   // Null if the unit is not one GPU, or its slices have not been observed.
@@ -217,6 +220,11 @@ class HostStatus {
   UnitRecord Describe(size_t unit) const;
 
  private:
+  struct LazySupply {
+    std::once_flag once;
+    Supply value;
+  };
+
   void PlaceClaims();
   void FindPlaces(const Record& record, bool is_allocation,
                   std::map<size_t, Claim::Strength>& places) const;
@@ -236,6 +244,7 @@ class HostStatus {
   // Those of each LinkSet.
   std::vector<std::set<size_t>> linked_units_;
   std::shared_ptr<const HostOptions> options_;
+  std::shared_ptr<LazySupply> supply_ = std::make_shared<LazySupply>();
 };
 
 // Whether the cordon covers the slot that the GPU is in.
