@@ -58,6 +58,7 @@ void Adversary::Strike(std::mt19937& random) {
   if (dice < 99) {
     world_.restarting = true;
     world_.daemon.Kill();
+    logs_of_the_killed_ += world_.daemon.Log();
     Reconfigure(random);
     world_.daemon.Start();
     world_.restarting = false;

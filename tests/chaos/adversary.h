@@ -2,6 +2,7 @@
 
 #include <random>
 #include <string>
+#include <utility>
 
 #include "chaos/world.h"
 
@@ -23,6 +24,8 @@ class Adversary {
   void Strike(std::mt19937& random);
   // Ends every fault. If the host is off or has a dead part, it reboots, perhaps with a new part.
   void MakePeace(std::mt19937& random);
+  // What the daemons that it has killed since the last call had logged.
+  std::string TakeLogs() { return std::exchange(logs_of_the_killed_, ""); }
   bool needs_reboot() const { return world_.powered_off || has_dead_part_; }
 
  private:
@@ -39,6 +42,7 @@ class Adversary {
   bool has_dead_part_ = false;
   bool fabric_restarted_ = false;
   int swaps_ = 0;
+  std::string logs_of_the_killed_;
 };
 
 }  // namespace gpupart::testing

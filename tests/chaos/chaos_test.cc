@@ -90,11 +90,14 @@ class Chaos : public DaemonFixture, public ::testing::WithParamInterface<Variant
   void Settle() {
     if (adversary_->needs_reboot()) std::ranges::for_each(tenants_, &Tenant::StopWorkload);
     adversary_->MakePeace(random_);
+    // The cause of a problem may lie before the last restart.
+    const std::string earlier_logs = adversary_->TakeLogs();
     std::vector<std::string> problems;
     ASSERT_TRUE(Eventually([&] { return (problems = Mend()).empty() || HasFailure(); }))
         << ::testing::PrintToString(problems)
         << client().Ask<v1::ListAllocationsResponse>()->DebugString()
-        << client().Check("quarantine").detail();
+        << client().Check("quarantine").detail() << "\n"
+        << earlier_logs;
     world_->unfit_for_vms = false;
   }
 
