@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <filesystem>
 #include <fstream>
 #include <set>
 #include <thread>
@@ -18,6 +19,7 @@
 namespace gpupart {
 namespace {
 
+constexpr size_t kMaxAliasFileBytes = size_t{32} << 20;
 constexpr Milliseconds kHolderPause(25);
 constexpr char kPlainModule[] = "vfio_pci";
 
@@ -54,7 +56,12 @@ absl::Status Probe(Kernel& kernel, const PciAddress& address) {
 // Lines read "alias vfio_pci:v000010DEd00002342sv*sd*bc*sc*i* nvgrace_gpu_vfio_pci".
 std::string VfioModuleFor(const std::string& root, const PciAddress& address) {
   const std::string release = ReadAttribute(root + "/proc/sys/kernel/osrelease").value_or("");
-  std::ifstream aliases(absl::StrCat(root, "/lib/modules/", release, "/modules.alias"));
+  const std::string path = absl::StrCat(root, "/lib/modules/", release, "/modules.alias");
+  std::error_code unreadable;
+  const uintmax_t bytes = std::filesystem::file_size(path, unreadable);
+  FailedLooks::Note(unreadable.value());
+  if (unreadable || bytes > kMaxAliasFileBytes) return kPlainModule;
+  std::ifstream aliases(path);
   if (!aliases) FailedLooks::Note(errno);
   const std::string modalias =
       "vfio_" + ReadAttribute(root + DevicePath(address) + "/modalias").value_or("");
