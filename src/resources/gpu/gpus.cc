@@ -1,6 +1,7 @@
 #include "gpupart/resources/gpu/gpus.h"
 
 #include <algorithm>
+#include <functional>
 #include <iterator>
 
 #include "gpupart/base/parallel.h"
@@ -145,11 +146,9 @@ void Gpus::Learn(const std::map<PciAddress, BoardSlot>& slots) {
 void Gpus::Inspect(Work& work) {
   if (work.record.extent == Record::Extent::kReservation) return;
   std::vector<PciAddress> cold;
-  for (const UnitRecord& unit : work.record.units) {
-    for (const FunctionRecord& function : unit.functions) {
-      if (function.kind == DeviceKind::kGpu && !unit.pooled &&
-          work.unit_results[work.IndexOf(unit)].ok())
-        cold.push_back(function.address);
+  for (const UnitRecord* unit : work.Units(std::not_fn(&UnitRecord::pooled))) {
+    for (const FunctionRecord& function : unit->functions) {
+      if (function.kind == DeviceKind::kGpu) cold.push_back(function.address);
     }
   }
   const GpuReports reports = AskAll(cold);

@@ -61,7 +61,7 @@ struct NetworkUse {
   std::string use;
 };
 NetworkUse NetworkUseOf(const std::string& root, const PciAddress& address,
-                        const RoutedInterfaces& routed = std::nullopt);
+                        const RoutedInterfaces& routed);
 
 // Whether a kernel module's parameter is there and true.
 bool ParameterIsOn(const std::string& root, const char* module, const char* name);
