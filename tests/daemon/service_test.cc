@@ -137,10 +137,11 @@ TEST(TcpTest, WithoutTlsItRefusesToStart) {
 }
 
 TEST(TcpTest, CheckingTheConfigFindsAKeyThatIsNotTheCertificates) {
+  const Daemon daemon({"--simulate", SmallBoard()}, R"("tls": {"certificate": "one.pem",
+      "key": "two.key", "client_ca": "one.pem", "admins": ["admin"]})");
   const Certificates certificates;
-  PemFiles server = certificates.For("one");
-  server.key = certificates.For("two").key;
-  const Daemon daemon({"--simulate", SmallBoard()}, TlsConfig(server));
+  daemon.dir().Write("one.pem", ReadFile(certificates.For("one").certificate).value());
+  daemon.dir().Write("two.key", ReadFile(certificates.For("two").key).value());
   std::vector<std::string> command = daemon.CommandLine();
   command.emplace_back("--check-config");
   EXPECT_THAT(RunProgram(command).err, HasSubstr("the key is not the certificate's"));
