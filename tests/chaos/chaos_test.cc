@@ -3,6 +3,8 @@
 // GPUPART_CHAOS_OPERATIONS and GPUPART_CHAOS_SEED set the length and the seed. The seed fixes every
 // choice, but not how threads interleave.
 
+#include <absl/strings/str_join.h>
+
 #include <list>
 
 #include "chaos/adversary.h"
@@ -97,7 +99,11 @@ class Chaos : public DaemonFixture, public ::testing::WithParamInterface<Variant
         << ::testing::PrintToString(problems)
         << client().Ask<v1::ListAllocationsResponse>()->DebugString()
         << client().Check("quarantine").detail() << "\n"
-        << earlier_logs;
+        << earlier_logs << "What was done to the hardware:\n"
+        << absl::StrJoin(machine().TakeOperations(), "\n", [](std::string* out, const auto& each) {
+             absl::StrAppend(out, each.name, " ", each.target);
+           });
+    machine().TakeOperations();
     world_->unfit_for_vms = false;
   }
 
