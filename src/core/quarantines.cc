@@ -71,7 +71,8 @@ absl::Status Quarantines::Reconcile(Lease<Quarantine>& lease) {
   return passed;
 }
 
-absl::Status Quarantines::PassGate(Quarantine& quarantine, Occasion occasion) const {
+absl::Status Quarantines::PassGate(Quarantine& quarantine, Occasion occasion) {
+  RETURN_IF_ERROR(UndoAfterReset(quarantine));
   Work work(quarantine, occasion);
   runner_.PassGate(work, [](const UnitRecord&) { return true; });
   RETURN_IF_ERROR(work.FirstError());
@@ -183,7 +184,6 @@ absl::StatusOr<UnitRecord> Quarantines::Reset(Lease<Quarantine>& lease, const st
   });
   const UnitRecord result = quarantine.units.at(0);
   status.Update(Undo(quarantine, occasion));
-  if (status.ok()) status = UndoAfterReset(quarantine);
   if (status.ok()) status = PassGate(quarantine, occasion);
 
   if (status.ok()) {

@@ -129,6 +129,51 @@ TEST_F(RealDriver, PersistenceIsRestoredThroughPassingFailures) {
   }
 }
 
+TEST_F(RealDriver, AGpuThatNvmlCannotOpenIsResetAndKeepsItsPersistenceMode) {
+  for (const bool by_the_driver : {false, true}) {
+    SCOPED_TRACE(by_the_driver);
+    Start(SmallBoard());
+    ASSERT_OK(Take("vm", "10"));
+    // The driver's own mode stands in for that of nvidia-persistenced, and ends with an unbind.
+    if (by_the_driver) Inject("persistence", "10", sim::Effect::kFail);
+    ASSERT_OK(client().Release("vm"));
+    Inject("nvml_query", "10", sim::Effect::kFail, -1, /*reset required*/ 16);
+    Restart();
+    machine().TakeOperations();
+    EXPECT_THAT(client().Call("ResetDevice", "address: '10:00.0'"),
+                Fails(Reason::kHardwareFailed, "0000:10:00.0"));
+    EXPECT_THAT(machine().TakeOperations(),
+                ::testing::Contains(::testing::Field(&sim::Operation::name, "reset")));
+    ASSERT_OK(machine().ClearFaults());
+    ASSERT_OK(client().Call("ResetDevice", "address: '10:00.0'"));
+    EXPECT_THAT(machine().DifferencesFromBoot(), IsEmpty());
+  }
+}
+
+TEST_F(RealDriver, AGpuThatWasFoundOnVfioGetsItsPersistenceModeBack) {
+  Start(SmallPcieHost());
+  ASSERT_OK(machine().SetPersistenceMode(Pci("10"), true));
+  ASSERT_OK(Take("vm", "10"));
+  ASSERT_OK(client().Release("vm"));
+  ASSERT_OK(machine().SetPersistenceMode(Pci("10"), false));
+  ASSERT_OK(machine().Rebind(Pci("10"), "vfio-pci"));
+  ASSERT_OK(client().Call("Adopt", "allocation_id: 'vm' addresses: '10:00.0'"));
+  ASSERT_OK(client().Release("vm"));
+  EXPECT_TRUE(machine().PersistenceMode(Pci("10")));
+}
+
+TEST_F(RealDriver, APersistenceModeThatTheOperatorTurnedOffStaysOff) {
+  Start(SmallBoard());
+  ASSERT_OK(machine().SetPersistenceMode(Pci("10"), false));
+  ASSERT_OK(Take("vm", "10"));
+  ASSERT_OK(client().Release("vm"));
+  Inject("nvml_query", "10", sim::Effect::kFail, -1, /*reset required*/ 16);
+  EXPECT_FALSE(client().Call("ResetDevice", "address: '10:00.0'").ok());
+  ASSERT_OK(machine().ClearFaults());
+  ASSERT_OK(client().Call("ResetDevice", "address: '10:00.0'"));
+  EXPECT_FALSE(machine().PersistenceMode(Pci("10")));
+}
+
 TEST_F(RealDriver, AGraceGpuIsLookedUpAgainAfterPersistenceEnds) {
   Start("0009:01:00.0 0302 10de:2342 driver=nvidia\n");
   ASSERT_OK(machine().SetPersistenceMode(Pci("0009:01:00.0"), true));

@@ -59,7 +59,7 @@ class Quarantines : RecordKeeper {
   void NoteFailure(Lease<Quarantine>& lease, const absl::Status& status, bool was_free,
                    const std::string& caller);
   absl::Status UndoAfterReset(Quarantine& quarantine);
-  absl::Status PassGate(Quarantine& quarantine, Occasion occasion) const;
+  absl::Status PassGate(Quarantine& quarantine, Occasion occasion);
 };
 
 }  // namespace gpupart

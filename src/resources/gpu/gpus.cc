@@ -129,6 +129,8 @@ void Gpus::Remember(const GpuReports& reports) {
     }
     if (!report.hive.empty()) note.hive = report.hive;
     note.confirmed = true;
+    // A hand-over turns it off for a while, so only an inspection shows that the host has.
+    note.persistence_mode |= report.settings.persistence_mode;
     if (report.module_id && note.module_source != GpuNote::Source::kFabricManager) {
       note.module_id = report.module_id;
       note.module_source = GpuNote::Source::kNvml;
@@ -141,6 +143,19 @@ void Gpus::Learn(const std::map<PciAddress, BoardSlot>& slots) {
   const MutexLock lock(mutex_);
   LearnFromFabric(notes_, *topology_, slots);
   NotesChanged();
+}
+
+void Gpus::SharePersistenceMode(FunctionRecord& gpu, bool was_read) {
+  const MutexLock lock(mutex_);
+  const auto note = std::ranges::find(notes_.gpus, gpu.address, &GpuNote::address);
+  bool& mode = gpu.notes.Edit<GpuSettings>().persistence_mode;
+  if (note == notes_.gpus.end() || note->persistence_mode == mode) return;
+  if (was_read) {
+    note->persistence_mode = mode;
+    NotesChanged();
+  } else {
+    mode = note->persistence_mode;
+  }
 }
 
 void Gpus::Inspect(Work& work) {
@@ -156,8 +171,11 @@ void Gpus::Inspect(Work& work) {
   for (UnitRecord& unit : work.record.units) {
     absl::Status& result = work.unit_results[work.IndexOf(unit)];
     for (FunctionRecord& function : unit.functions) {
-      if (reports.contains(function.address))
-        result.Update(TakeReport(work, function, reports.at(function.address)));
+      if (unit.pooled || function.kind != DeviceKind::kGpu) continue;
+      const auto report = reports.find(function.address);
+      if (report != reports.end()) result.Update(TakeReport(work, function, report->second));
+      if (result.ok())
+        SharePersistenceMode(function, report != reports.end() && report->second.ok());
     }
     if (work.occasion != Occasion::kAdoption)
       result.Update(RefuseIfResetReachesVm(work.record, unit));

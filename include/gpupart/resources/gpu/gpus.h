@@ -69,6 +69,9 @@ class Gpus : public Resource {
  private:
   GpuVendor* AskedOf(const PciAddress& gpu) const;
   void Remember(const GpuReports& reports);
+  // Puts the GPU's persistence mode in its note if it has just been read, and else takes it from
+  // there.
+  void SharePersistenceMode(FunctionRecord& gpu, bool was_read);
   // Publishes what follows from the notes, and stores them if they have changed.
   void NotesChanged() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status RefuseIfResetReachesVm(const Record& record, const UnitRecord& unit);

@@ -86,7 +86,10 @@ struct GpuNote {
   std::optional<std::set<PciAddress>> nvlink_peers;
   // The id of its XGMI hive; empty if none is known.
   std::string hive;
-  GPUPART_FIELDS(address, part, module_id, module_source, confirmed, nvlink_peers, hive)
+  // As the host last had it in this boot, for when the driver cannot say.
+  bool persistence_mode = false;
+  GPUPART_FIELDS(address, part, module_id, module_source, confirmed, nvlink_peers, hive,
+                 persistence_mode)
 
   friend bool operator==(const GpuNote&, const GpuNote&) = default;
 };
