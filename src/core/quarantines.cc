@@ -88,6 +88,11 @@ absl::Status Quarantines::Undo(Quarantine& quarantine, Occasion occasion) {
 
 absl::Status Quarantines::UndoOrExplain(Lease<Quarantine>& lease) {
   Quarantine& quarantine = lease.record();
+  // Steps leave a unit with a fault unchecked. What only its reset can cure would fail them for
+  // good.
+  for (UnitRecord& unit : quarantine.units) {
+    if (!quarantine.IsWaiting() && !unit.hand_over) unit.fault = Degraded(event::kResetting, "");
+  }
   absl::Status status =
       Undo(quarantine, quarantine.IsWaiting() ? Occasion::kReturn : Occasion::kMend);
   for (UnitRecord& unit : quarantine.units) {

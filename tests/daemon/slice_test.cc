@@ -277,6 +277,20 @@ TEST_F(Slices, AResetCuresAGpuThatCannotRemoveItsInstance) {
   ExpectCleanEnd();
 }
 
+TEST_F(Slices, AResetThatStoppedEarlyDoesNotStandInTheWayOfTheNext) {
+  for (const char* operation : {"persistence", "unbind"}) {
+    Start(TwoGpus(kH100));
+    const std::string gpu = Mig("a", "1g.10gb").value().slice().gpu_address();
+    Inject("gi_destroy", gpu, sim::Effect::kFail, -1, 16);
+    EXPECT_EQ(client().Release("a").value().quarantined_devices_size(), 1);
+    Inject(operation, gpu, sim::Effect::kFail, 1, EACCES);
+    EXPECT_FALSE(client().Call("ResetDevice", "address: '" + gpu + "'").ok());
+    EXPECT_EQ(client().Device(gpu).state(), v1::DEVICE_STATE_QUARANTINED);
+    ASSERT_OK(client().Call("ResetDevice", "address: '" + gpu + "'")) << operation;
+    ExpectCleanEnd();
+  }
+}
+
 TEST_F(Slices, ANeedGetsTheSmallestThingThatMeetsIt) {
   Start(TwoGpus(absl::StrCat(kH100, "vgpu=vendor")));
   for (const auto& [need, type] :

@@ -24,6 +24,25 @@ TEST_F(Verify, AnUntouchedGpuIsVerifiedBothWays) {
   }
 }
 
+TEST_F(Verify, ASettingIsRestoredThoughThePersistenceDaemonDidNotLetGoAtFirst) {
+  Start(TwoGpus(kHopperCard));
+  Visit("ecc", "on");
+  // The host changes it, and a reset makes that count.
+  Change("ecc", "off");
+  ASSERT_OK(machine().SetPersistenceMode(Pci("10"), false));
+  ASSERT_OK(machine().Rebind(Pci("10"), "vfio-pci"));
+  ASSERT_OK(machine().StartVm("host", {Pci("10")}));
+  ASSERT_OK(machine().Rebind(Pci("10"), "nvidia"));
+  ASSERT_OK(machine().SetPersistenceMode(Pci("10"), true));
+
+  Inject("persistence", "10", sim::Effect::kFail);
+  EXPECT_THAT(client().Call("ResetDevice", "address: '10:00.0'"),
+              Fails(Reason::kDriverUnavailable, "nvidia-persistenced"));
+  EXPECT_EQ(client().Device("10").state(), v1::DEVICE_STATE_FREE);
+  EXPECT_EQ(Setting("ecc"), "on");
+  EXPECT_TRUE(machine().PersistenceMode(Pci("10")));
+}
+
 // The GPUs of one allocation are read in one go, and each must still be judged by itself.
 TEST_F(Verify, EachGpuOfOneReleaseIsJudgedAlone) {
   Start(SmallBoard());

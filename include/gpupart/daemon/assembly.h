@@ -123,7 +123,7 @@ struct Assembly {
 
   KnownParts known_parts{gpus, ledger, store, foundation.known_parts};
   Verification& verification =
-      registry.Add<Verification>(known_parts, gpus, nics, slices, vfio, options.hand_over);
+      registry.Add<Verification>(known_parts, gpus, nvidia, nics, slices, vfio, options.hand_over);
 
   StepRunner runner{registry};
   WarmPool warm_pool{registry, runner, ledger, options.warm_pool};

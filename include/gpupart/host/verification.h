@@ -16,6 +16,7 @@
 #include "gpupart/host/options.h"
 #include "gpupart/resources/gpu/gpus.h"
 #include "gpupart/resources/nic/nics.h"
+#include "gpupart/resources/nvidia/nvidia.h"
 #include "gpupart/resources/slice/slices.h"
 #include "gpupart/resources/vfio/vfio.h"
 
@@ -36,9 +37,15 @@ inline constexpr char kBaselineEvidence[] = "baseline";
 // reset. A unit that fails on its way back gets a fault. Thread-safe.
 class Verification : public Resource {
  public:
-  Verification(KnownParts& parts, Gpus& gpus, Nics& nics, Slices& slices, Vfio& vfio,
-               const HandOverOptions& options)
-      : parts_(parts), gpus_(gpus), nics_(nics), slices_(slices), vfio_(vfio), options_(options) {}
+  Verification(KnownParts& parts, Gpus& gpus, Nvidia& nvidia, Nics& nics, Slices& slices,
+               Vfio& vfio, const HandOverOptions& options)
+      : parts_(parts),
+        gpus_(gpus),
+        nvidia_(nvidia),
+        nics_(nics),
+        slices_(slices),
+        vfio_(vfio),
+        options_(options) {}
 
   std::vector<std::unique_ptr<Step>> MakeSteps() override;
   void Inspect(Work& work) override;
@@ -76,6 +83,7 @@ class Verification : public Resource {
 
   KnownParts& parts_;
   Gpus& gpus_;
+  Nvidia& nvidia_;
   Nics& nics_;
   Slices& slices_;
   Vfio& vfio_;

@@ -327,6 +327,7 @@ absl::Status Verification::Restore(UnitRecord& unit, const KnownPart& part,
         maker->SetAtNextReset(part.address, difference.rule->name, difference.wanted);
     if (ReasonOf(set) == Reason::kHardwareHung) return set;
   }
+  RETURN_IF_ERROR(nvidia_.SetPersistence(unit, false));
   return vfio_.RoundTrip(unit, [] { return absl::OkStatus(); });
 }
 
