@@ -15,6 +15,13 @@ namespace gpupart::testing {
 namespace {
 
 constexpr const char* kGpus[] = {"10", "20", "30", "40", "60", "72", "82"};
+constexpr const char* kOperations[] = {
+    "override",      "unbind",          "bind",       "probe",       "reset",       "reset_method",
+    "persistence",   "activate",        "deactivate", "nvml_query",  "chown",       "lasting_mode",
+    "read_register", "list_partitions", "mig_mode",   "gi_create",   "gi_destroy",  "ci_create",
+    "ci_destroy",    "sriov_manage",    "vgpu_type",  "mdev_create", "mdev_remove", "vf_guid",
+    "vf_vlan",       "vf_mac",          "pkey_join",  "pkey_leave",  "pkey_members"};
+constexpr int kBlowsInAStorm = 6;
 
 }  // namespace
 
@@ -50,7 +57,8 @@ void Adversary::Reconfigure(std::mt19937& random) {
 
 void Adversary::Strike(std::mt19937& random) {
   const unsigned dice = random() % 100;
-  if (dice < 50) return InjectFault(random);
+  if (dice < 40) return InjectFault(OneOf(kOperations, random), random);
+  if (dice < 50) return Storm(random);
   if (dice < 62) return BreakHardware(random);
   if (dice < 69) return DisturbFabric(random);
   if (dice < 77) return Starve(random);
@@ -68,22 +76,24 @@ void Adversary::Strike(std::mt19937& random) {
   world_.daemon.Kill();
 }
 
-void Adversary::InjectFault(std::mt19937& random) {
-  constexpr const char* kOperations[] = {
-      "override",     "unbind",       "bind",          "probe",           "reset",
-      "reset_method", "persistence",  "activate",      "deactivate",      "nvml_query",
-      "chown",        "lasting_mode", "read_register", "list_partitions", "mig_mode",
-      "gi_create",    "gi_destroy",   "ci_create",     "ci_destroy",      "sriov_manage",
-      "vgpu_type",    "mdev_create",  "mdev_remove",   "vf_guid",         "vf_vlan",
-      "vf_mac",       "pkey_join",    "pkey_leave",    "pkey_members"};
+void Adversary::InjectFault(const std::string& operation, std::mt19937& random) {
   constexpr sim::Effect kErrors[] = {sim::Effect::kFail, sim::Effect::kFailAfter};
-  const std::string operation = OneOf(kOperations, random);
   // The daemon changes an owner itself, since a real chown cannot block.
   const bool hangs = random() % 60 == 0 && operation != "chown";
   ASSERT_OK(world_.machine.AddFault({{operation},
                                      hangs ? sim::Effect::kHang : OneOf(kErrors, random),
                                      static_cast<int>(random() % 3)}));
   world_.books.Count(hangs ? "driver call hangs" : "driver call fails");
+}
+
+// Scattered faults hardly ever hit the undoing or the reset that an earlier one has called for.
+void Adversary::Storm(std::mt19937& random) {
+  const char* const weak_spots[] = {OneOf(kOperations, random), OneOf(kOperations, random),
+                                    "nvml_query"};
+  for (int blow = 0; blow < kBlowsInAStorm; ++blow) {
+    InjectFault(OneOf(weak_spots, random), random);
+    Operate(random);
+  }
 }
 
 // A VM that starts on a lost partition or a dead GPU is not the daemon's fault.

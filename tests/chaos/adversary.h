@@ -29,7 +29,8 @@ class Adversary {
   bool needs_reboot() const { return world_.powered_off || has_dead_part_; }
 
  private:
-  void InjectFault(std::mt19937& random);
+  void InjectFault(const std::string& operation, std::mt19937& random);
+  void Storm(std::mt19937& random);
   void BreakHardware(std::mt19937& random);
   void DisturbFabric(std::mt19937& random);
   void Starve(std::mt19937& random);
