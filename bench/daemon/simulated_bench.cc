@@ -81,8 +81,14 @@ void PlanOn(const char* profile, const std::string& name, Figures& figures) {
   const auto pause = [] { std::this_thread::sleep_for(Milliseconds(20)); };
   Samples plans, echoes, lone_plans, lone_echoes;
   for (int round = 0; round < kRounds; ++round) {
-    echoes.push_back(MedianOf(2000, echo));
-    plans.push_back(MedianOf(2000, plan));
+    // In short turns, since the cost of a wake-up drifts by more than the figure is worth.
+    Samples echo_turns, plan_turns;
+    for (int turn = 0; turn < 20; ++turn) {
+      echo_turns.push_back(MedianOf(200, echo));
+      plan_turns.push_back(MedianOf(200, plan));
+    }
+    echoes.push_back(Median(echo_turns));
+    plans.push_back(Median(plan_turns));
     lone_echoes.push_back(MedianOf(12, echo, pause));
     lone_plans.push_back(MedianOf(12, plan, pause));
   }
