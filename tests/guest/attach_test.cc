@@ -295,8 +295,9 @@ TEST_F(Libvirtd, AFrozenLibvirtdHoldsUpOnlyWhatNeedsIt) {
 
   libvirtd().Signal(SIGSTOP);
   EXPECT_TRUE(ShowsDomain("a", v1::DOMAIN_STATE_UNSPECIFIED));
-  EXPECT_THAT(Detach("a"), Fails(Reason::kLibvirtUnavailable, "no answer"));
-  EXPECT_THAT(client().Release("a"), Fails(Reason::kLibvirtUnavailable, "no answer"));
+  // The words depend on whether the time limit, libvirt's keep-alive or another call comes first.
+  EXPECT_THAT(Detach("a"), Fails(Reason::kLibvirtUnavailable, "libvirt"));
+  EXPECT_THAT(client().Release("a"), Fails(Reason::kLibvirtUnavailable, "libvirt"));
   libvirtd().Signal(SIGCONT);
   EXPECT_TRUE(ShowsDomain("a", v1::DOMAIN_STATE_STOPPED));
 
