@@ -139,7 +139,10 @@ absl::StatusOr<std::optional<Lease<Quarantine>>> Quarantines::Merge(
     if (!undone.ok() && !may_wait_for_reset(quarantine, undone)) return undone;
     std::ranges::copy(quarantine.after_reset, std::back_inserter(after_reset));
     for (UnitRecord& unit : quarantine.units) {
-      if (!unit.steps.empty()) after_reset.push_back(unit);
+      // Each reset that does not help leaves the same steps of the whole unit again.
+      const bool is_known = quarantine.extent == Record::Extent::kWhole &&
+                            std::ranges::count(after_reset, unit.steps, &UnitRecord::steps) > 0;
+      if (!unit.steps.empty() && !is_known) after_reset.push_back(unit);
       unit.steps.clear();
     }
     if (StandsBeside(quarantine)) {

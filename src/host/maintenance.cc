@@ -159,9 +159,10 @@ absl::StatusOr<UnitRecord> Maintenance::ResetDevice(const PciAddress& address,
   // A GPU that is too broken to remove its MIG instance loses it with the reset. One that NVML
   // cannot open may get its persistence mode back after it.
   const auto reset_may_help = [&](const Quarantine& quarantine, const absl::Status& failure) {
+    // Steps are undone from the last, and none before this one has anything left to do.
     const bool only_lacks_persistence =
         std::ranges::all_of(quarantine.units, [](const UnitRecord& each) {
-          return each.steps == std::vector<std::string>{"persistence_off"};
+          return !each.steps.empty() && each.steps.back() == "persistence_off";
         });
     return (quarantine.extent == Record::Extent::kPart || only_lacks_persistence) &&
            ReasonOf(failure) == Reason::kHardwareFailed && !is_blocked();

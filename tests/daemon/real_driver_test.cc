@@ -150,6 +150,26 @@ TEST_F(RealDriver, AGpuThatNvmlCannotOpenIsResetAndKeepsItsPersistenceMode) {
   }
 }
 
+TEST_F(RealDriver, ABoardWithAGpuThatNvmlCannotOpenCanBeResetAgainAndAgain) {
+  Build(SmallBoard(), R"("fabric": {"mode": "whole_board"})");
+  ASSERT_OK(machine().SetFabricManager(sim::FabricManagerState::kStopped));
+  Restart();
+  ASSERT_OK(client().Allocate("vm", 4));
+  ASSERT_OK(client().Release("vm"));
+  ASSERT_OK(machine().SetMigMode(Pci("20"), true));
+  Inject("nvml_query", "10", sim::Effect::kFail, -1, /*reset required*/ 16);
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    machine().TakeOperations();
+    EXPECT_FALSE(client().Call("ResetDevice", "address: '10:00.0'").ok());
+    EXPECT_THAT(machine().TakeOperations(),
+                ::testing::Contains(::testing::Field(&sim::Operation::name, "reset")))
+        << attempt;
+  }
+  ASSERT_OK(machine().ClearFaults());
+  ASSERT_OK(client().Call("ResetDevice", "address: '10:00.0'"));
+  EXPECT_THAT(machine().DifferencesFromBoot(), IsEmpty());
+}
+
 TEST_F(RealDriver, AGpuThatWasFoundOnVfioGetsItsPersistenceModeBack) {
   Start(SmallPcieHost());
   ASSERT_OK(machine().SetPersistenceMode(Pci("10"), true));

@@ -173,9 +173,11 @@ void Gpus::Inspect(Work& work) {
     for (FunctionRecord& function : unit.functions) {
       if (unit.pooled || function.kind != DeviceKind::kGpu) continue;
       const auto report = reports.find(function.address);
-      if (report != reports.end()) result.Update(TakeReport(work, function, report->second));
-      if (result.ok())
-        SharePersistenceMode(function, report != reports.end() && report->second.ok());
+      const bool was_asked = report != reports.end();
+      if (was_asked) result.Update(TakeReport(work, function, report->second));
+      // Without the maker's tools, the mode could not be put back.
+      if (result.ok() && (!was_asked || ReasonOf(report->second.status()) != Reason::kUnsupported))
+        SharePersistenceMode(function, was_asked && report->second.ok());
     }
     if (work.occasion != Occasion::kAdoption)
       result.Update(RefuseIfResetReachesVm(work.record, unit));
