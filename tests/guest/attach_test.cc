@@ -295,9 +295,8 @@ TEST_F(Libvirtd, AFrozenLibvirtdHoldsUpOnlyWhatNeedsIt) {
 
   libvirtd().Signal(SIGSTOP);
   EXPECT_TRUE(ShowsDomain("a", v1::DOMAIN_STATE_UNSPECIFIED));
-  // The words depend on whether the time limit, libvirt's keep-alive or another call comes first.
-  EXPECT_THAT(Detach("a"), Fails(Reason::kLibvirtUnavailable, "libvirt"));
-  EXPECT_THAT(client().Release("a"), Fails(Reason::kLibvirtUnavailable, "libvirt"));
+  EXPECT_THAT(Detach("a"), Fails(Reason::kLibvirtUnavailable, "no answer"));
+  EXPECT_THAT(client().Release("a"), Fails(Reason::kLibvirtUnavailable, "no answer"));
   libvirtd().Signal(SIGCONT);
   EXPECT_TRUE(ShowsDomain("a", v1::DOMAIN_STATE_STOPPED));
 
