@@ -88,8 +88,8 @@ absl::Status Quarantines::Undo(Quarantine& quarantine, Occasion occasion) {
 
 absl::Status Quarantines::UndoOrExplain(Lease<Quarantine>& lease) {
   Quarantine& quarantine = lease.record();
-  // Steps leave a unit with a fault unchecked. What only its reset can cure would fail them for
-  // good.
+  // A passing fault makes the steps skip their checks. Those follow the unit's reset anyway, and
+  // before it they could fail for good.
   for (UnitRecord& unit : quarantine.units) {
     if (!quarantine.IsWaiting() && !unit.hand_over) unit.fault = Degraded(event::kResetting, "");
   }

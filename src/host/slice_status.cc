@@ -47,10 +47,10 @@ const SliceCatalog* HostStatus::CatalogOf(size_t unit) const {
 }
 
 bool HostStatus::IsBlocked(size_t unit) const {
+  const SliceCatalog* catalog = CatalogOf(unit);
+  const bool has_vgpus =
+      catalog != nullptr && (!catalog->vgpu_types.empty() || catalog->plain_vfs > 0);
   return std::ranges::any_of(topology().units()[unit].blockers, [&](const Blocker& blocker) {
-    const SliceCatalog* catalog = CatalogOf(unit);
-    const bool has_vgpus =
-        catalog != nullptr && (!catalog->vgpu_types.empty() || catalog->plain_vfs > 0);
     return !has_vgpus || (blocker.cause != Blocker::kHasVfs && blocker.cause != Blocker::kFabric);
   });
 }
